@@ -10,7 +10,8 @@ fn hash_tree(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     if !path.is_dir() {
         return fs::read(path).map(|bytes| bytes.hash(hasher));
     }
-    let mut children = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    let mut children =
+        fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     children.sort();
     children.iter().try_for_each(|child| hash_tree(child, hasher))
 }
@@ -21,7 +22,11 @@ fn main() -> io::Result<()> {
         println!("cargo::rerun-if-changed={input}");
         hash_tree(Path::new(input), &mut hasher)?;
     }
-    Command::new(env::var_os("RUSTC").expect("cargo sets it")).arg("-V").output()?.stdout.hash(&mut hasher);
+    Command::new(env::var_os("RUSTC").expect("cargo sets it"))
+        .arg("-V")
+        .output()?
+        .stdout
+        .hash(&mut hasher);
     ["TARGET", "PROFILE"].map(env::var_os).hash(&mut hasher);
     println!("cargo::rustc-env=DBT_BUILD={:016x}", hasher.finish());
     Ok(())

@@ -19,7 +19,10 @@ const NOT_RUNNABLE: i32 = 126;
 fn refused(program: &Path, status: i32, cause: &str) {
     let outcome = Run::dbt(program).finish().ends(End::Exit(status)).prints("");
     let outcome = outcome.stderr_has(program.to_str().unwrap()).stderr_has(cause);
-    assert!(outcome.stderr.starts_with("dbt: ") && outcome.stderr.lines().count() == 1, "{outcome}");
+    assert!(
+        outcome.stderr.starts_with("dbt: ") && outcome.stderr.lines().count() == 1,
+        "{outcome}"
+    );
 }
 
 fn executable(folder: &TempDir, bytes: &[u8]) -> PathBuf {
@@ -35,7 +38,9 @@ fn rom() -> Vec<u8> {
 
 fn patched_rom(patches: &[(usize, &[u8])]) -> Vec<u8> {
     let mut bytes = rom();
-    patches.iter().for_each(|&(offset, patch)| bytes[offset..][..patch.len()].copy_from_slice(patch));
+    patches
+        .iter()
+        .for_each(|&(offset, patch)| bytes[offset..][..patch.len()].copy_from_slice(patch));
     bytes
 }
 
@@ -46,7 +51,8 @@ fn a_missing_file_exits_127() {
 
 #[test]
 fn a_missing_loader_is_named() {
-    let program = Build::file(SHOW).dynamic().flags(["-Wl,--dynamic-linker=/lib/absent-loader.so"]).finish();
+    let program =
+        Build::file(SHOW).dynamic().flags(["-Wl,--dynamic-linker=/lib/absent-loader.so"]).finish();
     refused(&program, MISSING, "/lib/absent-loader.so");
 }
 
@@ -60,7 +66,11 @@ fn other_files_exit_126_with_their_cause() {
     let machine = std::mem::offset_of!(Header, e_machine);
     let cases = [
         (Vec::new(), "empty"),
-        (b"plain text, long enough to fill the header of an ELF file, and a little more\n".into(), "ELF"),
+        (
+            b"plain text, long enough to fill the header of an ELF file, and a little more\n"
+                .into(),
+            "ELF",
+        ),
         (rom()[..40].into(), "truncated"),
         (rom()[..100].into(), "truncated"),
         (rom()[..400].into(), "truncated"),
@@ -89,13 +99,20 @@ fn damaged_headers_never_bring_dbt_down() {
     let folder = TempDir::new().unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..100 {
-        let mut damage = || (size_of::<u64>() * random.usize(2..words), random.choice(EXTREMES).unwrap().to_le_bytes());
+        let mut damage = || {
+            (
+                size_of::<u64>() * random.usize(2..words),
+                random.choice(EXTREMES).unwrap().to_le_bytes(),
+            )
+        };
         let (first, second) = (damage(), damage());
-        let program = executable(&folder, &patched_rom(&[(first.0, &first.1), (second.0, &second.1)]));
+        let program =
+            executable(&folder, &patched_rom(&[(first.0, &first.1), (second.0, &second.1)]));
         let outcome = Run::dbt(program).jailed().timeout(30).finish();
         let orderly = match outcome.end {
             End::Exit(0) => true,
-            End::Exit(NOT_RUNNABLE | MISSING) | End::Signal(libc::SIGSEGV | libc::SIGBUS | libc::SIGILL) => {
+            End::Exit(NOT_RUNNABLE | MISSING)
+            | End::Signal(libc::SIGSEGV | libc::SIGBUS | libc::SIGILL) => {
                 outcome.stderr.starts_with("dbt: ")
             }
             _ => false,

@@ -20,12 +20,15 @@ fn unshared(folder: &Folder, script: &str) -> Run {
 fn with_private_registry(folder: &Folder, script: &str) -> Option<Run> {
     const MOUNT: &str = "mount -t binfmt_misc none /proc/sys/fs/binfmt_misc";
     let obstacle = match unshared(folder, MOUNT).finish() {
-        _ if !dbt_runner().is_empty() || cfg!(target_arch = "aarch64") => "this dbt is an AArch64 program".into(),
+        _ if !dbt_runner().is_empty() || cfg!(target_arch = "aarch64") => {
+            "this dbt is an AArch64 program".into()
+        }
         outcome if outcome.end != End::Exit(0) => outcome.stderr,
         _ => return Some(unshared(folder, &format!("{MOUNT} || exit\n{script}"))),
     };
     // Unlike `eprintln!`, this is shown for a test that passes.
-    let note = format!("note: no private binfmt_misc, so dbt is started by hand: {}\n", obstacle.trim());
+    let note =
+        format!("note: no private binfmt_misc, so dbt is started by hand: {}\n", obstacle.trim());
     io::stderr().write_all(note.as_bytes()).unwrap();
     None
 }
@@ -66,7 +69,12 @@ fn the_kernels_way_of_starting_an_interpreter_is_understood() {
     let folder = folder_with_show();
     if !dbt_runner().is_empty() {
         // A runner makes the auxiliary vector itself. With no flags, the kernel passes just the path and the arguments.
-        return drop(Run::subcommand(["./show", "--help"]).folder(folder.path()).finish().prints("./show\n--help\n"));
+        return drop(
+            Run::subcommand(["./show", "--help"])
+                .folder(folder.path())
+                .finish()
+                .prints("./show\n--help\n"),
+        );
     }
     let entry = Build::file("cli/binfmt_entry.c").native().finish();
     let run = Run::native(entry).args([dbt_binary()]).args(["./show", "other", "--help"]);
@@ -85,12 +93,19 @@ fn dpkg_configures_a_debian_root() {
         dpkg --audit
         dpkg-query -W -f '${db:Status-Status} ${Architecture}\\n' >/states";
     let devices = "mount --rbind /dev dev";
-    let run = with_private_registry(&root, &format!("{devices}\ndbt binfmt install\nchroot . /bin/sh -es"));
+    let run = with_private_registry(
+        &root,
+        &format!("{devices}\ndbt binfmt install\nchroot . /bin/sh -es"),
+    );
     let run = run.unwrap_or_else(|| {
-        let copy = format!("cp '{}' dbt\nmkdir -p proc\nmount --rbind /proc proc", dbt_binary().display());
+        let copy =
+            format!("cp '{}' dbt\nmkdir -p proc\nmount --rbind /proc proc", dbt_binary().display());
         unshared(&root, &format!("{devices}\n{copy}\nchroot . /dbt /bin/sh -es"))
     });
     run.stdin(work).timeout(600).finish().succeeds().stdout_has("Setting up libc-bin");
     let packages = fs::read_dir(root.join("packages")).unwrap().count();
-    assert_eq!(fs::read_to_string(root.join("states")).unwrap(), "installed arm64\n".repeat(packages));
+    assert_eq!(
+        fs::read_to_string(root.join("states")).unwrap(),
+        "installed arm64\n".repeat(packages)
+    );
 }

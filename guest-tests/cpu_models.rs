@@ -21,7 +21,9 @@ fn the_default_is_a_neoverse_n1() {
 
 #[test]
 fn the_armv8_0_models_refuse_newer_instructions() {
-    for (model, midr) in [("cortex-a53", "410fd034"), ("cortex-a57", "411fd070"), ("cortex-a72", "410fd083")] {
+    for (model, midr) in
+        [("cortex-a53", "410fd034"), ("cortex-a57", "411fd070"), ("cortex-a72", "410fd083")]
+    {
         probe().options(["--cpu", model]).finish().succeeds().prints(&format!(
             "runs: aes pmull sha1 sha256 crc32\n\
              hwcap 8fb, hwcap2 0, midr {midr}\n\

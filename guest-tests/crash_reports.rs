@@ -14,16 +14,24 @@ fn crash(way: &str) -> Run {
 fn backtrace(outcome: &Outcome) -> Vec<&str> {
     let frames = outcome.stderr.lines().skip_while(|&line| line != "backtrace:").skip(1);
     frames
-        .map(|frame| frame.split_whitespace().nth(2).and_then(|place| place.split('+').next()).unwrap_or(""))
+        .map(|frame| {
+            frame.split_whitespace().nth(2).and_then(|place| place.split('+').next()).unwrap_or("")
+        })
         .collect()
 }
 
 #[test]
 fn a_report_has_the_signal_address_instruction_registers_and_callers() {
-    let builds = [Build::file(CRASH), Build::file(CRASH).static_pie(), Build::file(CRASH).dynamic()];
+    let builds =
+        [Build::file(CRASH), Build::file(CRASH).static_pie(), Build::file(CRASH).dynamic()];
     for program in builds.map(Build::finish) {
-        let outcome = Run::dbt(program).options(["-L", SYSROOT]).args(["store"]).finish().ends(End::Signal(SIGSEGV));
-        let outcome = outcome.prints("").stderr_has("SIGSEGV (address not mapped: 0x1238) at pc 0x");
+        let outcome = Run::dbt(program)
+            .options(["-L", SYSROOT])
+            .args(["store"])
+            .finish()
+            .ends(End::Signal(SIGSEGV));
+        let outcome =
+            outcome.prints("").stderr_has("SIGSEGV (address not mapped: 0x1238) at pc 0x");
         let outcome = outcome.stderr_has("str x10, [x9, #8]").stderr_has("x10 000000000000beef");
         assert_eq!(backtrace(&outcome)[..3], ["store_in_leaf", "middle", "main"], "{outcome}");
     }
@@ -46,9 +54,13 @@ fn each_kind_of_fault_kills_with_its_signal_and_is_named() {
 
 #[test]
 fn a_report_can_be_cut_to_one_line_or_turned_off() {
-    let brief = crash("store").options(["--crash-report", "brief"]).finish().ends(End::Signal(SIGSEGV));
+    let brief =
+        crash("store").options(["--crash-report", "brief"]).finish().ends(End::Signal(SIGSEGV));
     assert_eq!(brief.stderr_has("str x10").stderr.lines().count(), 1);
-    assert_eq!(crash("store").env("DBT_CRASH_REPORT", "off").finish().ends(End::Signal(SIGSEGV)).stderr, "");
+    assert_eq!(
+        crash("store").env("DBT_CRASH_REPORT", "off").finish().ends(End::Signal(SIGSEGV)).stderr,
+        ""
+    );
 }
 
 #[test]

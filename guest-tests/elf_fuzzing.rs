@@ -31,14 +31,18 @@ const USES: &str = r#"
 /// The headers, more than once since they matter most, and each section that is not code.
 fn parsed_parts(bytes: &[u8]) -> Vec<Range<usize>> {
     let Elf { header, section_headers, .. } = Elf::parse(bytes).unwrap();
-    let table = |start: u64, count: u16, size: u16| start as usize..start as usize + usize::from(count * size);
+    let table = |start: u64, count: u16, size: u16| {
+        start as usize..start as usize + usize::from(count * size)
+    };
     let headers = [
         table(0, 1, header.e_ehsize),
         table(header.e_phoff, header.e_phnum, header.e_phentsize),
         table(header.e_shoff, header.e_shnum, header.e_shentsize),
     ];
     let sections = section_headers.iter().filter(|section| !section.is_executable());
-    let parts = std::iter::repeat_n(headers, 5).flatten().chain(sections.filter_map(|section| section.file_range()));
+    let parts = std::iter::repeat_n(headers, 5)
+        .flatten()
+        .chain(sections.filter_map(|section| section.file_range()));
     parts.filter(|part| !part.is_empty()).collect()
 }
 
@@ -66,20 +70,25 @@ fn damage(original: &[u8], random: &mut Rng) -> Vec<u8> {
 
 /// A damaged guest may end in any way or never, but not by a fault of dbt's. A tool succeeds or says why not.
 fn is_orderly(usage: &str, status: &str, errors: &str) -> bool {
-    let is_dbts_fault = ["panicked", "internal error", "memory allocation"].iter().any(|sign| errors.contains(sign));
-    !is_dbts_fault && (usage == "run" || status == "0" || status == "1" && errors.starts_with("dbt: "))
+    let is_dbts_fault = ["panicked", "internal error", "memory allocation"]
+        .iter()
+        .any(|sign| errors.contains(sign));
+    !is_dbts_fault
+        && (usage == "run" || status == "0" || status == "1" && errors.starts_with("dbt: "))
 }
 
 #[test]
 fn damaged_files_are_used_or_refused() {
     let small = || Build::text("small.c", SOURCE).flags(["-Wl,-z,max-page-size=4096"]);
-    let originals = [small().dynamic().finish(), small().shared_library().finish(), repository("roms/fib")];
+    let originals =
+        [small().dynamic().finish(), small().shared_library().finish(), repository("roms/fib")];
     let originals = originals.map(|path| fs::read(path).unwrap());
     let mut counts = BTreeMap::<String, u64>::new();
     for seed in seeds(2) {
         let (folder, mut random) = (TempDir::new().unwrap(), Rng::with_seed(seed));
-        let open_to_all =
-            |path: &_| fs::set_permissions::<&std::path::Path>(path, Permissions::from_mode(0o755)).unwrap();
+        let open_to_all = |path: &_| {
+            fs::set_permissions::<&std::path::Path>(path, Permissions::from_mode(0o755)).unwrap()
+        };
         open_to_all(folder.path());
         for index in 0..FILES_PER_SEED {
             let path = folder.path().join(index.to_string());
@@ -91,12 +100,18 @@ fn damaged_files_are_used_or_refused() {
         let outcome = run.jailed().timeout(600).finish().succeeds();
         for line in outcome.stdout.lines() {
             let words: Vec<_> = line.splitn(4, ' ').chain([""]).collect();
-            assert!(is_orderly(words[1], words[2], words[3]), "seed {seed}, kept in {:?}: {line}", folder.keep());
+            assert!(
+                is_orderly(words[1], words[2], words[3]),
+                "seed {seed}, kept in {:?}: {line}",
+                folder.keep()
+            );
             *counts.entry(words[1..3].join(" ended with ")).or_default() += 1;
         }
     }
     println!("{counts:#?}");
-    for expected in ["run ended with 126", "run ended with 139", "dump ended with 0", "warm ended with 0"] {
+    for expected in
+        ["run ended with 126", "run ended with 139", "dump ended with 0", "warm ended with 0"]
+    {
         assert!(counts.contains_key(expected), "no {expected}");
     }
 }

@@ -23,7 +23,11 @@ fn threads_see_code_that_is_patched_under_them() {
 
 #[test]
 fn a_jit_keeps_its_translations_when_it_reopens_a_page() {
-    let outcome = Run::dbt(guest("engine/reopened.c")).options(["--stats"]).finish().prints("ok\n").succeeds();
+    let outcome = Run::dbt(guest("engine/reopened.c"))
+        .options(["--stats"])
+        .finish()
+        .prints("ok\n")
+        .succeeds();
     assert_eq!(outcome.stat("regions invalidated"), 0);
 }
 

@@ -9,8 +9,13 @@ use crate::harness::{Build, Run, guest};
 struct Shape(&'static str, u32);
 
 const SCALARS: [Shape; 3] = [Shape("h#", 16), Shape("s#", 32), Shape("d#", 64)];
-const VECTORS: [Shape; 5] =
-    [Shape("v#.4h", 16), Shape("v#.8h", 16), Shape("v#.2s", 32), Shape("v#.4s", 32), Shape("v#.2d", 64)];
+const VECTORS: [Shape; 5] = [
+    Shape("v#.4h", 16),
+    Shape("v#.8h", 16),
+    Shape("v#.2s", 32),
+    Shape("v#.4s", 32),
+    Shape("v#.2d", 64),
+];
 const CONVERSIONS: &str = "fcvtzs fcvtzu fcvtas fcvtau fcvtns fcvtmu fcvtps fcvtpu";
 
 /// The source of a guest built on `cases.h`.
@@ -23,14 +28,18 @@ impl Cases {
 
     /// In the text, `$2` is register 2 in that shape.
     fn add(&mut self, Shape(register, bits): Shape, text: &str) {
-        let name = |text: String, number| text.replace(&format!("${number}"), &register.replace('#', number));
+        let name = |text: String, number| {
+            text.replace(&format!("${number}"), &register.replace('#', number))
+        };
         let text = ["0", "1", "2", "3", "4", "5"].into_iter().fold(text.into(), name);
         writeln!(self.0, r#"asm("case {bits}, \"{text}\"");"#).unwrap();
     }
 
     fn each(&mut self, shapes: &[Shape], mnemonics: &str, operands: &str) {
         for shape in shapes {
-            mnemonics.split(' ').for_each(|mnemonic| self.add(*shape, &format!("{mnemonic} {operands}")));
+            mnemonics
+                .split(' ')
+                .for_each(|mnemonic| self.add(*shape, &format!("{mnemonic} {operands}")));
         }
     }
 
@@ -39,8 +48,14 @@ impl Cases {
         let expected = Run::qemu(&program).jailed().finish().stdout;
         assert_eq!(expected.lines().count(), self.0.lines().count() - 1);
         let outcome = Run::dbt(&program).jailed().finish();
-        let wrong: Vec<_> = expected.lines().filter(|line| !outcome.stdout.contains(line)).collect();
-        assert!(wrong.is_empty(), "{} differs in {wrong:#?}\n{}", program.display(), outcome.stderr);
+        let wrong: Vec<_> =
+            expected.lines().filter(|line| !outcome.stdout.contains(line)).collect();
+        assert!(
+            wrong.is_empty(),
+            "{} differs in {wrong:#?}\n{}",
+            program.display(),
+            outcome.stderr
+        );
     }
 }
 
@@ -57,14 +72,21 @@ fn known_answers() {
 #[test]
 fn arithmetic_and_compares() {
     let (mut cases, all) = (Cases::new(), all_shapes());
-    cases.each(&all, "fadd fsub fmul fdiv fmax fminnm fcmeq fcmge facgt frecps frsqrts fmulx", "$0, $1, $2");
+    cases.each(
+        &all,
+        "fadd fsub fmul fdiv fmax fminnm fcmeq fcmge facgt frecps frsqrts fmulx",
+        "$0, $1, $2",
+    );
     cases.each(&all, "fsqrt fneg fabs frecpe frsqrte", "$1, $1");
     cases.each(&VECTORS, "fmla fmls faddp fmaxp", "$0, $1, $2");
     cases.each(&SCALARS, "fmadd fmsub fnmadd fnmsub", "$0, $1, $2, $3");
     cases.each(&SCALARS, "fcmp fcmpe", "$1, $2");
     cases.each(&SCALARS, "fccmp fccmpe", "$1, $2, #9, gt");
     for condition in "eq ne cs cc mi pl vs vc hi ls ge lt gt le".split(' ') {
-        cases.add(SCALARS[1], &format!("fcsel $3, $4, $3, {condition}; fcmp $1, $2; fcsel $0, $0, $2, {condition}"));
+        cases.add(
+            SCALARS[1],
+            &format!("fcsel $3, $4, $3, {condition}; fcmp $1, $2; fcsel $0, $0, $2, {condition}"),
+        );
     }
     cases.agree_with_qemu("arithmetic");
 }
@@ -81,7 +103,11 @@ fn roundings_and_conversions() {
         cases.each(&SCALARS, "scvtf ucvtf", &format!("$0, {integer}"));
         cases.each(&SCALARS, "scvtf ucvtf", &format!("$0, {integer}, #32"));
     }
-    for (from, to) in SCALARS.into_iter().flat_map(|from| SCALARS.map(|to| (from, to))).filter(|(a, b)| a.1 != b.1) {
+    for (from, to) in SCALARS
+        .into_iter()
+        .flat_map(|from| SCALARS.map(|to| (from, to)))
+        .filter(|(a, b)| a.1 != b.1)
+    {
         cases.add(from, &format!("fcvt {}, $1", to.0.replace('#', "1")));
     }
     let [four_halves, _, two_singles, singles, doubles] = VECTORS;
@@ -104,9 +130,13 @@ fn random_runs_of_arithmetic() {
     for _ in 0..200 {
         let (shape, registers) = (shapes[below(shapes.len())], 2 + below(5));
         let is_vector = shape.0.contains('.');
-        let fused: &[_] = if is_vector { &[("fmla", 3), ("fmls", 3)] } else { &[("fmadd", 4), ("fnmsub", 4)] };
-        let mnemonics =
-            [&[("fadd", 3), ("fsub", 3), ("fmul", 3), ("fdiv", 3), ("fsqrt", 2), ("fneg", 2)], fused].concat();
+        let fused: &[_] =
+            if is_vector { &[("fmla", 3), ("fmls", 3)] } else { &[("fmadd", 4), ("fnmsub", 4)] };
+        let mnemonics = [
+            &[("fadd", 3), ("fsub", 3), ("fmul", 3), ("fdiv", 3), ("fsqrt", 2), ("fneg", 2)],
+            fused,
+        ]
+        .concat();
         let lines = (0..2 + below(14)).map(|_| match below(24) {
             0 => "add x9, x9, x9, lsr #3".into(),
             2 if !is_vector => format!("fcmp ${}, ${}", below(registers), below(registers)),
@@ -116,7 +146,8 @@ fn random_runs_of_arithmetic() {
             1 => format!("mov v{}.16b, v{}.16b", below(registers), below(registers)),
             _ => {
                 let (mnemonic, count) = mnemonics[below(mnemonics.len())];
-                let operands: Vec<_> = (0..count).map(|_| format!("${}", below(registers))).collect();
+                let operands: Vec<_> =
+                    (0..count).map(|_| format!("${}", below(registers))).collect();
                 format!("{mnemonic} {}", operands.join(", "))
             }
         });

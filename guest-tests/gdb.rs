@@ -24,15 +24,26 @@ impl Session {
     /// gdb is told nothing but where to connect: the program and its libraries come from the stub.
     fn on(endpoint: &str, scene: &str, commands: &[&str]) -> Self {
         let folder = Folder::new();
-        let script = format!("exec dbt -L {SYSROOT} --gdb {endpoint} '{}' {scene} 2>messages", debuggee().display());
+        let script = format!(
+            "exec dbt -L {SYSROOT} --gdb {endpoint} '{}' {scene} 2>messages",
+            debuggee().display()
+        );
         let dbt = folder.shell(&script).start();
         let endpoint = wait_for("dbt to listen", || {
             let messages = fs::read_to_string(folder.join("messages")).ok()?;
             Some(messages.strip_prefix("dbt: waiting for gdb on ")?.strip_suffix('\n')?.to_owned())
         });
-        let setup = ["set debuginfod enabled off", "set breakpoint pending on", &format!("target remote {endpoint}")];
+        let setup = [
+            "set debuginfod enabled off",
+            "set breakpoint pending on",
+            &format!("target remote {endpoint}"),
+        ];
         let script = setup.iter().chain(commands).flat_map(|&command| ["-ex", command]);
-        let gdb = Run::native("gdb-multiarch").args(["-nx", "-batch"]).args(script).folder(folder.path()).start();
+        let gdb = Run::native("gdb-multiarch")
+            .args(["-nx", "-batch"])
+            .args(script)
+            .folder(folder.path())
+            .start();
         Self { folder, dbt, gdb }
     }
 
@@ -50,7 +61,9 @@ impl Session {
         let gdb = self.gdb.finish();
         let messages = fs::read_to_string(self.folder.join("messages")).unwrap();
         transcript.iter().fold(gdb.stdout.as_str(), |rest, text| {
-            rest.split_once(text).unwrap_or_else(|| panic!("expected {text:?}\n{gdb}\n--- dbt\n{messages}")).1
+            rest.split_once(text)
+                .unwrap_or_else(|| panic!("expected {text:?}\n{gdb}\n--- dbt\n{messages}"))
+                .1
         });
         self.dbt.finish()
     }
@@ -58,34 +71,48 @@ impl Session {
 
 #[test]
 fn a_breakpoint_in_a_library_stops_a_second_thread_whose_variables_can_be_changed() {
-    let commands = ["break scale", "continue", "backtrace 2", "info threads", "set var value = 50", "next"];
+    let commands =
+        ["break scale", "continue", "backtrace 2", "info threads", "set var value = 50", "next"];
     let commands = [&commands[..], &["print scaled", "finish", "continue"]].concat();
-    let transcript = ["Thread 2 hit Breakpoint 1, scale (value=7)", "in worker", "\n  1 ", "\n* 2 ", "$1 = 100"];
+    let transcript =
+        ["Thread 2 hit Breakpoint 1, scale (value=7)", "in worker", "\n  1 ", "\n* 2 ", "$1 = 100"];
     let transcript = [&transcript[..], &["Value returned is $2 = 100", "exited normally"]].concat();
     for endpoint in ["socket", "0"] {
-        Session::on(endpoint, "thread", &commands).shows(&transcript).succeeds().prints("scaled to 100\n");
+        Session::on(endpoint, "thread", &commands)
+            .shows(&transcript)
+            .succeeds()
+            .prints("scaled to 100\n");
     }
 }
 
 #[test]
 fn no_hit_is_lost_or_doubled_when_threads_race_to_a_breakpoint() {
     let commands = ["break scale", "ignore 1 1000", "continue", "info breakpoints"];
-    Session::start("crowd", &commands).shows(&["exited normally", "already hit 20 times"]).succeeds();
+    Session::start("crowd", &commands)
+        .shows(&["exited normally", "already hit 20 times"])
+        .succeeds();
 }
 
 #[test]
 fn registers_can_be_read_written_and_stepped() {
-    let commands = ["break *inspect", "continue", "print $x9", "print $v9.d.f[0]", "set $x9 = 40", "stepi"];
-    let commands = [&commands[..], &["print $x9", "x/i $pc", "set $v9.d.f[0] = 8", "x/x 8"]].concat();
-    let commands = [&commands[..], &["set $fpsr = 0x7f", "stepi", "print/x $fpsr", "continue"]].concat();
-    let transcript = ["$1 = 5", "$2 = 1.5", "$3 = 41", "fadd\td9, d9, d9", "$4 = 0x1f", "exited normally"];
+    let commands =
+        ["break *inspect", "continue", "print $x9", "print $v9.d.f[0]", "set $x9 = 40", "stepi"];
+    let commands =
+        [&commands[..], &["print $x9", "x/i $pc", "set $v9.d.f[0] = 8", "x/x 8"]].concat();
+    let commands =
+        [&commands[..], &["set $fpsr = 0x7f", "stepi", "print/x $fpsr", "continue"]].concat();
+    let transcript =
+        ["$1 = 5", "$2 = 1.5", "$3 = 41", "fadd\td9, d9, d9", "$4 = 0x1f", "exited normally"];
     Session::start("registers", &commands).shows(&transcript).succeeds().prints("41 16\n");
 }
 
 #[test]
 fn gdb_can_call_a_function_of_the_guest() {
     let commands = ["break registers", "continue", "print scale(21)", "detach"];
-    Session::start("registers", &commands).shows(&["$1 = 42", "detached"]).succeeds().prints("6 3\n");
+    Session::start("registers", &commands)
+        .shows(&["$1 = 42", "detached"])
+        .succeeds()
+        .prints("6 3\n");
 }
 
 #[test]
@@ -93,13 +120,22 @@ fn ctrl_c_stops_a_loop_and_a_blocked_syscall() {
     let spin = Session::start("spin", &["continue", "set var spinning = 0", "continue"]);
     spin.interrupt().shows(&["received signal SIGINT", "exited normally"]).succeeds();
     let block = Session::start("block", &["continue", "backtrace", "kill"]);
-    block.interrupt().shows(&["received signal SIGINT", "in main", "killed"]).ends(End::Signal(libc::SIGKILL));
+    block
+        .interrupt()
+        .shows(&["received signal SIGINT", "in main", "killed"])
+        .ends(End::Signal(libc::SIGKILL));
 }
 
 #[test]
 fn signals_are_shown_and_then_passed_dropped_or_replaced() {
     let commands = ["continue", "continue", "signal 0", "signal SIGUSR2", "continue"];
-    let transcript = ["signal SIGUSR1", "signal SIGUSR1", "signal SIGUSR1", "signal SIGSEGV", "terminated with signal"];
+    let transcript = [
+        "signal SIGUSR1",
+        "signal SIGUSR1",
+        "signal SIGUSR1",
+        "signal SIGSEGV",
+        "terminated with signal",
+    ];
     let guest = Session::start("signals", &commands).shows(&transcript);
     guest.ends(End::Signal(libc::SIGSEGV)).prints("handled 10\nhandled 12\n");
 }
@@ -107,7 +143,8 @@ fn signals_are_shown_and_then_passed_dropped_or_replaced() {
 #[test]
 fn a_child_runs_past_breakpoints() {
     let commands = ["break scale", "continue", "continue"];
-    let guest = Session::start("fork", &commands).shows(&["scale (value=3)", "exited with code 06"]);
+    let guest =
+        Session::start("fork", &commands).shows(&["scale (value=3)", "exited with code 06"]);
     guest.ends(End::Exit(6)).prints("child 4\n");
 }
 

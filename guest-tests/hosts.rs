@@ -10,14 +10,21 @@ const SOURCE: &str = r#"
 
 fn host_code(host: &str) -> String {
     let program = Build::text("hosts/sample.c", SOURCE).finish();
-    let outcome = Run::subcommand(["dump", "--host", host]).args([program]).args(["sample"]).finish();
-    outcome.stdout.split_once("== Host code").unwrap_or_else(|| panic!("{}", outcome.stderr)).1.to_owned()
+    let outcome =
+        Run::subcommand(["dump", "--host", host]).args([program]).args(["sample"]).finish();
+    outcome
+        .stdout
+        .split_once("== Host code")
+        .unwrap_or_else(|| panic!("{}", outcome.stderr))
+        .1
+        .to_owned()
 }
 
 #[test]
 fn the_arm64_host_joins_what_the_lifter_split() {
     let code = host_code("arm64");
-    for instruction in ["ldp x2, x3, [x0], #0x10", "smaddl x1, w2, w3, x1", "ubfiz x4, x1, #3, #5"] {
+    for instruction in ["ldp x2, x3, [x0], #0x10", "smaddl x1, w2, w3, x1", "ubfiz x4, x1, #3, #5"]
+    {
         assert!(code.contains(instruction), "no {instruction} in {code}");
     }
 }

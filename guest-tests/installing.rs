@@ -22,16 +22,29 @@ fn the_packaged_crate_installs_from_a_git_url_and_runs_guests_anywhere() {
         rm -r crate
         installed/bin/dbt "$SHOW" exec "$SHOW" word"#;
     let show = guest(SHOW);
-    let run = folder.shell(script).env("MANIFEST", repository("Cargo.toml")).env("BUILT", kept("install"));
-    run.env("SHOW", &show).timeout(900).finish().succeeds().prints(&format!("{}\nword\n", show.display()));
+    let run = folder
+        .shell(script)
+        .env("MANIFEST", repository("Cargo.toml"))
+        .env("BUILT", kept("install"));
+    run.env("SHOW", &show)
+        .timeout(900)
+        .finish()
+        .succeeds()
+        .prints(&format!("{}\nword\n", show.display()));
 }
 
 #[test]
 fn help_has_examples_and_the_version_is_the_crates() {
-    for words in [&["--help"][..], &["run", "--help"], &["binfmt", "--help"], &["help", "completions"]] {
+    for words in
+        [&["--help"][..], &["run", "--help"], &["binfmt", "--help"], &["help", "completions"]]
+    {
         Run::subcommand(words).finish().succeeds().stdout_has("Usage: dbt").stdout_has("Example");
     }
-    Run::subcommand(["--version"]).finish().succeeds().prints(concat!("dbt ", env!("CARGO_PKG_VERSION"), "\n"));
+    Run::subcommand(["--version"]).finish().succeeds().prints(concat!(
+        "dbt ",
+        env!("CARGO_PKG_VERSION"),
+        "\n"
+    ));
 }
 
 #[test]

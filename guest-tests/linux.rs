@@ -93,7 +93,8 @@ fn absolute_links_stay_inside_the_sysroot() {
     let root = TempDir::new().unwrap();
     fs::create_dir(root.path().join("elsewhere")).unwrap();
     for library in ["ld-linux-aarch64.so.1", "libc.so.6", "libm.so.6"] {
-        fs::copy(format!("{SYSROOT}/lib/{library}"), root.path().join("elsewhere").join(library)).unwrap();
+        fs::copy(format!("{SYSROOT}/lib/{library}"), root.path().join("elsewhere").join(library))
+            .unwrap();
     }
     symlink("/elsewhere", root.path().join("lib")).unwrap();
     let program = Build::text("seven.c", "int main(void) { return 7; }").dynamic().finish();
@@ -102,10 +103,13 @@ fn absolute_links_stay_inside_the_sysroot() {
 
 #[test]
 fn the_vdso_gives_the_time_with_no_syscall() {
-    let source =
-        "#include <time.h>\nint main(void) { struct timespec now; return clock_gettime(CLOCK_BOOTTIME, &now); }";
+    let source = "#include <time.h>\nint main(void) { struct timespec now; return clock_gettime(CLOCK_BOOTTIME, &now); }";
     for build in [Build::text("now.c", source), Build::text("now.c", source).dynamic()] {
-        let outcome = Run::dbt(build.finish()).options(["--strace"]).finish().succeeds().stderr_has("exit_group");
+        let outcome = Run::dbt(build.finish())
+            .options(["--strace"])
+            .finish()
+            .succeeds()
+            .stderr_has("exit_group");
         assert!(!outcome.stderr.contains("clock_gettime"), "{outcome}");
     }
 }

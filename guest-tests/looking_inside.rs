@@ -13,7 +13,8 @@ fn dump(words: &[&str]) -> Outcome {
 /// The text under a heading of a dump.
 #[track_caller]
 fn section<'a>(dump: &'a Outcome, heading: &str) -> &'a str {
-    let section = dump.stdout.split("== ").find(|section| section.starts_with(heading)).expect(heading);
+    let section =
+        dump.stdout.split("== ").find(|section| section.starts_with(heading)).expect(heading);
     section.split_once('\n').unwrap().1
 }
 
@@ -21,10 +22,17 @@ fn section<'a>(dump: &'a Outcome, heading: &str) -> &'a str {
 fn dump_shows_every_stage_for_both_hosts() {
     for (host, register, call) in [("x64", "rdi", " call "), ("arm64", "x0, x0", " bl ")] {
         let dump = dump(&["--host", host, "roms/fib", "fib"]).succeeds();
-        let stages =
-            [("Guest code", "cmp w0, #1"), ("IR", "Compare.32 x0, 1"), ("Allocation", register), ("Host code", call)];
+        let stages = [
+            ("Guest code", "cmp w0, #1"),
+            ("IR", "Compare.32 x0, 1"),
+            ("Allocation", register),
+            ("Host code", call),
+        ];
         for (heading, text) in stages {
-            assert!(section(&dump, heading).contains(text), "expected {text:?} under {heading}\n{dump}");
+            assert!(
+                section(&dump, heading).contains(text),
+                "expected {text:?} under {heading}\n{dump}"
+            );
         }
         assert!(!dump.stdout.contains("(byte "), "some host code is no instruction\n{dump}");
     }
@@ -59,14 +67,17 @@ fn dump_names_what_is_wrong() {
 
 /// Without its numbers, which a change elsewhere in the function would move.
 fn shape(text: &str) -> String {
-    text.split_whitespace().filter(|word| !word.starts_with(|first: char| first.is_ascii_digit())).collect()
+    text.split_whitespace()
+        .filter(|word| !word.starts_with(|first: char| first.is_ascii_digit()))
+        .collect()
 }
 
 #[test]
 fn the_manual_quotes_a_real_dump() {
     let manual = fs::read_to_string(repository("docs/architecture.md")).unwrap();
     let printed = dump(&["--host", "x64", "roms/fib", "fib"]).succeeds().stdout;
-    let excerpts: Vec<_> = manual.split("```text\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
+    let excerpts: Vec<_> =
+        manual.split("```text\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
     assert!(!excerpts.is_empty());
     for excerpt in excerpts {
         assert!(
@@ -78,13 +89,19 @@ fn the_manual_quotes_a_real_dump() {
 
 #[test]
 fn stats_count_both_tiers() {
-    let fib = |options: &[&str]| Run::dbt(repository("roms/fib")).options(options).finish().succeeds().prints(FIB);
+    let fib = |options: &[&str]| {
+        Run::dbt(repository("roms/fib")).options(options).finish().succeeds().prints(FIB)
+    };
     assert_eq!(fib(&[]).stderr, "");
     let run = ["lift", "analyse", "allocate", "emit"]
         .into_iter()
         .fold(fib(&["--stats"]), |run, phase| run.stderr_has(&format!("ms to {phase}")));
-    let rising = ["regions optimized", "regions translated", "guest instructions translated", "host bytes"];
-    assert!(run.stat(rising[0]) > 0 && rising.map(|row| run.stat(row)).is_sorted_by(|a, b| a < b), "{run}");
+    let rising =
+        ["regions optimized", "regions translated", "guest instructions translated", "host bytes"];
+    assert!(
+        run.stat(rising[0]) > 0 && rising.map(|row| run.stat(row)).is_sorted_by(|a, b| a < b),
+        "{run}"
+    );
     // Millions of calls and returns stay in translated code.
     assert!(run.stat("dispatcher entries") < 100 && run.stat("return mismatches") == 0, "{run}");
     assert_eq!(fib(&["--stats", "--hot-threshold", "2000000000"]).stat("regions optimized"), 0);
@@ -102,7 +119,10 @@ fn the_perf_map_names_each_region_once() {
     assert_eq!(rows.len() as u64, run.stat("regions translated"), "{map}");
     assert_eq!(rows.iter().map(|row| hex(row[1])).sum::<u64>(), run.stat("host bytes"), "{map}");
     assert!(rows.is_sorted_by(|a, b| hex(a[0]) + hex(a[1]) <= hex(b[0])), "{map}");
-    let tiers = rows.iter().filter(|row| row[2].starts_with("fib+0x0 ")).map(|row| row[2].ends_with("[first]"));
+    let tiers = rows
+        .iter()
+        .filter(|row| row[2].starts_with("fib+0x0 "))
+        .map(|row| row[2].ends_with("[first]"));
     assert_eq!(tiers.collect::<Vec<_>>(), [true, false], "{map}");
 }
 
@@ -118,6 +138,10 @@ fn stats_do_not_hold_a_pipe_open_for_a_daemon() {
         }";
     let daemon = Build::text("daemon.c", format!("#include <stdio.h>\n{DAEMON}")).finish();
     let folder = Folder::new();
-    folder.shell(r#"dbt --stats "$DAEMON" 2>&1 | cat; touch closed"#).env("DAEMON", daemon).finish().succeeds();
+    folder
+        .shell(r#"dbt --stats "$DAEMON" 2>&1 | cat; touch closed"#)
+        .env("DAEMON", daemon)
+        .finish()
+        .succeeds();
     wait_for("the daemon", || folder.join("seen").exists().then_some(()));
 }

@@ -15,7 +15,8 @@ fn named_from_root(source: &str, depth: usize) -> impl Iterator<Item = &str> {
     source.lines().filter(|line| !line.trim_start().starts_with("//")).flat_map(move |line| {
         is_in_tests |= line == "mod tests {";
         let climb = "super::".repeat(depth + usize::from(is_in_tests));
-        let paths: Vec<_> = line.split("crate::").skip(1).chain(line.split(&climb).skip(1)).collect();
+        let paths: Vec<_> =
+            line.split("crate::").skip(1).chain(line.split(&climb).skip(1)).collect();
         paths.into_iter().map(leading_name)
     })
 }
@@ -27,7 +28,11 @@ fn check(path: &Path, depth: usize, allowed: &[&str]) {
         }
     } else if path.extension().is_some_and(|extension| extension == "rs") {
         for name in named_from_root(&fs::read_to_string(path).unwrap(), depth) {
-            assert!(allowed.contains(&name), "{} names {name:?}, and may name only {allowed:?}", path.display());
+            assert!(
+                allowed.contains(&name),
+                "{} names {name:?}, and may name only {allowed:?}",
+                path.display()
+            );
         }
     }
 }
@@ -35,7 +40,8 @@ fn check(path: &Path, depth: usize, allowed: &[&str]) {
 #[test]
 fn imports_point_one_way() {
     let main = fs::read_to_string(repository("src/main.rs")).unwrap();
-    let modules: Vec<_> = main.lines().filter_map(|line| line.strip_prefix("mod ")).map(leading_name).collect();
+    let modules: Vec<_> =
+        main.lines().filter_map(|line| line.strip_prefix("mod ")).map(leading_name).collect();
     for path in fs::read_dir(repository("src")).unwrap().map(|entry| entry.unwrap().path()) {
         if !path.ends_with("main.rs") {
             let position = modules.iter().position(|module| path.file_stem().unwrap() == *module);
@@ -46,6 +52,7 @@ fn imports_point_one_way() {
 
 #[test]
 fn every_way_to_the_root_is_seen() {
-    let source = "use crate::cli::Args;\nuse super::super::linux;\nuse super::sibling;\nuse crate::{a, b};";
+    let source =
+        "use crate::cli::Args;\nuse super::super::linux;\nuse super::sibling;\nuse crate::{a, b};";
     assert_eq!(named_from_root(source, 2).collect::<Vec<_>>(), ["cli", "linux", ""]);
 }

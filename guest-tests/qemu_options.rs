@@ -23,9 +23,11 @@ fn dbt_as(name: &str, folder: &Folder, line: &str) -> Run {
 
 /// `line` may start with `QEMU_*` variables.
 fn start(run: Run, folder: &Folder, line: &str) -> Run {
-    line.split_whitespace().fold(run.folder(folder.path()).env("KEPT", "yes"), |run, word| match word.split_once('=') {
-        Some((name, value)) if name.starts_with("QEMU_") => run.env(name, value),
-        _ => run.args([word]),
+    line.split_whitespace().fold(run.folder(folder.path()).env("KEPT", "yes"), |run, word| {
+        match word.split_once('=') {
+            Some((name, value)) if name.starts_with("QEMU_") => run.env(name, value),
+            _ => run.args([word]),
+        }
     })
 }
 
@@ -86,7 +88,11 @@ fn what_dbt_lacks_is_refused_by_name() {
         ("-d in_asm ./show", "dbt dump"),
         ("-E NAME ./show", "var=value"),
     ] {
-        dbt_as("qemu-aarch64", &folder, line).finish().ends(End::Exit(1)).prints("").stderr_has(words);
+        dbt_as("qemu-aarch64", &folder, line)
+            .finish()
+            .ends(End::Exit(1))
+            .prints("")
+            .stderr_has(words);
     }
 }
 

@@ -18,14 +18,21 @@ fn cargo_runs_tests_through_a_runner() {
     if cross_compiler.exists() {
         run = run.env("RUSTC", cross_compiler);
     }
-    run.env("CARGO_TARGET_DIR", project.join("target")).finish().succeeds().stdout_has("ok. 4 passed");
+    run.env("CARGO_TARGET_DIR", project.join("target"))
+        .finish()
+        .succeeds()
+        .stdout_has("ok. 4 passed");
 }
 
 #[test]
 fn go_runs_tests_through_exec() {
     let project = project("go");
     let run = project.documented("GOARCH=arm64 go test -exec dbt ./...").env("GOCACHE", kept("go"));
-    run.env("GOFLAGS", "-v -count=1 -vet=off").timeout(300).finish().succeeds().stdout_has("PASS: TestStartsItself");
+    run.env("GOFLAGS", "-v -count=1 -vet=off")
+        .timeout(300)
+        .finish()
+        .succeeds()
+        .stdout_has("PASS: TestStartsItself");
 }
 
 #[test]

@@ -8,8 +8,14 @@ fn agrees_with_qemu(cpu: &str) {
     let outcome = Run::dbt(&program).options(["--cpu", cpu]).jailed().finish().succeeds().stdout;
     let defined = expected.lines().filter(|line| !line.ends_with("undefined")).count();
     assert!(defined > 10_000 && outcome.lines().count() == expected.lines().count());
-    let wrong: Vec<_> = outcome.lines().zip(expected.lines()).filter(|(ours, theirs)| ours != theirs).collect();
-    assert!(wrong.is_empty(), "{} words differ from QEMU's, such as {:#?}", wrong.len(), &wrong[..wrong.len().min(20)]);
+    let wrong: Vec<_> =
+        outcome.lines().zip(expected.lines()).filter(|(ours, theirs)| ours != theirs).collect();
+    assert!(
+        wrong.is_empty(),
+        "{} words differ from QEMU's, such as {:#?}",
+        wrong.len(),
+        &wrong[..wrong.len().min(20)]
+    );
 }
 
 #[test]

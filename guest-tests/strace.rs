@@ -15,7 +15,10 @@ fn traced(run: Run) -> Outcome {
 /// Each line without its thread id.
 fn calls(trace: &str) -> Vec<&str> {
     let call = |line| str::split_once(line, ' ').filter(|(tid, _)| tid.parse::<u32>().is_ok());
-    trace.lines().map(|line| call(line).unwrap_or_else(|| panic!("a broken line: {line:?}")).1).collect()
+    trace
+        .lines()
+        .map(|line| call(line).unwrap_or_else(|| panic!("a broken line: {line:?}")).1)
+        .collect()
 }
 
 #[test]
@@ -41,11 +44,17 @@ fn arguments_results_and_signals_are_decoded_and_strings_escaped() {
 #[test]
 fn a_file_takes_the_trace_of_the_guest_and_its_children() {
     let folder = TempDir::new().unwrap();
-    let outcome = traced(Run::dbt(guest(TRACED)).env("DBT_STRACE_FILE", "trace").folder(folder.path()));
+    let outcome =
+        traced(Run::dbt(guest(TRACED)).env("DBT_STRACE_FILE", "trace").folder(folder.path()));
     assert_eq!(outcome.stderr, "");
     let trace = fs::read_to_string(folder.path().join("trace")).unwrap();
     let calls = calls(&trace);
-    assert!(calls.iter().any(|call| call.starts_with("execve(") && call.contains(r#"["child", "word"]"#)), "{trace}");
+    assert!(
+        calls
+            .iter()
+            .any(|call| call.starts_with("execve(") && call.contains(r#"["child", "word"]"#)),
+        "{trace}"
+    );
     assert!(calls.contains(&"exit_group(5)") && calls.contains(&"exit_group(3)"), "{trace}");
 }
 

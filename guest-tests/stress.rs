@@ -14,8 +14,12 @@ fn for_each_seed(seeds: impl Iterator<Item = u64>, run: impl Fn(u64) -> Outcome)
     for seed in seeds {
         let outcome = run(seed).succeeds().stdout_has("ok\n");
         let flushes = outcome.stderr.lines().filter_map(|line| line.strip_prefix("dbt: cache "));
-        for (name, count) in
-            outcome.stdout.lines().chain(flushes).chain(["runs 1"]).filter_map(|line| line.split_once(' '))
+        for (name, count) in outcome
+            .stdout
+            .lines()
+            .chain(flushes)
+            .chain(["runs 1"])
+            .filter_map(|line| line.split_once(' '))
         {
             *counts.entry(name.into()).or_default() += count.trim().parse::<u64>().unwrap();
         }

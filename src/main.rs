@@ -41,7 +41,11 @@ static HEAP: linux::Heap = linux::Heap;
 /// C's `main` in place of Rust's, which would change what a guest inherits: it ignores SIGPIPE, opens missing standard
 /// descriptors and installs handlers.
 #[cfg_attr(not(test), unsafe(no_mangle))]
-unsafe extern "C" fn main(_argc: c_int, argv: *const *const c_char, envp: *const *const c_char) -> c_int {
+unsafe extern "C" fn main(
+    _argc: c_int,
+    argv: *const *const c_char,
+    envp: *const *const c_char,
+) -> c_int {
     // SAFETY: these are the arguments of C's `main`.
     cli::main(unsafe { linux::StartVectors::new(argv, envp) })
 }

@@ -17,13 +17,18 @@ pub fn run(workloads: &[&Workload]) -> Value {
     for workload in workloads {
         let figures = compare(workload);
         rows.extend(
-            POLICIES.iter().zip(&figures).map(|(policy, row)| table.row(&format!("{}, {policy}", workload.name), row)),
+            POLICIES
+                .iter()
+                .zip(&figures)
+                .map(|(policy, row)| table.row(&format!("{}, {policy}", workload.name), row)),
         );
         all.push(figures);
     }
     for (index, policy) in POLICIES.iter().enumerate() {
         let mean = |column: usize| geometric_mean(all.iter().map(|figures| figures[index][column]));
-        rows.push(table.row(&format!("mean, {policy}"), &Vec::from_iter((0..=STATS.len()).map(mean))));
+        rows.push(
+            table.row(&format!("mean, {policy}"), &Vec::from_iter((0..=STATS.len()).map(mean))),
+        );
     }
     rows.into()
 }
@@ -36,7 +41,8 @@ fn compare(workload: &Workload) -> [Vec<f64>; 3] {
     };
     run(POLICIES[0], "0");
     let builds = POLICIES.map(|policy| run(policy, "1"));
-    let turns: Vec<_> = (0..RUNS).map(|_| POLICIES.map(|policy| run(policy, "0").milliseconds)).collect();
+    let turns: Vec<_> =
+        (0..RUNS).map(|_| POLICIES.map(|policy| run(policy, "0").milliseconds)).collect();
     std::array::from_fn(|index| {
         let time = median(turns.iter().map(|turn| turn[index]).collect());
         [time].into_iter().chain(STATS.map(|row| builds[index].stat(row))).collect()

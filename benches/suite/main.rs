@@ -28,7 +28,11 @@ struct Section {
 const SECTIONS: [Section; 4] = [
     Section { name: "programs", workloads: &LONG, run: |chosen| programs::run(chosen, 3) },
     Section { name: "start", workloads: &SHORT, run: |chosen| programs::run(chosen, 21) },
-    Section { name: "allocators", workloads: LONG.split_at(workloads::STATIC_COUNT).0, run: allocators::run },
+    Section {
+        name: "allocators",
+        workloads: LONG.split_at(workloads::STATIC_COUNT).0,
+        run: allocators::run,
+    },
     Section { name: "translation", workloads: &[], run: |_| growth::run() },
 ];
 
@@ -37,16 +41,21 @@ fn main() {
     let is_section = |word: &String| SECTIONS.iter().any(|section| section.name == word);
     let (sections, names): (Vec<_>, Vec<_>) = words.into_iter().partition(is_section);
     for name in &names {
-        assert!(LONG.iter().chain(&SHORT).any(|workload| workload.name == name), "no section or workload is {name:?}");
+        assert!(
+            LONG.iter().chain(&SHORT).any(|workload| workload.name == name),
+            "no section or workload is {name:?}"
+        );
     }
-    let picks = |list: &[String], name: &str| list.is_empty() || list.iter().any(|word| word == name);
+    let picks =
+        |list: &[String], name: &str| list.is_empty() || list.iter().any(|word| word == name);
 
     fs::create_dir_all(FOLDER).unwrap();
     let path = Path::new(FOLDER).join("results.json");
     let mut results: Map<_, _> =
         fs::read(&path).map_or_else(|_| Map::new(), |old| serde_json::from_slice(&old).unwrap());
     for section in SECTIONS.iter().filter(|section| picks(&sections, section.name)) {
-        let chosen: Vec<_> = section.workloads.iter().filter(|workload| picks(&names, workload.name)).collect();
+        let chosen: Vec<_> =
+            section.workloads.iter().filter(|workload| picks(&names, workload.name)).collect();
         if names.is_empty() || !chosen.is_empty() {
             println!("\n## {}\n", section.name);
             results.insert(section.name.into(), (section.run)(&chosen));

@@ -12,7 +12,8 @@ pub const PHASES: [&str; 4] = ["lift", "analyse", "allocate", "emit"];
 /// With little of the caller's environment, which would change what the programs do.
 pub fn dbt() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_dbt"));
-    let kept = env::vars_os().filter(|(name, _)| name == "PATH" || name.as_encoded_bytes().starts_with(b"DBT_"));
+    let kept = env::vars_os()
+        .filter(|(name, _)| name == "PATH" || name.as_encoded_bytes().starts_with(b"DBT_"));
     command.env_clear().envs(kept).env("LC_ALL", "C").stdin(Stdio::null());
     command
 }
@@ -39,7 +40,8 @@ pub struct Run {
 impl Run {
     pub fn of(command: &mut Command) -> Self {
         let (start, output) = (Instant::now(), command.stdout(Stdio::null()).output().unwrap());
-        let (milliseconds, stderr) = (start.elapsed().as_secs_f64() * 1e3, String::from_utf8_lossy(&output.stderr));
+        let (milliseconds, stderr) =
+            (start.elapsed().as_secs_f64() * 1e3, String::from_utf8_lossy(&output.stderr));
         assert!(output.status.success(), "{command:?}\n{stderr}");
         let row = |line: &str| {
             let (name, value) = line.strip_prefix("dbt: ")?.rsplit_once(' ')?;

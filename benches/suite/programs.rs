@@ -21,15 +21,25 @@ const COLUMNS: [(&str, usize, &str, &str); 9] = [
 
 pub fn run(workloads: &[&Workload], runs: u32) -> Value {
     let table = Table::new(COLUMNS.map(|(name, decimals, ..)| (name, decimals)));
-    let figures = |results: &Value| COLUMNS.map(|(.., runner, field)| number(&results["runners"][runner][field]));
+    let figures = |results: &Value| {
+        COLUMNS.map(|(.., runner, field)| number(&results["runners"][runner][field]))
+    };
     let mut all = Vec::new();
     for workload in workloads {
-        let words = [vec!["bench".into(), "--json".into(), format!("--runs={runs}")], workload.twin_options()];
+        let words = [
+            vec!["bench".into(), "--json".into(), format!("--runs={runs}")],
+            workload.twin_options(),
+        ];
         let mut results = measure::bench(workload.under_dbt(&words.concat()));
         // The twin may rightly print something else, as a compiler does.
-        let [expected, found @ ..] = ["qemu", "cold", "second", "warm"].map(|name| &results["runners"][name]["output"]);
+        let [expected, found @ ..] =
+            ["qemu", "cold", "second", "warm"].map(|name| &results["runners"][name]["output"]);
         assert!(!expected.is_null(), "QEMU is missing, or its runs of {} differ", workload.name);
-        assert!(found.iter().all(|output| *output == expected), "{} differs from QEMU's run", workload.name);
+        assert!(
+            found.iter().all(|output| *output == expected),
+            "{} differs from QEMU's run",
+            workload.name
+        );
         table.row(workload.name, &figures(&results));
         results["name"] = workload.name.into();
         all.push(results);

@@ -12,8 +12,12 @@ pub struct Table {
 
 impl Table {
     pub fn new(columns: impl IntoIterator<Item = (impl ToString, usize)>) -> Self {
-        let table =
-            Self { columns: columns.into_iter().map(|(name, decimals)| (name.to_string(), decimals)).collect() };
+        let table = Self {
+            columns: columns
+                .into_iter()
+                .map(|(name, decimals)| (name.to_string(), decimals))
+                .collect(),
+        };
         table.line("", |_, (name, _)| name.clone());
         table.line("---", |_, _| "---:".into());
         table
@@ -30,8 +34,11 @@ impl Table {
     /// Also gives the row as JSON.
     pub fn row(&self, name: &str, figures: &[f64]) -> Value {
         self.line(name, |index, (_, decimals)| format!("{:.decimals$}", figures[index]));
-        let fields =
-            self.columns.iter().zip(figures).map(|((column, _), figure)| (column.clone(), Value::from(*figure)));
+        let fields = self
+            .columns
+            .iter()
+            .zip(figures)
+            .map(|((column, _), figure)| (column.clone(), Value::from(*figure)));
         fields.chain([("name".into(), name.into())]).collect::<Map<_, _>>().into()
     }
 }

@@ -12,7 +12,11 @@ pub struct Workload {
     arguments: &'static [&'static str],
 }
 
-const fn workload(name: &'static str, program: &'static str, arguments: &'static [&'static str]) -> Workload {
+const fn workload(
+    name: &'static str,
+    program: &'static str,
+    arguments: &'static [&'static str],
+) -> Workload {
     Workload { name, program, arguments }
 }
 
@@ -42,7 +46,11 @@ pub const SHORT: [Workload; 6] = [
     workload("true", "static/busybox", &["true"]),
     workload("shell", "static/busybox", &["sh", "-c", "echo $((6*7))"]),
     workload("esbuild-v", "static/esbuild", &["--version"]),
-    workload("ruff-1", "static/ruff", &["check", "--isolated", "--no-cache", "--exit-zero", "python/this.py"]),
+    workload(
+        "ruff-1",
+        "static/ruff",
+        &["check", "--isolated", "--no-cache", "--exit-zero", "python/this.py"],
+    ),
     workload("bash", "bin/bash", &["-c", "echo $((6*7))"]),
     workload("python-0", "usr/bin/python3.11", &["-B", "-c", "import json"]),
 ];
@@ -51,7 +59,9 @@ fn corpus() -> PathBuf {
     let folder = Path::new(FOLDER).join("programs");
     if !folder.exists() {
         eprintln!("Gathering programs in {}", folder.display());
-        let status = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/gather")).arg(&folder).status();
+        let status = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/gather"))
+            .arg(&folder)
+            .status();
         assert!(status.unwrap().success(), "benches/gather failed");
     }
     folder
@@ -69,7 +79,9 @@ impl Workload {
         if self.is_dynamic() {
             command.arg("-L").arg(corpus.join("arm64"));
         }
-        command.arg(corpus.join("arm64").join(self.program.replace("CPU", "aarch64"))).args(self.arguments);
+        command
+            .arg(corpus.join("arm64").join(self.program.replace("CPU", "aarch64")))
+            .args(self.arguments);
         // Each Python must take the same paths, and find no module compiled.
         command.env("PYTHONHASHSEED", "1").env("PYTHONPYCACHEPREFIX", corpus.join("none"));
         command

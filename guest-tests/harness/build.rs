@@ -28,13 +28,22 @@ impl Build {
     /// `source` is relative to `guest-tests/guests`. It may include headers from its own folder and from that one.
     pub fn file(source: &str) -> Self {
         let path = repository(SOURCES).join(source);
-        Self::text(source, fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display())))
+        Self::text(
+            source,
+            fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display())),
+        )
     }
 
     /// A source that the test made, as if it were the file `name`.
     pub fn text(name: &str, text: impl Into<String>) -> Self {
         let compiler_prefix = "aarch64-linux-gnu-";
-        Self { name: name.into(), text: text.into(), compiler_prefix, linking: &["-static"], flags: Vec::new() }
+        Self {
+            name: name.into(),
+            text: text.into(),
+            compiler_prefix,
+            linking: &["-static"],
+            flags: Vec::new(),
+        }
     }
 
     /// For the machine that runs the tests.
@@ -79,15 +88,23 @@ impl Build {
     fn compile(&self, folder: &Path, output: &Path) {
         let source = folder.join(self.name.file_name().unwrap());
         fs::write(&source, &self.text).unwrap();
-        let is_cpp = self.name.extension().is_some_and(|extension| extension == "cpp" || extension == "cc");
-        let mut command = Command::new(format!("{}{}", self.compiler_prefix, if is_cpp { "g++" } else { "gcc" }));
+        let is_cpp =
+            self.name.extension().is_some_and(|extension| extension == "cpp" || extension == "cc");
+        let mut command =
+            Command::new(format!("{}{}", self.compiler_prefix, if is_cpp { "g++" } else { "gcc" }));
         command.args(["-O2", "-pthread"]).args(self.linking);
         for include in self.include_folders() {
             command.arg("-iquote").arg(include);
         }
         command.arg(source).args(&self.flags).args(["-lm", "-o"]).arg(output);
-        let result = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}; see guest-tests/run"));
-        assert!(result.status.success(), "{command:?}\n{}", String::from_utf8_lossy(&result.stderr));
+        let result = command
+            .output()
+            .unwrap_or_else(|error| panic!("{command:?}: {error}; see guest-tests/run"));
+        assert!(
+            result.status.success(),
+            "{command:?}\n{}",
+            String::from_utf8_lossy(&result.stderr)
+        );
     }
 
     fn include_folders(&self) -> [PathBuf; 2] {

@@ -17,7 +17,11 @@ impl Folder {
     /// Starts as a copy of the folder `original`.
     pub fn copy_of(original: &Path) -> Self {
         let folder = Self::new();
-        Run::native("cp").args(["-RPp"]).args([&original.join("."), folder.path()]).finish().succeeds();
+        Run::native("cp")
+            .args(["-RPp"])
+            .args([&original.join("."), folder.path()])
+            .finish()
+            .succeeds();
         folder
     }
 

@@ -37,7 +37,8 @@ pub fn kept(name: &str) -> PathBuf {
 
 /// Something that `guest-tests/install` put into the user's cache.
 pub fn installed(name: &str) -> PathBuf {
-    let cache = env::var_os("XDG_CACHE_HOME").map_or_else(|| env::home_dir().unwrap().join(".cache"), Into::into);
+    let cache = env::var_os("XDG_CACHE_HOME")
+        .map_or_else(|| env::home_dir().unwrap().join(".cache"), Into::into);
     cache.join("dbt-tests").join(name)
 }
 

@@ -52,16 +52,24 @@ impl Outcome {
     /// The sum of a row of `--stats` over the run's processes.
     #[track_caller]
     pub fn stat(&self, row: &str) -> u64 {
-        let values = self.stderr.lines().filter_map(|line| line.strip_prefix("dbt: ")?.strip_prefix(row));
-        values.filter_map(|value| value.trim().parse::<u64>().ok()).reduce(|sum, value| sum + value).expect(row)
+        let values =
+            self.stderr.lines().filter_map(|line| line.strip_prefix("dbt: ")?.strip_prefix(row));
+        values
+            .filter_map(|value| value.trim().parse::<u64>().ok())
+            .reduce(|sum, value| sum + value)
+            .expect(row)
     }
 
     /// Both ended by themselves, in the same way and with the same stdout.
     #[track_caller]
     pub fn agrees_with(self, other: &Self) -> Self {
         let same = self.end == other.end && self.stdout_bytes == other.stdout_bytes;
-        let difference = self.stdout.lines().zip(other.stdout.lines()).find(|(ours, theirs)| ours != theirs);
-        assert!(same && self.end != End::Timeout, "first difference: {difference:?}\n{self}\n{other}");
+        let difference =
+            self.stdout.lines().zip(other.stdout.lines()).find(|(ours, theirs)| ours != theirs);
+        assert!(
+            same && self.end != End::Timeout,
+            "first difference: {difference:?}\n{self}\n{other}"
+        );
         self
     }
 }
@@ -69,7 +77,12 @@ impl Outcome {
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { command, end, stdout, stderr, .. } = self;
-        write!(f, "$ {command}\n{end:?}\n--- stdout\n{}\n--- stderr\n{}", tail(stdout), tail(stderr))
+        write!(
+            f,
+            "$ {command}\n{end:?}\n--- stdout\n{}\n--- stderr\n{}",
+            tail(stdout),
+            tail(stderr)
+        )
     }
 }
 

@@ -56,7 +56,15 @@ impl Run {
 
     fn new() -> Self {
         let (launcher, command, variables, stdin) = Default::default();
-        Self { launcher, command, variables, stdin, folder: None, timeout: Duration::from_secs(120), jailed: false }
+        Self {
+            launcher,
+            command,
+            variables,
+            stdin,
+            folder: None,
+            timeout: Duration::from_secs(120),
+            jailed: false,
+        }
     }
 
     /// Words for the emulator, which go before the program.
@@ -108,7 +116,9 @@ impl Run {
     pub fn start(self) -> Running {
         let scratch = TempDir::new().unwrap();
         let mut command = self.process(scratch.path());
-        let mut child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}; see guest-tests/run"));
+        let mut child = command
+            .spawn()
+            .unwrap_or_else(|error| panic!("{command:?}: {error}; see guest-tests/run"));
         let (pid, mut pipe) = (child.id() as i32, child.stdin.take().unwrap());
         let (sender, output) = mpsc::channel();
         thread::spawn(move || pipe.write_all(&self.stdin));
@@ -122,14 +132,21 @@ impl Run {
         fs::create_dir(&work).unwrap();
         let mut words = [&self.launcher[..], &self.command].concat();
         if self.jailed {
-            let private = |word: &OsString| Some(word) == self.command.first() || *word == dbt_binary();
+            let private =
+                |word: &OsString| Some(word) == self.command.first() || *word == dbt_binary();
             words.iter_mut().filter(|word| private(word)).for_each(|word| stage(word, scratch));
             words.splice(0..0, jail(&[scratch, &work]));
         }
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).current_dir(self.folder.as_ref().unwrap_or(&work)).process_group(0);
+        command
+            .args(&words[1..])
+            .current_dir(self.folder.as_ref().unwrap_or(&work))
+            .process_group(0);
         for (name, _) in env::vars_os() {
-            if [&b"DBT_"[..], b"QEMU_"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix)) {
+            if [&b"DBT_"[..], b"QEMU_"]
+                .iter()
+                .any(|prefix| name.as_encoded_bytes().starts_with(prefix))
+            {
                 command.env_remove(name);
             }
         }
@@ -154,12 +171,17 @@ fn stage(program: &mut OsString, scratch: &Path) {
 fn jail(folders: &[&Path]) -> Vec<OsString> {
     // SAFETY: geteuid has no preconditions.
     let drop_privileges = if unsafe { libc::geteuid() } == 0 {
-        folders.iter().for_each(|folder| std::os::unix::fs::chown(folder, Some(NOBODY), Some(NOBODY)).unwrap());
-        format!("setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups --no-new-privs --pdeathsig=KILL")
+        folders.iter().for_each(|folder| {
+            std::os::unix::fs::chown(folder, Some(NOBODY), Some(NOBODY)).unwrap()
+        });
+        format!(
+            "setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups --no-new-privs --pdeathsig=KILL"
+        )
     } else {
         "--map-current-user".into()
     };
-    let words = format!("unshare --pid --net --ipc --kill-child --mount-proc {drop_privileges} sh -c");
+    let words =
+        format!("unshare --pid --net --ipc --kill-child --mount-proc {drop_privileges} sh -c");
     words.split(' ').chain([JAIL_INIT, "jail"]).map(Into::into).collect()
 }
 
@@ -185,19 +207,24 @@ impl Running {
                 self.kill();
                 let output = self.output.recv_timeout(Duration::from_secs(10));
                 (
-                    output.unwrap_or_else(|_| panic!("{} left a process that holds its output", self.command)),
+                    output.unwrap_or_else(|_| {
+                        panic!("{} left a process that holds its output", self.command)
+                    }),
                     End::Timeout,
                 )
             }
         };
         self.ended = true;
-        let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into());
+        let [stdout, stderr] =
+            [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into());
         Outcome { command: self.command.clone(), end, stdout_bytes: output.stdout, stdout, stderr }
     }
 
     fn end(&self, output: &Output) -> End {
         match output.status.code() {
-            Some(status) if self.jailed && status > SIGNAL_STATUS_BASE => End::Signal(status - SIGNAL_STATUS_BASE),
+            Some(status) if self.jailed && status > SIGNAL_STATUS_BASE => {
+                End::Signal(status - SIGNAL_STATUS_BASE)
+            }
             Some(status) => End::Exit(status),
             None => End::Signal(output.status.signal().unwrap()),
         }

@@ -4,7 +4,8 @@ use std::env;
 use std::time::{Duration, Instant};
 
 fn setting(name: &str) -> u64 {
-    env::var(name).map_or(0, |text| text.parse().unwrap_or_else(|_| panic!("{name} is a whole number")))
+    env::var(name)
+        .map_or(0, |text| text.parse().unwrap_or_else(|_| panic!("{name} is a whole number")))
 }
 
 pub fn extra_seconds() -> u64 {
@@ -13,6 +14,7 @@ pub fn extra_seconds() -> u64 {
 
 /// `usual` seeds from `DBT_TEST_SEED` on, and then more until `DBT_TEST_SECONDS` have passed.
 pub fn seeds(usual: usize) -> impl Iterator<Item = u64> {
-    let (first, deadline) = (setting("DBT_TEST_SEED"), Instant::now() + Duration::from_secs(extra_seconds()));
+    let (first, deadline) =
+        (setting("DBT_TEST_SEED"), Instant::now() + Duration::from_secs(extra_seconds()));
     (first..).take_while(move |seed| seed - first < usual as u64 || Instant::now() < deadline)
 }

@@ -52,11 +52,20 @@ pub fn b_cond(condition: u32, distance: isize) -> u32 {
 }
 
 pub fn cbz(wide: bool, negated: bool, register: u32, distance: isize) -> u32 {
-    0x3400_0000 | u32::from(wide) << 31 | u32::from(negated) << 24 | field(distance, 19) << 5 | register
+    0x3400_0000
+        | u32::from(wide) << 31
+        | u32::from(negated) << 24
+        | field(distance, 19) << 5
+        | register
 }
 
 pub fn tbz(bit: u32, negated: bool, register: u32, distance: isize) -> u32 {
-    0x3600_0000 | (bit / 32) << 31 | u32::from(negated) << 24 | (bit % 32) << 19 | field(distance, 14) << 5 | register
+    0x3600_0000
+        | (bit / 32) << 31
+        | u32::from(negated) << 24
+        | (bit % 32) << 19
+        | field(distance, 14) << 5
+        | register
 }
 
 pub fn adr(register: u32, distance: isize) -> u32 {

@@ -49,7 +49,11 @@ impl Cases {
     }
 
     pub fn ending_in(self, signal: i32) -> Vec<Words> {
-        self.answered.into_iter().filter(|(_, answer)| answer.signal == signal).map(|(words, _)| words).collect()
+        self.answered
+            .into_iter()
+            .filter(|(_, answer)| answer.signal == signal)
+            .map(|(words, _)| words)
+            .collect()
     }
 
     pub fn agree_under(&self, setup: Setup) {
@@ -65,8 +69,10 @@ impl Cases {
         let wrong = self.answered.iter().zip(ours).filter(|((_, theirs), ours)| theirs != ours);
         let mut wrong: Vec<_> = wrong.map(|((words, _), _)| words).collect();
         wrong.sort_by_key(|words| words.len());
-        let explained: String = wrong.iter().take(EXPLAINED).map(|words| self.explain(setup, words)).collect();
-        let listed: String = wrong.iter().take(LISTED).map(|words| listing(&words[words.len() - 1..])).collect();
+        let explained: String =
+            wrong.iter().take(EXPLAINED).map(|words| self.explain(setup, words)).collect();
+        let listed: String =
+            wrong.iter().take(LISTED).map(|words| listing(&words[words.len() - 1..])).collect();
         assert!(
             wrong.is_empty(),
             "{} of {} differ under {setup:?}\n{explained}They end in\n{listed}",
@@ -77,13 +83,20 @@ impl Cases {
     }
 
     fn explain(&self, setup: Setup, words: &Words) -> String {
-        let [ours, theirs] =
-            [Some(setup), None].map(|setup| output(setup, self.plan, std::slice::from_ref(words), true));
-        let Some((index, (got, want))) = ours.lines().zip(theirs.lines()).enumerate().find(|(_, (a, b))| a != b) else {
+        let [ours, theirs] = [Some(setup), None]
+            .map(|setup| output(setup, self.plan, std::slice::from_ref(words), true));
+        let Some((index, (got, want))) =
+            ours.lines().zip(theirs.lines()).enumerate().find(|(_, (a, b))| a != b)
+        else {
             return format!("{}differs only among the others\n\n", listing(words));
         };
         let earlier: Vec<_> = theirs.lines().take(index).collect();
-        let start = earlier.rsplit(|line| *line == "from").next().unwrap().iter().take_while(|line| **line != "to");
+        let start = earlier
+            .rsplit(|line| *line == "from")
+            .next()
+            .unwrap()
+            .iter()
+            .take_while(|line| **line != "to");
         let start: Vec<_> = start.map(|line| line.split_once(": ").unwrap().1).collect();
         format!("{}from {}\ndbt:  {got}\nQEMU: {want}\n\n", listing(words), start.join(", "))
     }
@@ -94,7 +107,8 @@ fn runner(setup: Option<Setup>, plan: Plan, sequences: &[Words], verbose: bool) 
     let runner = guest("instructions/runner.c");
     let run = match setup {
         Some(Setup { policy, floor, hot_threshold }) => {
-            let run = Run::dbt(runner).options(["--regalloc", policy, "--hot-threshold", hot_threshold]);
+            let run =
+                Run::dbt(runner).options(["--regalloc", policy, "--hot-threshold", hot_threshold]);
             if floor { run.env("DBT_HOST_FEATURES", "baseline") } else { run }
         }
         None => Run::qemu(runner),
@@ -114,7 +128,9 @@ fn output(setup: Option<Setup>, plan: Plan, sequences: &[Words], verbose: bool) 
 
 fn answers(output: &str) -> Vec<Answer> {
     let parts = output.lines().map(|line| line.split_once(' ').unwrap());
-    parts.map(|(signal, digest)| Answer { signal: signal.parse().unwrap(), digest: digest.into() }).collect()
+    parts
+        .map(|(signal, digest)| Answer { signal: signal.parse().unwrap(), digest: digest.into() })
+        .collect()
 }
 
 fn bytes(words: &[u32]) -> Vec<u8> {

@@ -181,15 +181,21 @@ pub struct Operands {
 }
 
 /// One instruction of the class, after those that prepare its address.
-pub fn draw(rng: &mut Rng, diagram: &str, Operands { registers: count, tagged }: Operands) -> Words {
+pub fn draw(
+    rng: &mut Rng,
+    diagram: &str,
+    Operands { registers: count, tagged }: Operands,
+) -> Words {
     const SP: u32 = 31;
     let tokens: Vec<_> = diagram.split(' ').collect();
     let is_register = |token: &&str| token.starts_with(char::is_uppercase);
     let registers = loop {
         // Operands collide often, and are often number 31.
         let favourites = [rng.u32(..count), rng.u32(..count), SP];
-        let mut pick = || favourites.get(rng.usize(..8)).copied().unwrap_or_else(|| rng.u32(..count));
-        let picks: Vec<_> = tokens.iter().copied().filter(is_register).map(|token| (token, pick())).collect();
+        let mut pick =
+            || favourites.get(rng.usize(..8)).copied().unwrap_or_else(|| rng.u32(..count));
+        let picks: Vec<_> =
+            tokens.iter().copied().filter(is_register).map(|token| (token, pick())).collect();
         let is_alone = |number| picks.iter().filter(|(_, other)| *other == number).count() == 1;
         let fits = |&(token, number): &(&str, u32)| match token {
             "Own" | "Index" => is_alone(number),
@@ -207,7 +213,8 @@ pub fn draw(rng: &mut Rng, diagram: &str, Operands { registers: count, tagged }:
             continue;
         }
         for bit in token.chars() {
-            (word, width) = (word << 1 | bit.to_digit(2).unwrap_or_else(|| rng.u32(..2)), width + 1);
+            (word, width) =
+                (word << 1 | bit.to_digit(2).unwrap_or_else(|| rng.u32(..2)), width + 1);
         }
     }
     assert_eq!(width, 32, "{diagram}");

@@ -17,7 +17,8 @@ use fastrand::Rng;
 
 const BEST: Setup = Setup { policy: "last-use", floor: false, hot_threshold: "6" };
 const FLOOR: Setup = Setup { floor: true, hot_threshold: "1", ..BEST };
-const BASELINES: [Setup; 2] = [Setup { policy: "non-local", ..FLOOR }, Setup { policy: "block-local", ..BEST }];
+const BASELINES: [Setup; 2] =
+    [Setup { policy: "non-local", ..FLOOR }, Setup { policy: "block-local", ..BEST }];
 
 const ONCE: Plan = Plan { runs: 1, varies_mode: false, interrupted: false, in_library: false };
 const DEFAULT_MODE: Plan = Plan { runs: 14, ..ONCE };
@@ -27,7 +28,8 @@ const ALL_REGISTERS: Operands = Operands { registers: 31, tagged: false };
 const FEW_REGISTERS: Operands = Operands { registers: 4, ..ALL_REGISTERS };
 
 fn setting(name: &str) -> u64 {
-    std::env::var(name).map_or(1, |text| text.parse().unwrap_or_else(|_| panic!("{name} is a whole number")))
+    std::env::var(name)
+        .map_or(1, |text| text.parse().unwrap_or_else(|_| panic!("{name} is a whole number")))
 }
 
 fn seeded() -> Rng {
@@ -66,7 +68,8 @@ fn instructions_on(operands: Operands, rng: &mut Rng, diagrams: &[&str], each: u
 
 fn agree_on_both_paths(plan: Plan, sequences: Vec<Words>) {
     let cases = Cases::new(plan, sequences);
-    let completed = cases.answered.iter().filter(|(_, answer)| answer.signal == libc::SIGTRAP).count();
+    let completed =
+        cases.answered.iter().filter(|(_, answer)| answer.signal == libc::SIGTRAP).count();
     assert!(completed > cases.answered.len() / 4, "only {completed} ran to their end");
     cases.agree_under(BEST);
     cases.agree_under(FLOOR);
@@ -74,7 +77,9 @@ fn agree_on_both_paths(plan: Plan, sequences: Vec<Words>) {
 
 /// For each kind, some instructions that run to their end.
 fn valid_parts(rng: &mut Rng, operands: Operands, kinds: &[&[&str]]) -> Vec<Vec<Words>> {
-    let valid = |diagrams| Cases::new(ONCE, instructions_on(operands, rng, diagrams, 40)).ending_in(libc::SIGTRAP);
+    let valid = |diagrams| {
+        Cases::new(ONCE, instructions_on(operands, rng, diagrams, 40)).ending_in(libc::SIGTRAP)
+    };
     kinds.iter().copied().map(valid).collect()
 }
 
@@ -98,12 +103,18 @@ fn integer() {
 
 #[test]
 fn loads_and_stores() {
-    agree_on_both_paths(DEFAULT_MODE, instructions(&mut seeded(), &[MEMORY, STRUCTURES].concat(), 150));
+    agree_on_both_paths(
+        DEFAULT_MODE,
+        instructions(&mut seeded(), &[MEMORY, STRUCTURES].concat(), 150),
+    );
 }
 
 #[test]
 fn atomics_and_faults() {
-    agree_on_both_paths(DEFAULT_MODE, instructions(&mut seeded(), &[ATOMICS, FAULTING].concat(), 60));
+    agree_on_both_paths(
+        DEFAULT_MODE,
+        instructions(&mut seeded(), &[ATOMICS, FAULTING].concat(), 60),
+    );
 }
 
 #[test]
@@ -119,7 +130,10 @@ fn system() {
 
 #[test]
 fn floating_point() {
-    agree_on_both_paths(ANY_MODE, instructions(&mut seeded(), &[FLOAT, VECTOR_FLOAT].concat(), 120));
+    agree_on_both_paths(
+        ANY_MODE,
+        instructions(&mut seeded(), &[FLOAT, VECTOR_FLOAT].concat(), 120),
+    );
 }
 
 #[test]
@@ -137,7 +151,8 @@ fn joined_instructions() {
 
 #[test]
 fn undefined_words() {
-    let refused = Cases::new(ONCE, instructions(&mut seeded(), ANYTHING, 1000)).ending_in(libc::SIGILL);
+    let refused =
+        Cases::new(ONCE, instructions(&mut seeded(), ANYTHING, 1000)).ending_in(libc::SIGILL);
     assert!(refused.len() > 5000);
     Cases::new(ONCE, refused).agree_under(BEST);
 }
@@ -154,14 +169,23 @@ fn integer_programs() {
 
 #[test]
 fn mixed_programs() {
-    programs_agree(ANY_MODE, ALL_REGISTERS, &[INTEGER, FLAGS, MEMORY, STRUCTURES, FLOAT, VECTOR_FLOAT, VECTOR], 60);
+    programs_agree(
+        ANY_MODE,
+        ALL_REGISTERS,
+        &[INTEGER, FLAGS, MEMORY, STRUCTURES, FLOAT, VECTOR_FLOAT, VECTOR],
+        60,
+    );
 }
 
 /// Faults and signals find guest vectors in every host register, which under AVX-512 includes the upper sixteen.
 #[test]
 fn programs_that_crowd_the_vector_registers() {
     let mut rng = seeded();
-    let parts = valid_parts(&mut rng, ALL_REGISTERS, &[FLOAT, VECTOR_FLOAT, VECTOR, VECTOR, STRUCTURES, MEMORY]);
+    let parts = valid_parts(
+        &mut rng,
+        ALL_REGISTERS,
+        &[FLOAT, VECTOR_FLOAT, VECTOR, VECTOR, STRUCTURES, MEMORY],
+    );
     let programs = many(60, || programs::crowded_loop(&mut rng, &parts));
     let cases = Cases::new(Plan { interrupted: true, ..ANY_MODE }, programs);
     assert!(cases.answered.iter().all(|(_, answer)| answer.signal == libc::SIGTRAP));
@@ -172,18 +196,29 @@ fn programs_that_crowd_the_vector_registers() {
 #[test]
 fn programs_of_long_dependency_chains() {
     programs_agree(DEFAULT_MODE, FEW_REGISTERS, &[FOLDABLE, INTEGER, INTEGER, FLAGS, MEMORY], 80);
-    programs_agree(ANY_MODE, FEW_REGISTERS, &[FOLDABLE, FLAGS, MEMORY, FLOAT, VECTOR_FLOAT, VECTOR], 40);
+    programs_agree(
+        ANY_MODE,
+        FEW_REGISTERS,
+        &[FOLDABLE, FLAGS, MEMORY, FLOAT, VECTOR_FLOAT, VECTOR],
+        40,
+    );
 }
 
 #[test]
 fn programs_with_tagged_pointers() {
-    programs_agree(DEFAULT_MODE, Operands { tagged: true, ..ALL_REGISTERS }, &[FLAGS, MEMORY, STRUCTURES, ATOMICS], 20);
+    programs_agree(
+        DEFAULT_MODE,
+        Operands { tagged: true, ..ALL_REGISTERS },
+        &[FLAGS, MEMORY, STRUCTURES, ATOMICS],
+        20,
+    );
 }
 
 #[test]
 fn folded_instructions() {
     let mut rng = seeded();
-    let sources = Cases::new(ONCE, instructions_on(FEW_REGISTERS, &mut rng, FOLDABLE, 100)).ending_in(libc::SIGTRAP);
+    let sources = Cases::new(ONCE, instructions_on(FEW_REGISTERS, &mut rng, FOLDABLE, 100))
+        .ending_in(libc::SIGTRAP);
     let users = instructions_on(FEW_REGISTERS, &mut rng, &[INTEGER, FLAGS].concat(), 80);
     let after_sources = |user: Words| {
         let before = (0..6).flat_map(|_| sources[rng.usize(..sources.len())].clone());
@@ -196,12 +231,17 @@ fn folded_instructions() {
 #[test]
 fn programs_from_the_store() {
     let plan = Plan { interrupted: true, in_library: true, ..ANY_MODE };
-    let cases = random_programs(plan, FEW_REGISTERS, &[FOLDABLE, INTEGER, FLAGS, MEMORY, FLOAT], 100);
+    let cases =
+        random_programs(plan, FEW_REGISTERS, &[FOLDABLE, INTEGER, FLAGS, MEMORY, FLOAT], 100);
     let shared = tempfile::tempdir().unwrap();
     fs::set_permissions(&shared, fs::Permissions::from_mode(0o777)).unwrap();
     let store = shared.path().join("store");
-    let run = |_| cases.agree_when(BEST, |run| run.env("DBT_CACHE_DIR", &store).options(["--stats"]));
+    let run =
+        |_| cases.agree_when(BEST, |run| run.env("DBT_CACHE_DIR", &store).options(["--stats"]));
     let [_profiling, _building, warm] = [(); 3].map(run);
     let images = warm.lines().find(|line| line.contains("images loaded from the store")).unwrap();
-    assert!(images.ends_with(" 3"), "the runner, the sequences and the vDSO were to be loaded:\n{warm}");
+    assert!(
+        images.ends_with(" 3"),
+        "the runner, the sequences and the vDSO were to be loaded:\n{warm}"
+    );
 }

@@ -16,7 +16,9 @@ pub fn program(rng: &mut Rng, parts: &[Vec<Words>]) -> Words {
 /// A loop through which all the vector registers are alive, since it begins and ends by adding each to another.
 pub fn crowded_loop(rng: &mut Rng, parts: &[Vec<Words>]) -> Words {
     const VECTOR_ADD: u32 = 0x4ee0_8400;
-    let stir: Words = (0..32).map(|number| VECTOR_ADD | ((number + 7) % 32) << 16 | number << 5 | number).collect();
+    let stir: Words = (0..32)
+        .map(|number| VECTOR_ADD | ((number + 7) % 32) << 16 | number << 5 | number)
+        .collect();
     let mut writer = Writer { rng, parts };
     let body = (0..24).flat_map(|_| writer.part()).collect();
     counted_loop([stir.clone(), body, stir].concat())
@@ -46,14 +48,16 @@ impl Writer<'_> {
             0 | 1 => [vec![self.branch(length + 1)], body].concat(),
             2 => {
                 let other = self.run(depth + 1);
-                [vec![self.branch(length + 2)], body, vec![b(other.len() as isize + 1)], other].concat()
+                [vec![self.branch(length + 2)], body, vec![b(other.len() as isize + 1)], other]
+                    .concat()
             }
             3 => counted_loop(body),
             // A loop that can also be entered at its count.
             4 => [vec![self.branch(length + 1)], counted_loop(body)].concat(),
             // The body may change the link register, so it is set again: mostly to the right return address.
             5 => {
-                let call = if self.rng.bool() { vec![bl(2)] } else { vec![adr(SCRATCH, 3), blr(SCRATCH)] };
+                let call =
+                    if self.rng.bool() { vec![bl(2)] } else { vec![adr(SCRATCH, 3), blr(SCRATCH)] };
                 let back = if self.rng.u8(..4) == 0 { 2 } else { -length - 1 };
                 [call, vec![b(length + 3)], body, vec![adr(LINK, back), RET]].concat()
             }
@@ -69,8 +73,11 @@ impl Writer<'_> {
     /// A function that leaves the link register alone and may return early, as the translator likes to inline.
     fn leaf_called_twice(&mut self) -> Words {
         let names_link = |word: &u32| [0, 5, 10, 16].iter().any(|field| word >> field & 31 == LINK);
-        let mut safe_part =
-            || std::iter::repeat_with(|| self.part()).find(|part| !part.iter().any(names_link)).unwrap();
+        let mut safe_part = || {
+            std::iter::repeat_with(|| self.part())
+                .find(|part| !part.iter().any(names_link))
+                .unwrap()
+        };
         let (first, second, between) = (safe_part(), safe_part(), self.part());
         let leaf = [first, vec![self.branch(2), RET], second, vec![RET]].concat();
         let (calls, over) = ([bl(between.len() as isize + 3), bl(2)], b(leaf.len() as isize + 1));
@@ -91,7 +98,8 @@ impl Writer<'_> {
 pub fn exclusive_sequence(rng: &mut Rng) -> Words {
     const EXCLUSIVE: u32 = 0x0800_0000;
     const LOAD: u32 = 1 << 22 | 31 << 16;
-    const ADD_SUBS_ORR_EOR_BIC: [u32; 5] = [0x0b00_0000, 0x6b00_0000, 0x2a00_0000, 0x4a00_0000, 0x0a20_0000];
+    const ADD_SUBS_ORR_EOR_BIC: [u32; 5] =
+        [0x0b00_0000, 0x6b00_0000, 0x2a00_0000, 0x4a00_0000, 0x0a20_0000];
     const NE: u32 = 1;
     let mut numbers: Vec<u32> = (0..31).collect();
     rng.shuffle(&mut numbers);
@@ -100,12 +108,20 @@ pub fn exclusive_sequence(rng: &mut Rng) -> Words {
     let pair = if size >= 2 && rng.bool() { 1 << 21 | second << 10 } else { 31 << 10 };
     let mut access = |rest| EXCLUSIVE | size << 30 | pair | rng.u32(..2) << 15 | base << 5 | rest;
     let (load, store) = (access(LOAD | old), access(status << 16 | new));
-    let arithmetic = |operation: u32, to| operation | u32::from(size == 3) << 31 | operand << 16 | old << 5 | to;
+    let arithmetic =
+        |operation: u32, to| operation | u32::from(size == 3) << 31 | operand << 16 | old << 5 | to;
     let retry = |distance| cbz(false, true, status, distance);
     let body = match rng.usize(..9) {
         index @ ..5 => vec![load, arithmetic(ADD_SUBS_ORR_EOR_BIC[index], new), store, retry(-3)],
         5 => vec![load, store, retry(-2)],
-        6 => vec![load, arithmetic(ADD_SUBS_ORR_EOR_BIC[1], 31), b_cond(NE, 3), store, retry(-4), CLREX],
+        6 => vec![
+            load,
+            arithmetic(ADD_SUBS_ORR_EOR_BIC[1], 31),
+            b_cond(NE, 3),
+            store,
+            retry(-4),
+            CLREX,
+        ],
         7 => vec![load, CLREX, store],
         _ => vec![load, store, retry(-2), store],
     };
@@ -145,10 +161,16 @@ pub fn cipher_rounds(rng: &mut Rng) -> Words {
     let [abcd, efgh, copy, words, other] = numbers[..5].try_into().unwrap();
     let mut program = Words::new();
     for _ in 0..rng.u8(1..6) {
-        let round =
-            [(VECTOR_MOV, [copy, abcd, abcd]), (SHA256H[0], [abcd, efgh, words]), (SHA256H[1], [efgh, copy, words])];
+        let round = [
+            (VECTOR_MOV, [copy, abcd, abcd]),
+            (SHA256H[0], [abcd, efgh, words]),
+            (SHA256H[1], [efgh, copy, words]),
+        ];
         let between = match rng.u8(..4) {
-            0 => vec![(AES[rng.usize(..2)], [other, words, 0]), (AES[rng.usize(2..4)], [other, other, 0])],
+            0 => vec![
+                (AES[rng.usize(..2)], [other, words, 0]),
+                (AES[rng.usize(2..4)], [other, other, 0]),
+            ],
             1 => vec![(SU0_REV32[rng.usize(..2)], [words, other, 0])],
             _ => vec![(SU1_ADD_MUL_PMUL[rng.usize(..4)], [words, other, words])],
         };

@@ -23,7 +23,10 @@ fn warm_translates_what_has_never_run() {
     symlink("/usr", store.0.join("root/usr")).unwrap();
     store.shell("dbt cache warm root").finish().succeeds().stdout_has("in 1 files");
     let first = store.run(&program).finish().succeeds().prints(WORK);
-    assert!(images_loaded(&first) == 1 && translated(&first) < cold / 10, "{cold} when cold\n{first}");
+    assert!(
+        images_loaded(&first) == 1 && translated(&first) < cold / 10,
+        "{cold} when cold\n{first}"
+    );
     store.command(["cache", "list"]).finish().succeeds().stdout_has("root/bin/stripped");
 }
 
@@ -33,21 +36,35 @@ fn warm_follows_a_program_to_its_libraries() {
     let library = Build::text("own.c", "int own(void) { return 7; }").shared_library().finish();
     fs::create_dir(store.0.join("lib")).unwrap();
     fs::copy(library, store.0.join("lib/libown.so")).unwrap();
-    let flags = ["-L", store.0.join("lib").to_str().unwrap(), "-lown", "-Wl,-rpath,$ORIGIN/lib"].map(String::from);
-    let program = Build::text("user.c", "int own(void); int main(void) { return own(); }").dynamic().flags(flags);
+    let flags = ["-L", store.0.join("lib").to_str().unwrap(), "-lown", "-Wl,-rpath,$ORIGIN/lib"]
+        .map(String::from);
+    let program = Build::text("user.c", "int own(void); int main(void) { return own(); }")
+        .dynamic()
+        .flags(flags);
     fs::copy(program.finish(), store.0.join("user")).unwrap();
     store.shell("dbt cache warm user lib/libown.so").finish().succeeds().stdout_has("in 4 files");
     let with_libm =
-        Build::text("sine.c", "#include <math.h>\ndouble sine(double x) { return sin(x); }").shared_library();
-    store.command(["cache", "warm"]).args([with_libm.finish()]).finish().succeeds().stdout_has("in 4 files");
-    store.shell("dbt cache clear && dbt cache warm user").finish().succeeds().stdout_has("in 4 files");
+        Build::text("sine.c", "#include <math.h>\ndouble sine(double x) { return sin(x); }")
+            .shared_library();
+    store
+        .command(["cache", "warm"])
+        .args([with_libm.finish()])
+        .finish()
+        .succeeds()
+        .stdout_has("in 4 files");
+    store
+        .shell("dbt cache clear && dbt cache warm user")
+        .finish()
+        .succeeds()
+        .stdout_has("in 4 files");
     assert_eq!(images_loaded(&store.run(&store.0.join("user")).finish().ends(End::Exit(7))), 4);
 }
 
 #[test]
 fn warm_names_what_it_cannot_translate() {
     let store = Store::new();
-    let warm = |path: &Path| store.command(["cache", "warm"]).args([path]).finish().ends(End::Exit(1));
+    let warm =
+        |path: &Path| store.command(["cache", "warm"]).args([path]).finish().ends(End::Exit(1));
     warm(Path::new("missing")).stderr_has("\"missing\": No such file");
     warm(&repository("README.md")).stderr_has("is not an AArch64 program");
     warm(&repository("docs")).stderr_has("holds no AArch64 program");
@@ -59,7 +76,10 @@ fn verify_finds_and_removes_damage() {
     let store = Store::warmed_by(&program, &[]);
     let verify = || store.command(["cache", "verify"]).finish();
     verify().succeeds().prints("2 files are whole\n");
-    store.shell("for file in store/*.code store/*.profile; do echo >>$file; done").finish().succeeds();
+    store
+        .shell("for file in store/*.code store/*.profile; do echo >>$file; done")
+        .finish()
+        .succeeds();
     verify().ends(End::Exit(1)).stdout_has(".code: damaged").stdout_has(".profile: damaged");
     verify().succeeds();
     assert_eq!(images_loaded(&store.run(&program).finish()), 1);
@@ -68,7 +88,8 @@ fn verify_finds_and_removes_damage() {
 #[test]
 fn clear_removes_only_what_dbt_made() {
     let store = Store::warmed_by(&subject().finish(), &[]);
-    let script = "touch store/notes store/cafe.profile store/main.code; dbt cache clear >&2; ls store";
+    let script =
+        "touch store/notes store/cafe.profile store/main.code; dbt cache clear >&2; ls store";
     store.shell(script).finish().succeeds().prints("cafe.profile\nmain.code\nnotes\n");
     Store::new().command(["cache", "clear"]).finish().succeeds().stdout_has("removed 0 files");
 }
@@ -91,8 +112,12 @@ fn prune_drops_the_least_recently_used() {
 fn runs_keep_the_store_within_its_size() {
     const LIMIT: u64 = 300 << 10;
     let store = Store::new();
-    for program in [subject(), subject().flags(["-DANSWER=42"]), subject().static_pie()].map(Build::finish) {
-        (0..2).for_each(|_| drop(store.run(&program).env("DBT_CACHE_SIZE", LIMIT.to_string()).finish().succeeds()));
+    for program in
+        [subject(), subject().flags(["-DANSWER=42"]), subject().static_pie()].map(Build::finish)
+    {
+        (0..2).for_each(|_| {
+            drop(store.run(&program).env("DBT_CACHE_SIZE", LIMIT.to_string()).finish().succeeds())
+        });
         assert!((1..=LIMIT).contains(&size(&store)));
     }
     assert!(store.files("code").len() < 3);
@@ -112,31 +137,46 @@ fn bench_times_every_runner_and_leaves_the_store_alone() {
     let outcome = bench(&store, &returning(3).native().finish(), &program).finish().succeeds();
     outcome.stdout_has("median ms").stdout_has("\nqemu ").stdout_has("Every run printed the same");
 
-    let outcome = store.command(["bench", "--json", "--runs=1", "--no-qemu"]).args([&program]).finish().succeeds();
+    let outcome = store
+        .command(["bench", "--json", "--runs=1", "--no-qemu"])
+        .args([&program])
+        .finish()
+        .succeeds();
     let results: Value = serde_json::from_str(&outcome.stdout).unwrap();
     let runners = results["runners"].as_object().unwrap();
     assert!(runners.keys().eq(["cold", "second", "warm"]));
     assert!(results["outputs_agree"] == true && results["exit_code"] == 3, "{results}");
-    assert!(runners["cold"]["regions_translated"].as_u64() > Some(0) && runners["warm"]["regions_translated"] == 0);
+    assert!(
+        runners["cold"]["regions_translated"].as_u64() > Some(0)
+            && runners["warm"]["regions_translated"] == 0
+    );
     assert!(!store.path().exists());
 }
 
 #[test]
 fn bench_fails_when_outputs_differ() {
-    let outcome = bench(&Store::new(), &returning(0).native().finish(), &returning(3).finish()).finish();
-    outcome.ends(End::Exit(1)).stderr_has("differs from the first run's in: qemu, cold, second, warm");
+    let outcome =
+        bench(&Store::new(), &returning(0).native().finish(), &returning(3).finish()).finish();
+    outcome
+        .ends(End::Exit(1))
+        .stderr_has("differs from the first run's in: qemu, cold, second, warm");
 }
 
 #[test]
 fn bench_finds_the_libraries_for_qemu_and_counts_with_stderr_closed() {
-    let program = Build::text("quiet.c", "#include <unistd.h>\nint main(void) { return close(2); }").dynamic().finish();
-    let outcome = Store::new().command(["bench", "--json", "--runs=1"]).args([program]).finish().succeeds();
+    let program =
+        Build::text("quiet.c", "#include <unistd.h>\nint main(void) { return close(2); }")
+            .dynamic()
+            .finish();
+    let outcome =
+        Store::new().command(["bench", "--json", "--runs=1"]).args([program]).finish().succeeds();
     let results: Value = serde_json::from_str(&outcome.stdout).unwrap();
     assert!(results["runners"]["cold"]["regions_translated"].as_u64() > Some(0), "{results}");
 }
 
 #[test]
 fn bench_fails_if_the_program_does_not_start() {
-    let outcome = Store::new().command(["bench", "--no-qemu"]).args([repository("README.md")]).finish();
+    let outcome =
+        Store::new().command(["bench", "--no-qemu"]).args([repository("README.md")]).finish();
     outcome.ends(End::Exit(1)).prints("").stderr_has("README.md");
 }

@@ -10,7 +10,8 @@ use crate::harness::{Build, End, Run, guest};
 
 /// Keeps the inode and the mtime.
 fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
-    let (mut bytes, modified) = (fs::read(path).unwrap(), path.metadata().unwrap().modified().unwrap());
+    let (mut bytes, modified) =
+        (fs::read(path).unwrap(), path.metadata().unwrap().modified().unwrap());
     change(&mut bytes);
     fs::write(path, bytes).unwrap();
     File::open(path).unwrap().set_modified(modified).unwrap();
@@ -36,7 +37,8 @@ fn damaged_and_truncated_files_are_replaced() {
 
 #[test]
 fn another_programs_files_are_not_believed() {
-    let (program, other) = (subject().finish(), Store::warmed_by(&subject().flags(["-DANSWER=42"]).finish(), &[]));
+    let (program, other) =
+        (subject().finish(), Store::warmed_by(&subject().flags(["-DANSWER=42"]).finish(), &[]));
     let store = Store::warmed_by(&program, &[]);
     fs::copy(other.only_file("code"), store.only_file("code")).unwrap();
     store.recovers(&program);
@@ -51,7 +53,10 @@ fn a_fifo_or_a_folder_in_a_files_place_is_passed_over() {
     let program = subject().finish();
     for maker in ["mkfifo", "mkdir"] {
         let store = Store::warmed_by(&program, &[]);
-        store.shell(&format!("for file in store/*; do rm $file; {maker} $file; done")).finish().succeeds();
+        store
+            .shell(&format!("for file in store/*; do rm $file; {maker} $file; done"))
+            .finish()
+            .succeeds();
         store.run(&program).finish().succeeds().prints(WORK);
     }
 }
@@ -96,8 +101,10 @@ fn a_full_or_read_only_disk_costs_only_time() {
         dbt "$PROGRAM"; fill; thrice; rm store/filler
         thrice; mount -o remount,ro store; thrice fork; DBT_STATS=1 dbt "$PROGRAM""#;
     let run = Store::new();
-    let confined = run.shell(r#"unshare --map-root-user --mount sh -ec "$SCRIPT""#).env("SCRIPT", script);
-    let outcome = confined.env("PROGRAM", subject().finish()).finish().succeeds().prints(&WORK.repeat(14));
+    let confined =
+        run.shell(r#"unshare --map-root-user --mount sh -ec "$SCRIPT""#).env("SCRIPT", script);
+    let outcome =
+        confined.env("PROGRAM", subject().finish()).finish().succeeds().prints(&WORK.repeat(14));
     assert_eq!(translated(&outcome), 0);
 }
 
@@ -121,8 +128,12 @@ fn there_may_be_no_home() {
 fn the_store_may_be_deleted_during_a_run() {
     let program = subject().finish();
     let store = Store::warmed_by(&program, &[]);
-    let outcome = store.run(&program).args(["system", r#"rm -r "$DBT_CACHE_DIR""#]).finish().succeeds();
-    assert_eq!(images_loaded(&outcome.prints(&format!("{WORK}{}", WORK.replacen("41", "0", 1)))), 1);
+    let outcome =
+        store.run(&program).args(["system", r#"rm -r "$DBT_CACHE_DIR""#]).finish().succeeds();
+    assert_eq!(
+        images_loaded(&outcome.prints(&format!("{WORK}{}", WORK.replacen("41", "0", 1)))),
+        1
+    );
     assert!(!store.path().exists());
     store.recovers(&program);
 }
@@ -131,11 +142,18 @@ fn the_store_may_be_deleted_during_a_run() {
 fn a_store_that_others_can_write_is_not_loaded() {
     let program = subject().finish();
     let store = Store::warmed_by(&program, &[]);
-    for (path, mode) in [(store.path(), 0o770), (store.path(), 0o1707), (store.only_file("code"), 0o602)] {
+    for (path, mode) in
+        [(store.path(), 0o770), (store.path(), 0o1707), (store.only_file("code"), 0o602)]
+    {
         let private = path.metadata().unwrap().permissions();
         fs::set_permissions(&path, Permissions::from_mode(mode)).unwrap();
         let outcome = store.run(&program).finish().succeeds().prints(WORK);
-        assert_eq!(images_loaded(&outcome.stderr_has(&format!("other users can write to it (mode {mode:o})"))), 0);
+        assert_eq!(
+            images_loaded(
+                &outcome.stderr_has(&format!("other users can write to it (mode {mode:o})"))
+            ),
+            0
+        );
         fs::set_permissions(&path, private).unwrap();
     }
     store.recovers(&program);
@@ -164,7 +182,10 @@ fn a_program_on_tmpfs_that_is_changed_through_a_mapping_is_noticed() {
     // Long enough for the file's stamp to count as reliable.
     std::thread::sleep(std::time::Duration::from_millis(50));
     (0..3).for_each(|_| drop(store.run(&copy).finish().ends(End::Exit(91))));
-    Run::native(Build::text("patcher.c", PATCHER).native().finish()).args([&copy]).finish().succeeds();
+    Run::native(Build::text("patcher.c", PATCHER).native().finish())
+        .args([&copy])
+        .finish()
+        .succeeds();
     store.run(&copy).finish().ends(End::Exit(92));
 }
 

@@ -7,7 +7,15 @@ use crate::harness::{Build, End, Folder, Run, SYSROOT, wait_for};
 fn a_warm_run_translates_nothing_and_writes_nothing() {
     for (build, images) in [(subject(), 2), (subject().static_pie(), 2), (subject().dynamic(), 5)] {
         let (program, store) = (build.finish(), Store::new());
-        let run = || store.run(&program).options(["-L", SYSROOT]).args(["clock"]).finish().succeeds().prints(WORK);
+        let run = || {
+            store
+                .run(&program)
+                .options(["-L", SYSROOT])
+                .args(["clock"])
+                .finish()
+                .succeeds()
+                .prints(WORK)
+        };
         let (cold, _) = (run(), run());
         assert!(translated(&cold) > 100 && images_loaded(&cold) == 0, "{cold}");
         let (before, warm) = (store.state(), run());
@@ -18,9 +26,17 @@ fn a_warm_run_translates_nothing_and_writes_nothing() {
 
 #[test]
 fn a_pie_is_warm_at_another_address() {
-    let (program, store) =
-        (Build::file("store/whereabouts.S").static_pie().flags(["-nostdlib"]).finish(), Folder::new());
-    let run = || Run::dbt(&program).options(["--stats"]).env("DBT_CACHE_DIR", store.join("store")).finish().succeeds();
+    let (program, store) = (
+        Build::file("store/whereabouts.S").static_pie().flags(["-nostdlib"]).finish(),
+        Folder::new(),
+    );
+    let run = || {
+        Run::dbt(&program)
+            .options(["--stats"])
+            .env("DBT_CACHE_DIR", store.join("store"))
+            .finish()
+            .succeeds()
+    };
     let [cold, second, warm] = [run(), run(), run()];
     assert!(warm.stdout_bytes != cold.stdout_bytes && warm.stdout_bytes != second.stdout_bytes);
     assert_eq!(warm.stdout_bytes[..2], cold.stdout_bytes[..2]);
@@ -38,8 +54,15 @@ fn a_new_program_finds_its_libraries_warm() {
 #[test]
 fn a_run_is_saved_however_it_ends() {
     let program = subject().finish();
-    for (action, end) in [("exec", End::Exit(0)), ("die", End::Signal(libc::SIGTERM)), ("thread", End::Exit(0))] {
-        let warm = Store::warmed_by(&program, &[action]).run(&program).args([action]).finish().ends(end).prints(WORK);
+    for (action, end) in
+        [("exec", End::Exit(0)), ("die", End::Signal(libc::SIGTERM)), ("thread", End::Exit(0))]
+    {
+        let warm = Store::warmed_by(&program, &[action])
+            .run(&program)
+            .args([action])
+            .finish()
+            .ends(end)
+            .prints(WORK);
         assert_eq!(images_loaded(&warm), 1, "{warm}");
     }
 }
@@ -48,7 +71,8 @@ fn a_run_is_saved_however_it_ends() {
 fn children_and_other_rounding_modes_are_learned() {
     let program = subject().static_pie().finish();
     for action in ["fork", "round"] {
-        let warm = Store::warmed_by(&program, &[action]).run(&program).args([action]).finish().succeeds();
+        let warm =
+            Store::warmed_by(&program, &[action]).run(&program).args([action]).finish().succeeds();
         assert_eq!(translated(&warm.agrees_with(&Run::qemu(&program).args([action]).finish())), 0);
     }
 }
@@ -56,7 +80,11 @@ fn children_and_other_rounding_modes_are_learned() {
 #[test]
 fn stored_code_takes_faults_and_signals() {
     for program in [subject().finish(), subject().static_pie().finish()] {
-        let warm = Store::warmed_by(&program, &["signals"]).run(&program).args(["signals"]).finish().succeeds();
+        let warm = Store::warmed_by(&program, &["signals"])
+            .run(&program)
+            .args(["signals"])
+            .finish()
+            .succeeds();
         assert_eq!(images_loaded(&warm.prints(&format!("{WORK}exact\n"))), 2);
     }
 }
@@ -66,24 +94,32 @@ fn changed_code_neither_runs_from_the_store_nor_enters_it() {
     let program = subject().finish();
     for action in ["patch", "proc"] {
         let store = Store::warmed_by(&program, &[action]);
-        assert_eq!(images_loaded(&store.run(&program).args([action]).finish().prints(&format!("{WORK}99\n"))), 1);
+        assert_eq!(
+            images_loaded(
+                &store.run(&program).args([action]).finish().prints(&format!("{WORK}99\n"))
+            ),
+            1
+        );
         store.recovers(&program);
     }
 }
 
 #[test]
 fn libraries_come_and_go() {
-    let library = |value| Build::text("value.c", format!("int value(void) {{ return {value}; }}")).shared_library();
+    let library = |value| {
+        Build::text("value.c", format!("int value(void) {{ return {value}; }}")).shared_library()
+    };
     let (libraries, store) = ([1, 2].map(|value| library(value).finish()), Store::new());
     let program = Build::file("store/reloader.c").dynamic().finish();
-    let runs = [(); 3].map(|()| store.run(&program).args(&libraries).finish().succeeds().prints("12121212"));
+    let runs = [(); 3]
+        .map(|()| store.run(&program).args(&libraries).finish().succeeds().prints("12121212"));
     assert!(images_loaded(&runs[2]) > 8);
 }
 
 #[test]
 fn a_program_replaced_in_place_is_another_program() {
-    let [old, new] =
-        ["-DANSWER=41", "-DANSWER=42"].map(|answer| subject().flags([answer, "-Wl,--build-id=0xabcd"]).finish());
+    let [old, new] = ["-DANSWER=41", "-DANSWER=42"]
+        .map(|answer| subject().flags([answer, "-Wl,--build-id=0xabcd"]).finish());
     let store = Store::new();
     let program = store.0.join("program");
     fs::copy(old, &program).unwrap();
@@ -106,7 +142,9 @@ fn a_program_replaced_in_place_is_another_program() {
 fn each_setting_that_changes_code_has_its_own_from_the_one_profile() {
     let program = subject().finish();
     let store = Store::warmed_by(&program, &[]);
-    for (index, option) in ["--regalloc=block-local", "--regalloc=non-local", "--cpu=cortex-a53"].iter().enumerate() {
+    for (index, option) in
+        ["--regalloc=block-local", "--regalloc=non-local", "--cpu=cortex-a53"].iter().enumerate()
+    {
         let first = store.run(&program).options([option]).finish().prints(WORK);
         assert!(translated(&first) > 0 && images_loaded(&first) == 1, "{first}");
         assert_eq!((store.files("code").len(), store.files("profile").len()), (index + 2, 1));
@@ -118,7 +156,8 @@ fn fifty_processes_on_an_empty_store_lose_nothing() {
     let (program, store) = (subject().finish(), Store::new());
     let run = |paths: String| store.run(&program).args(["paths", &paths]);
     let letters = || ('A'..).take(50);
-    let running: Vec<_> = letters().map(|letter| run(letter.to_string().repeat(50)).start()).collect();
+    let running: Vec<_> =
+        letters().map(|letter| run(letter.to_string().repeat(50)).start()).collect();
     running.into_iter().for_each(|run| drop(run.finish().succeeds().prints(WORK)));
     run("A".repeat(50)).finish().succeeds();
     assert_eq!(translated(&run(letters().collect()).finish().succeeds()), 0);
@@ -135,7 +174,10 @@ fn the_store_can_be_off_or_read_only() {
     let store = Store::warmed_by(&program, &[]);
     let before = store.state();
     let run = |mode| store.run(&program).options([mode]).args(["round"]).finish().succeeds();
-    assert_eq!([run("--cache=off"), run("--cache=read-only")].each_ref().map(images_loaded), [0, 1]);
+    assert_eq!(
+        [run("--cache=off"), run("--cache=read-only")].each_ref().map(images_loaded),
+        [0, 1]
+    );
     assert_eq!(store.state(), before);
 }
 
@@ -151,8 +193,10 @@ fn the_store_is_in_the_users_cache_folder() {
 
 #[test]
 fn stored_code_keeps_the_registers_of_a_landing_pad() {
-    let (program, store) =
-        (Build::file("store/landing_pad.cpp").flags(["-fnon-call-exceptions"]).finish(), Store::new());
+    let (program, store) = (
+        Build::file("store/landing_pad.cpp").flags(["-fnon-call-exceptions"]).finish(),
+        Store::new(),
+    );
     (0..3).for_each(|_| drop(store.run(&program).finish().succeeds().prints("2\n42\n")));
 }
 
@@ -161,7 +205,8 @@ fn a_relative_store_stays_where_it_is_across_an_exec() {
     let source = "#include <unistd.h>\nint main(int count, char **words) { return count > 1 && !chdir(words[1]) && execl(words[0], words[0], NULL); }";
     let store = Store::new();
     fs::create_dir(store.0.join("below")).unwrap();
-    let run = Run::dbt(Build::text("descend.c", source).finish()).args(["below"]).folder(store.0.path());
+    let run =
+        Run::dbt(Build::text("descend.c", source).finish()).args(["below"]).folder(store.0.path());
     run.env("DBT_CACHE_DIR", "store").finish().succeeds();
     assert!(store.path().exists() && !store.0.join("below/store").exists());
 }

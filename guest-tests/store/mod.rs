@@ -75,7 +75,9 @@ impl Store {
 
     /// Differs after any write to a profile or to code.
     fn state(&self) -> BTreeMap<PathBuf, (u64, i64, i64)> {
-        let state = |path: PathBuf| path.metadata().map(|file| (path, (file.ino(), file.ctime(), file.ctime_nsec())));
+        let state = |path: PathBuf| {
+            path.metadata().map(|file| (path, (file.ino(), file.ctime(), file.ctime_nsec())))
+        };
         ["profile", "code"]
             .iter()
             .flat_map(|extension| self.files(extension))
@@ -86,6 +88,8 @@ impl Store {
     /// Runs `subject.c` until it translates nothing, which takes a few runs at most. Each must be right.
     #[track_caller]
     fn recovers(&self, program: &Path) {
-        assert!((0..6).any(|_| translated(&self.run(program).finish().succeeds().prints(WORK)) == 0));
+        assert!(
+            (0..6).any(|_| translated(&self.run(program).finish().succeeds().prints(WORK)) == 0)
+        );
     }
 }

@@ -11,13 +11,15 @@ const ACTIONS: [&str; 7] = ["paths", "thread", "fork", "patch", "clock", "signal
 #[test]
 fn short_processes_share_one_store() {
     let (programs, store) = ([subject().finish(), subject().dynamic().finish()], Store::new());
-    let expected =
-        ACTIONS.map(|action| Run::dbt(&programs[0]).options(["--cache=off"]).args([action, "A"]).finish().stdout);
+    let expected = ACTIONS.map(|action| {
+        Run::dbt(&programs[0]).options(["--cache=off"]).args([action, "A"]).finish().stdout
+    });
     let mut processes = 0;
     for seed in seeds(8) {
         let mut random = Rng::with_seed(seed);
         let start = |()| {
-            let (action, letter) = (random.usize(..ACTIONS.len()), random.char('A'..='Z').to_string());
+            let (action, letter) =
+                (random.usize(..ACTIONS.len()), random.char('A'..='Z').to_string());
             let run = store.run(&programs[random.usize(..programs.len())]).options(["-L", SYSROOT]);
             (action, run.args([ACTIONS[action], &letter]).start())
         };

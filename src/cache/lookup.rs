@@ -39,7 +39,9 @@ impl LookupTable<'_> {
     }
 
     pub fn clear(self) {
-        (0..self.0.len()).filter(|index| self.0[*index].key.load(Relaxed) != 0).for_each(|index| self.vacate(index));
+        (0..self.0.len())
+            .filter(|index| self.0[*index].key.load(Relaxed) != 0)
+            .for_each(|index| self.vacate(index));
     }
 
     fn vacate(self, index: usize) {
@@ -47,7 +49,9 @@ impl LookupTable<'_> {
     }
 
     fn places_of(self, key: Key) -> impl Iterator<Item = usize> {
-        Context::lookup_indices(key.0).into_iter().filter(move |index| self.0[*index].key.load(Relaxed) == key.0)
+        Context::lookup_indices(key.0)
+            .into_iter()
+            .filter(move |index| self.0[*index].key.load(Relaxed) == key.0)
     }
 
     /// Looks only in the first place.
@@ -59,7 +63,8 @@ impl LookupTable<'_> {
     /// Takes the first place, and moves what was there to its second.
     pub fn insert(self, key: Key, code: HostAddr) {
         let [first, _] = Context::lookup_indices(key.0);
-        let (old_key, old_code) = (self.0[first].key.swap(key.0, Relaxed), self.0[first].code.swap(code.0, Relaxed));
+        let (old_key, old_code) =
+            (self.0[first].key.swap(key.0, Relaxed), self.0[first].code.swap(code.0, Relaxed));
         let [_, second] = Context::lookup_indices(old_key);
         if old_key != vacant(first) && old_key != key.0 && second != first {
             self.0[second].key.store(old_key, Relaxed);

@@ -37,7 +37,12 @@ pub struct Located<'a> {
 impl CodeMap {
     /// # Safety
     /// `records` holds this many, and they and all that they point to stay as they are while they are counted.
-    pub unsafe fn new(host_base: HostAddr, guest_base: GuestAddr, records: HostAddr, count: usize) -> Self {
+    pub unsafe fn new(
+        host_base: HostAddr,
+        guest_base: GuestAddr,
+        records: HostAddr,
+        count: usize,
+    ) -> Self {
         Self { host_base, guest_base, records, count: count.into() }
     }
 
@@ -49,7 +54,12 @@ impl CodeMap {
 
     pub fn records(&self) -> &[Record] {
         // SAFETY: by the contract of `new`.
-        unsafe { std::slice::from_raw_parts(self.records.0 as *const Record, self.count.load(Ordering::Acquire)) }
+        unsafe {
+            std::slice::from_raw_parts(
+                self.records.0 as *const Record,
+                self.count.load(Ordering::Acquire),
+            )
+        }
     }
 
     pub fn locate(&self, pc: HostAddr) -> Option<Located<'_>> {
@@ -61,7 +71,9 @@ impl CodeMap {
             entry: self.guest_base + record.entry,
             offset: at - record.code,
             // SAFETY: by the contract of `new`.
-            safepoints: unsafe { std::slice::from_raw_parts(table, record.safepoint_bytes as usize) },
+            safepoints: unsafe {
+                std::slice::from_raw_parts(table, record.safepoint_bytes as usize)
+            },
             untags_addresses: record.untags_addresses != 0,
         })
     }

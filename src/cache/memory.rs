@@ -44,11 +44,19 @@ impl CodeMemory {
     pub fn new(bytes: usize) -> io::Result<Self> {
         let [code_bytes, record_bytes, counter_bytes] =
             [1, 8, 16].map(|part| (bytes.min(MOST_BYTES) / part).max(1).next_multiple_of(UNIT));
-        let mapping = MmapOptions::new().len(code_bytes + record_bytes + counter_bytes).no_reserve_swap().map_anon()?;
+        let mapping = MmapOptions::new()
+            .len(code_bytes + record_bytes + counter_bytes)
+            .no_reserve_swap()
+            .map_anon()?;
         let base = HostAddr(Box::leak(Box::new(mapping)).as_mut_ptr() as usize);
         // SAFETY: the mapping is new, zeroed, aligned and never unmapped, and each part of it has one use.
         let (map, counters) = unsafe {
-            if libc::mprotect(base.0 as _, code_bytes, libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC) != 0 {
+            if libc::mprotect(
+                base.0 as _,
+                code_bytes,
+                libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC,
+            ) != 0
+            {
                 return Err(io::Error::last_os_error());
             }
             let counters = (base + code_bytes + record_bytes).0 as *const AtomicU32;
@@ -77,7 +85,11 @@ impl CodeMemory {
         assert!(offset + bytes.len() <= self.code_bytes + self.most_records * size_of::<Record>());
         // SAFETY: within the mapping, as just checked.
         unsafe {
-            std::ptr::copy_nonoverlapping(bytes.as_ptr(), (self.map.host_base + offset).0 as *mut u8, bytes.len())
+            std::ptr::copy_nonoverlapping(
+                bytes.as_ptr(),
+                (self.map.host_base + offset).0 as *mut u8,
+                bytes.len(),
+            )
         };
     }
 
@@ -94,7 +106,11 @@ impl CodeMemory {
         addresses
     }
 
-    pub fn place(&mut self, translation: &Translation, resolve: impl Fn(Symbol) -> HostAddr) -> Result<HostAddr, Full> {
+    pub fn place(
+        &mut self,
+        translation: &Translation,
+        resolve: impl Fn(Symbol) -> HostAddr,
+    ) -> Result<HostAddr, Full> {
         let Translation { code, safepoints, .. } = *translation;
         let (count, start) = (self.map.records().len(), self.map.host_base + self.code_end);
         let needed = code.bytes.len().next_multiple_of(Code::ALIGNMENT) + safepoints.len();
@@ -111,11 +127,15 @@ impl CodeMemory {
             safepoint_bytes: safepoints.len() as u32,
             untags_addresses: translation.origin.untags_addresses.into(),
         };
-        self.write(self.code_bytes + count * size_of::<Record>(), zerocopy::IntoBytes::as_bytes(&record));
+        self.write(
+            self.code_bytes + count * size_of::<Record>(),
+            zerocopy::IntoBytes::as_bytes(&record),
+        );
         let mut staging = std::mem::take(&mut self.staging);
         staging.clone_from(&code.bytes);
         for relocation in &code.relocations {
-            let reaches = runtime::relocate(&mut staging, start.0, relocation, resolve(relocation.symbol).0);
+            let reaches =
+                runtime::relocate(&mut staging, start.0, relocation, resolve(relocation.symbol).0);
             assert!(reaches, "the whole cache is within reach of its code");
         }
         self.append_code(&staging);
@@ -150,6 +170,7 @@ impl CodeMemory {
     pub unsafe fn clear(&mut self) {
         // SAFETY: by the contract.
         unsafe { self.map.set_count(0) };
-        (self.code_end, self.tables_start, self.counters_used) = (self.permanent_bytes, self.code_bytes, 0);
+        (self.code_end, self.tables_start, self.counters_used) =
+            (self.permanent_bytes, self.code_bytes, 0);
     }
 }

@@ -114,7 +114,14 @@ impl CodeCache {
 
     fn index_of(&mut self, key: Key) -> usize {
         *self.indices.entry(key).or_insert_with(|| {
-            self.entries.push(Entry { key, code: None, is_root: false, budget: None, epoch: 0, last_link: None });
+            self.entries.push(Entry {
+                key,
+                code: None,
+                is_root: false,
+                budget: None,
+                epoch: 0,
+                last_link: None,
+            });
             self.entries.len() as u32 - 1
         }) as usize
     }
@@ -128,7 +135,8 @@ impl CodeCache {
     pub fn install(&mut self, translation: &Translation, tier: Tier) -> Result<HostAddr, Full> {
         let mode = translation.region.mode;
         let index = self.index_of(Key::new(translation.region.entry, mode));
-        let counters = if tier == Tier::First { Some(self.counters_for(index, translation)?) } else { None };
+        let counters =
+            if tier == Tier::First { Some(self.counters_for(index, translation)?) } else { None };
         let start = self.memory.place(translation, |symbol| match (symbol, counters) {
             (Symbol::Counter(counter), Some(counters)) => counters[counter as usize],
             _ => unreachable!("{symbol:?} in the cache's own code"),
@@ -160,7 +168,9 @@ impl CodeCache {
         self.entries[index].budget = Some(budget);
         let taken = match translation.origin.counted_branch.map(|pc| self.outcomes.entry(pc)) {
             Some(std::collections::hash_map::Entry::Occupied(known)) => *known.get(),
-            Some(std::collections::hash_map::Entry::Vacant(new)) => *new.insert(self.memory.new_counters(&[0, 0])?),
+            Some(std::collections::hash_map::Entry::Vacant(new)) => {
+                *new.insert(self.memory.new_counters(&[0, 0])?)
+            }
             None => budget,
         };
         Ok([budget, taken, taken.next()].map(|counter| self.memory.counter_address(counter)))
@@ -186,7 +196,13 @@ impl CodeCache {
             if life.goes_on(&self.entries) {
                 self.point_links(index, None);
                 let entry = &mut self.entries[index];
-                *entry = Entry { code: None, is_root: false, budget: None, epoch: entry.epoch + 1, ..*entry };
+                *entry = Entry {
+                    code: None,
+                    is_root: false,
+                    budget: None,
+                    epoch: entry.epoch + 1,
+                    ..*entry
+                };
                 forget(entry.key);
             }
         }
@@ -217,6 +233,7 @@ impl CodeCache {
 /// If the target is out of reach, the branch goes to its stub, which looks it up.
 fn patch(field: HostAddr, target: HostAddr, stub: HostAddr) {
     // SAFETY: the field is that of a link in the cache's memory.
-    let is_patched = unsafe { runtime::patch_link(field, target) || runtime::patch_link(field, stub) };
+    let is_patched =
+        unsafe { runtime::patch_link(field, target) || runtime::patch_link(field, stub) };
     debug_assert!(is_patched, "a link reaches its own stub");
 }

@@ -16,7 +16,9 @@ impl CodeCache {
     }
 
     fn outcomes_of(&self, pc: GuestAddr) -> [u32; 2] {
-        self.outcomes.get(&pc).map_or([0; 2], |taken| [*taken, taken.next()].map(|id| self.memory.counter(id)))
+        self.outcomes
+            .get(&pc)
+            .map_or([0; 2], |taken| [*taken, taken.next()].map(|id| self.memory.counter(id)))
     }
 }
 

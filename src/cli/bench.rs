@@ -99,6 +99,8 @@ impl Args {
 /// dbt itself may be installed under QEMU's name.
 fn installed_qemu(dbt: &Path) -> Option<PathBuf> {
     let folders: Vec<_> = env::split_paths(&env::var_os("PATH")?).collect();
-    let mut candidates = QEMU_NAMES.iter().flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
-    candidates.find(|path| path.canonicalize().is_ok_and(|real| real.file_name() != dbt.file_name()))
+    let mut candidates =
+        QEMU_NAMES.iter().flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
+    candidates
+        .find(|path| path.canonicalize().is_ok_and(|real| real.file_name() != dbt.file_name()))
 }

@@ -17,7 +17,8 @@ const ENTRY: &str = "dbt-aarch64";
 /// The start of a 64-bit little-endian ELF header, up to `e_type` and `e_machine`.
 const MAGIC: [u8; 20] = *b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0\x02\0\xb7\0";
 /// Ignores the OS ABI, and the bit that tells `ET_DYN` from `ET_EXEC`.
-const MASK: [u8; 20] = *b"\xff\xff\xff\xff\xff\xff\xff\0\xff\xff\xff\xff\xff\xff\xff\xff\xfe\xff\xff\xff";
+const MASK: [u8; 20] =
+    *b"\xff\xff\xff\xff\xff\xff\xff\0\xff\xff\xff\xff\xff\xff\xff\xff\xfe\xff\xff\xff";
 
 /// From `linux/binfmts.h`.
 const AT_FLAGS_PRESERVE_ARGV0: u64 = 1;
@@ -61,12 +62,18 @@ impl Args {
 
 /// The guest, if the kernel started dbt for one with the P or O flag. With neither, the command line says it all.
 pub fn guest(start: &StartVectors) -> Result<Option<Guest>, Failure> {
-    let keeps_argv0 = auxiliary(libc::AT_FLAGS).is_some_and(|flags| flags & AT_FLAGS_PRESERVE_ARGV0 != 0);
+    let keeps_argv0 =
+        auxiliary(libc::AT_FLAGS).is_some_and(|flags| flags & AT_FLAGS_PRESERVE_ARGV0 != 0);
     // SAFETY: the kernel opened this descriptor for dbt alone.
-    let file = auxiliary(libc::AT_EXECFD).map(|descriptor| unsafe { OwnedFd::from_raw_fd(descriptor as i32) });
-    let Some(&path) = start.argv.get(1).filter(|_| keeps_argv0 || file.is_some()) else { return Ok(None) };
+    let file = auxiliary(libc::AT_EXECFD)
+        .map(|descriptor| unsafe { OwnedFd::from_raw_fd(descriptor as i32) });
+    let Some(&path) = start.argv.get(1).filter(|_| keeps_argv0 || file.is_some()) else {
+        return Ok(None);
+    };
     if auxiliary(libc::AT_SECURE) != Some(0) {
-        return Err(Failure::new(format_args!("{path:?}: dbt does not run programs with raised privileges")));
+        return Err(Failure::new(format_args!(
+            "{path:?}: dbt does not run programs with raised privileges"
+        )));
     }
     let argv = start.argv[if keeps_argv0 { 2 } else { 1 }..].to_vec();
     Ok(Some(Guest { program: Program { path: path.into(), file }, argv, envp: start.envp.clone() }))
@@ -83,11 +90,15 @@ fn auxiliary(kind: libc::c_ulong) -> Option<u64> {
 
 fn registration() -> Result<String, Failure> {
     if env::consts::ARCH == "aarch64" {
-        return Err(Failure::new("this dbt is an AArch64 program itself, so the kernel could start nothing with it"));
+        return Err(Failure::new(
+            "this dbt is an AArch64 program itself, so the kernel could start nothing with it",
+        ));
     }
     let path = env::current_exe().map_err(Failure::about("cannot find dbt's own file"))?;
     let path = path.to_str().filter(|path| !path.contains([':', '\n'])).ok_or_else(|| {
-        Failure::new(format_args!("{path:?}: binfmt_misc needs a plain path, with no colon or line break"))
+        Failure::new(format_args!(
+            "{path:?}: binfmt_misc needs a plain path, with no colon or line break"
+        ))
     })?;
     let escape = |bytes: [u8; 20]| bytes.map(|byte| format!("\\x{byte:02x}")).concat();
     Ok(format!(":{ENTRY}:M::{}:{}:{path}:POF", escape(MAGIC), escape(MASK)))
@@ -100,7 +111,10 @@ fn install() -> Result<(), Failure> {
     }
     command_kernel(&Path::new(REGISTRY).join("register"), &registration)?;
     if auxiliary(libc::AT_BASE) != Some(0) {
-        writeln!(io::stderr(), "dbt: this dbt is linked dynamically: chroots and containers need a static one")?;
+        writeln!(
+            io::stderr(),
+            "dbt: this dbt is linked dynamically: chroots and containers need a static one"
+        )?;
     }
     status()
 }
@@ -117,7 +131,8 @@ fn status() -> Result<(), Failure> {
         // `register` cannot be read.
         let text = fs::read_to_string(file.path()).unwrap_or_default();
         if text.lines().any(|line| line == magic) {
-            let summary: Vec<_> = text.lines().take_while(|line| !line.starts_with("offset")).collect();
+            let summary: Vec<_> =
+                text.lines().take_while(|line| !line.starts_with("offset")).collect();
             writeln!(io::stdout(), "{}: {}", file.file_name().display(), summary.join(", "))?;
             is_enabled |= file.file_name() == ENTRY && text.starts_with("enabled");
         }
@@ -130,7 +145,10 @@ fn entry() -> PathBuf {
 }
 
 fn command_kernel(file: &Path, command: &str) -> Result<(), Failure> {
-    let written = fs::File::options().write(true).open(file).and_then(|mut file| file.write_all(command.as_bytes()));
+    let written = fs::File::options()
+        .write(true)
+        .open(file)
+        .and_then(|mut file| file.write_all(command.as_bytes()));
     written.map_err(|error| {
         let advice = match error.kind() {
             ErrorKind::NotFound => format!("; first run `mount -t binfmt_misc none {REGISTRY}`"),

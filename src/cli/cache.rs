@@ -37,8 +37,15 @@ fn folder() -> Option<PathBuf> {
     // SAFETY: geteuid has no preconditions.
     let is_root = unsafe { libc::geteuid() } == 0;
     let is_usable = |home: &PathBuf| home.metadata().is_ok_and(|home| !is_root || home.uid() == 0);
-    let in_home = || Some(variable("HOME").filter(|home| home.is_absolute() && is_usable(home))?.join(".cache"));
-    Some(variable("XDG_CACHE_HOME").filter(|cache| cache.is_absolute()).or_else(in_home)?.join("dbt"))
+    let in_home = || {
+        Some(variable("HOME").filter(|home| home.is_absolute() && is_usable(home))?.join(".cache"))
+    };
+    Some(
+        variable("XDG_CACHE_HOME")
+            .filter(|cache| cache.is_absolute())
+            .or_else(in_home)?
+            .join("dbt"),
+    )
 }
 
 const EXAMPLES: &str = "\
@@ -98,21 +105,30 @@ fn on_store<T: Default>(action: impl FnOnce(&Folder) -> io::Result<T>) -> Result
 }
 
 fn list() -> Result<(), Failure> {
-    let (mut out, mut images) = (io::stdout().lock(), Vec::from_iter(on_store(upkeep::list)?.into_values()));
+    let (mut out, mut images) =
+        (io::stdout().lock(), Vec::from_iter(on_store(upkeep::list)?.into_values()));
     images.sort_by_key(|image| Reverse(image.last_use));
     writeln!(out, "{:>11} {:>9} {:>9} {:>12}  IMAGE", "SIZE", "BLOCKS", "REGIONS", "LAST USE")?;
     for Summary { path, blocks, regions, bytes, last_use } in &images {
-        let age = (UNIX_EPOCH + Duration::from_secs(last_use.max(&0).cast_unsigned())).elapsed().unwrap_or_default();
+        let age = (UNIX_EPOCH + Duration::from_secs(last_use.max(&0).cast_unsigned()))
+            .elapsed()
+            .unwrap_or_default();
         let (size, age) = (HumanBytes(*bytes).to_string(), format!("{:#} ago", HumanDuration(age)));
         writeln!(out, "{size:>11} {blocks:>9} {regions:>9} {age:>12}  {}", path.escape_debug())?;
     }
     let total = HumanBytes(images.iter().map(|image| image.bytes).sum());
-    Ok(writeln!(out, "{} images, {total}, in {}", images.len(), folder().unwrap_or_default().display())?)
+    Ok(writeln!(
+        out,
+        "{} images, {total}, in {}",
+        images.len(),
+        folder().unwrap_or_default().display()
+    )?)
 }
 
 fn verify() -> Result<(), Failure> {
     let files = on_store(upkeep::verify)?;
-    let faults: Vec<_> = files.iter().filter_map(|(name, result)| Some((name, result.as_ref().err()?))).collect();
+    let faults: Vec<_> =
+        files.iter().filter_map(|(name, result)| Some((name, result.as_ref().err()?))).collect();
     faults.iter().try_for_each(|(name, fault)| writeln!(io::stdout(), "{name}: {fault}"))?;
     match faults.len() {
         0 => Ok(writeln!(io::stdout(), "{} files are whole", files.len())?),

@@ -32,7 +32,11 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self) -> Result<(), Failure> {
-        if self.host == arm64::Backend::NAME { self.dump::<arm64::Backend>() } else { self.dump::<x64::Backend>() }
+        if self.host == arm64::Backend::NAME {
+            self.dump::<arm64::Backend>()
+        } else {
+            self.dump::<x64::Backend>()
+        }
     }
 
     fn dump<B: Backend>(self) -> Result<(), Failure> {
@@ -40,7 +44,8 @@ impl Args {
         let bytes = std::fs::read(&self.program).map_err(Failure::about(&file))?;
         let image = ElfImage::parse(&bytes).map_err(Failure::about(&file))?;
         let entry = find(&image, self.start.as_deref()).map_err(Failure::about(&file))?;
-        let mut translator = Translator::<B>::new(&self.translation.into()).map_err(Failure::new)?;
+        let mut translator =
+            Translator::<B>::new(&self.translation.into()).map_err(Failure::new)?;
         let mut out = BufWriter::new(io::stdout().lock());
         dump::write(&mut out, &mut translator, &image, entry)?;
         Ok(out.flush()?)
@@ -50,11 +55,13 @@ impl Args {
 fn find(image: &ElfImage, start: Option<&str>) -> Result<GuestAddr, String> {
     let address = match start.map(|start| (start, start.strip_prefix("0x"))) {
         None => image.entry,
-        Some((text, Some(digits))) => {
-            GuestAddr(u64::from_str_radix(digits, 16).map_err(|_| format!("{text:?} is not an address"))?)
-        }
+        Some((text, Some(digits))) => GuestAddr(
+            u64::from_str_radix(digits, 16).map_err(|_| format!("{text:?} is not an address"))?,
+        ),
         Some((name, None)) => {
-            let is_named = |symbol: &str| symbol == name || format!("{:#}", rustc_demangle::demangle(symbol)) == name;
+            let is_named = |symbol: &str| {
+                symbol == name || format!("{:#}", rustc_demangle::demangle(symbol)) == name
+            };
             let function = image.functions.iter().find(|function| is_named(&function.name));
             function.ok_or_else(|| format!("no function is named {name:?}"))?.range.start
         }

@@ -9,7 +9,9 @@ use super::{Cli, Failure};
 
 /// Print a shell's completion script
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  dbt completions bash > ~/.local/share/bash-completion/completions/dbt")]
+#[command(
+    after_help = "Example:\n  dbt completions bash > ~/.local/share/bash-completion/completions/dbt"
+)]
 pub struct Completions {
     shell: Shell,
 }

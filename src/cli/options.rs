@@ -46,7 +46,13 @@ pub struct TranslationOptions {
     pub cpu: &'static CpuModel,
 
     /// Which value gives up its host register when none is free
-    #[arg(long, env = "DBT_REGALLOC", value_name = "POLICY", value_enum, default_value = "last-use")]
+    #[arg(
+        long,
+        env = "DBT_REGALLOC",
+        value_name = "POLICY",
+        value_enum,
+        default_value = "last-use"
+    )]
     pub regalloc: Policy,
 
     /// Limit the host CPU features that translated code uses
@@ -104,7 +110,9 @@ impl EngineOptions {
             hot_threshold: self.hot_threshold,
             perf_map: self.perf_map.then_some(perf_map::write),
             stats: self.stats.then(own_stderr).flatten(),
-            store: (self.cache != CacheMode::Off).then(|| self.store.settings(self.cache == CacheMode::On)).flatten(),
+            store: (self.cache != CacheMode::Off)
+                .then(|| self.store.settings(self.cache == CacheMode::On))
+                .flatten(),
         }
     }
 }
@@ -130,16 +138,26 @@ pub struct DebugOptions {
     strace_file: Option<PathBuf>,
 
     /// What to print when the guest dies of a fault
-    #[arg(long, env = "DBT_CRASH_REPORT", value_name = "DETAIL", value_enum, default_value = "full")]
+    #[arg(
+        long,
+        env = "DBT_CRASH_REPORT",
+        value_name = "DETAIL",
+        value_enum,
+        default_value = "full"
+    )]
     crash_report: crash::Detail,
 }
 
 impl DebugOptions {
     pub fn observers(self) -> Result<Observers, Failure> {
-        let mut observers = Observers { crash_reporter: Some(self.crash_report.reporter()), ..Observers::default() };
+        let mut observers = Observers {
+            crash_reporter: Some(self.crash_report.reporter()),
+            ..Observers::default()
+        };
         if self.strace || self.strace_file.is_some() {
             let file = self.strace_file.as_deref();
-            let strace = Strace::new(file).map_err(Failure::about(file.unwrap_or(Path::new("stderr")).display()))?;
+            let strace = Strace::new(file)
+                .map_err(Failure::about(file.unwrap_or(Path::new("stderr")).display()))?;
             observers.descriptors.push(strace.descriptor());
             observers.tracer = Some(Box::leak(Box::new(strace)));
         }

@@ -72,7 +72,9 @@ fn options() -> impl Iterator<Item = QemuOption> {
 }
 
 pub fn is_its_name(argv0: &CStr) -> bool {
-    Path::new(os_str(argv0)).file_name().is_some_and(|name| name == "qemu-aarch64" || name == "qemu-aarch64-static")
+    Path::new(os_str(argv0))
+        .file_name()
+        .is_some_and(|name| name == "qemu-aarch64" || name == "qemu-aarch64-static")
 }
 
 pub fn main(start: StartVectors) -> Result<(), Failure> {
@@ -80,7 +82,8 @@ pub fn main(start: StartVectors) -> Result<(), Failure> {
     let mut settings = settings_from_variables(&start.envp);
     settings.extend(settings_from_words(&mut words)?);
 
-    let mut request = Request { options: Vec::new(), envp: start.envp, argv0: None, log_file: None };
+    let mut request =
+        Request { options: Vec::new(), envp: start.envp, argv0: None, log_file: None };
     for (option, value) in settings {
         if let ControlFlow::Break(answer) = request.apply(&option, value)? {
             return Ok(io::stdout().write_all(answer.as_bytes())?);
@@ -92,8 +95,11 @@ pub fn main(start: StartVectors) -> Result<(), Failure> {
 type Setting = (QemuOption, &'static CStr);
 
 fn settings_from_variables(envp: &[&'static CStr]) -> Vec<Setting> {
-    let ours: Vec<_> = envp.iter().copied().filter(|entry| entry.to_bytes().starts_with(b"QEMU_")).collect();
-    let value = |name: &str| ours.iter().find(|entry| name_of(entry) == name.as_bytes()).map(|&entry| value_of(entry));
+    let ours: Vec<_> =
+        envp.iter().copied().filter(|entry| entry.to_bytes().starts_with(b"QEMU_")).collect();
+    let value = |name: &str| {
+        ours.iter().find(|entry| name_of(entry) == name.as_bytes()).map(|&entry| value_of(entry))
+    };
     options().filter_map(|option| value(option.variable).map(|value| (option, value))).collect()
 }
 
@@ -107,9 +113,12 @@ fn settings_from_words(words: &mut &[&'static CStr]) -> Result<Vec<Setting>, Fai
         }
         let name = name.strip_prefix(b"-").unwrap_or(name);
         let option = options().find(|option| option.name.as_bytes() == name);
-        let option = option.ok_or_else(|| Failure::new(format_args!("unknown option -{}", name.escape_ascii())))?;
-        let value = if option.value.is_empty() { Some(c"") } else { words.split_off_first().copied() };
-        let value = value.ok_or_else(|| Failure::new(format_args!("-{} needs a value", option.name)))?;
+        let option = option
+            .ok_or_else(|| Failure::new(format_args!("unknown option -{}", name.escape_ascii())))?;
+        let value =
+            if option.value.is_empty() { Some(c"") } else { words.split_off_first().copied() };
+        let value =
+            value.ok_or_else(|| Failure::new(format_args!("-{} needs a value", option.name)))?;
         settings.push((option, value));
     }
     Ok(settings)
@@ -125,18 +134,27 @@ struct Request {
 
 impl Request {
     /// Breaks with the answer if the option is a question.
-    fn apply(&mut self, option: &QemuOption, value: &'static CStr) -> Result<ControlFlow<String>, Failure> {
-        let refuse = |why: &str| Failure::new(format_args!("-{} ({}) {why}", option.name, option.variable));
+    fn apply(
+        &mut self,
+        option: &QemuOption,
+        value: &'static CStr,
+    ) -> Result<ControlFlow<String>, Failure> {
+        let refuse =
+            |why: &str| Failure::new(format_args!("-{} ({}) {why}", option.name, option.variable));
         match option.meaning {
-            Meaning::Same(flag) if option.value.is_empty() => self.options.push(leak(flag.as_bytes())),
+            Meaning::Same(flag) if option.value.is_empty() => {
+                self.options.push(leak(flag.as_bytes()))
+            }
             Meaning::Same(_) | Meaning::Cpu | Meaning::StackSize if value.is_empty() => {}
             Meaning::Same(name) => self.set(name, value),
             Meaning::StackSize => {
-                let bytes =
-                    stack_bytes(value).ok_or_else(|| refuse("expects a size such as 8388608, 0x800000 or 8M"))?;
+                let bytes = stack_bytes(value)
+                    .ok_or_else(|| refuse("expects a size such as 8388608, 0x800000 or 8M"))?;
                 self.set("--stack-size", leak(bytes.to_string().as_bytes()));
             }
-            Meaning::Cpu if value == c"help" => return Ok(ControlFlow::Break(model_names().join("\n") + "\n")),
+            Meaning::Cpu if value == c"help" => {
+                return Ok(ControlFlow::Break(model_names().join("\n") + "\n"));
+            }
             Meaning::Cpu => self.set("--cpu", leak(cpu_model(value)?.name.as_bytes())),
             Meaning::SetVariables => {
                 for entry in items(value) {
@@ -151,7 +169,9 @@ impl Request {
             Meaning::UnsetVariables => items(value).for_each(|name| self.unset(name)),
             Meaning::Argv0 => self.argv0 = Some(value),
             Meaning::Log if value == c"strace" => self.options.push(c"--strace"),
-            Meaning::Log => return Err(refuse("can log only `strace`; `dbt dump` shows translated code")),
+            Meaning::Log => {
+                return Err(refuse("can log only `strace`; `dbt dump` shows translated code"));
+            }
             Meaning::LogFile => self.log_file = Some(value),
             Meaning::Help => return Ok(ControlFlow::Break(help())),
             Meaning::Version => return Ok(ControlFlow::Break(VERSION.into())),
@@ -170,17 +190,21 @@ impl Request {
     }
 
     fn start(mut self, command: &[&'static CStr]) -> Result<(), Failure> {
-        let &path = command.first().ok_or_else(|| Failure::new("no program given; -h lists the options"))?;
+        let &path = command
+            .first()
+            .ok_or_else(|| Failure::new("no program given; -h lists the options"))?;
         if let Some(file) = self.log_file.filter(|_| self.options.contains(&c"--strace")) {
             self.set("--strace-file", file);
         }
         let argv = [&[self.argv0.unwrap_or(path)], &command[1..]].concat();
-        let guest = Guest { program: Program { path: path.into(), file: None }, argv, envp: self.envp };
+        let guest =
+            Guest { program: Program { path: path.into(), file: None }, argv, envp: self.envp };
         run::with_options(guest, &self.options, NextExec::Dbt)
     }
 }
 
-const VERSION: &str = concat!("dbt ", env!("CARGO_PKG_VERSION"), ", with the options of qemu-aarch64\n");
+const VERSION: &str =
+    concat!("dbt ", env!("CARGO_PKG_VERSION"), ", with the options of qemu-aarch64\n");
 
 fn help() -> String {
     let rows = options().filter(|option| !option.variable.is_empty()).map(|option| {
@@ -197,9 +221,16 @@ fn help() -> String {
             Meaning::Ignored => "ignored",
             Meaning::Refused => "refused",
         };
-        format!("  {:<18}{:<22}{meaning}\n", format!("-{} {}", option.name, option.value), option.variable)
+        format!(
+            "  {:<18}{:<22}{meaning}\n",
+            format!("-{} {}", option.name, option.value),
+            option.variable
+        )
     });
-    format!("{VERSION}\nusage: qemu-aarch64 [options] program [arguments...]\n\n{}", rows.collect::<String>())
+    format!(
+        "{VERSION}\nusage: qemu-aarch64 [options] program [arguments...]\n\n{}",
+        rows.collect::<String>()
+    )
 }
 
 fn stack_bytes(size: &CStr) -> Option<u64> {
@@ -217,14 +248,20 @@ fn cpu_model(choice: &CStr) -> Result<&'static CpuModel, Failure> {
     let mut words = choice.split(',');
     let name = words.next().unwrap_or_default();
     let changes_nothing = |property: &&str| {
-        let is_lacking = EXTENSIONS_THAT_DBT_LACKS.iter().any(|extension| property.starts_with(extension));
+        let is_lacking =
+            EXTENSIONS_THAT_DBT_LACKS.iter().any(|extension| property.starts_with(extension));
         is_lacking && (property.ends_with("=off") || property.starts_with("pauth-"))
     };
     if let Some(property) = words.find(|property| !changes_nothing(property)) {
         return Err(Failure::new(format_args!("dbt does not have the CPU property {property:?}")));
     }
     if matches!(name, "max" | "any") { Some(CpuModel::DEFAULT) } else { CpuModel::named(name) }
-        .ok_or_else(|| Failure::new(format_args!("no CPU model {name:?}; dbt has {}", model_names().join(", "))))
+        .ok_or_else(|| {
+            Failure::new(format_args!(
+                "no CPU model {name:?}; dbt has {}",
+                model_names().join(", ")
+            ))
+        })
 }
 
 fn model_names() -> Vec<&'static str> {

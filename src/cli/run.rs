@@ -67,7 +67,11 @@ pub fn command_line(words: &[&'static CStr], envp: Vec<&'static CStr>) -> Result
 }
 
 /// Starts a guest that was named in some other way than on this command line.
-pub fn with_options(guest: Guest, options: &[impl AsRef<CStr>], next_exec: NextExec) -> Result<(), Failure> {
+pub fn with_options(
+    guest: Guest,
+    options: &[impl AsRef<CStr>],
+    next_exec: NextExec,
+) -> Result<(), Failure> {
     let program = [c"--", &guest.program.path];
     let (args, relaunch) = parse(options.iter().map(AsRef::as_ref).chain(program).map(os_str))?;
     launch(guest, args, Relaunch { through_kernel: next_exec == NextExec::Kernel, ..relaunch })
@@ -75,7 +79,9 @@ pub fn with_options(guest: Guest, options: &[impl AsRef<CStr>], next_exec: NextE
 
 fn launch(guest: Guest, args: Args, relaunch: Relaunch) -> Result<(), Failure> {
     if let Some(list) = &args.translation.host_features {
-        let refusal = |error| clap::Error::raw(ErrorKind::InvalidValue, format!("--host-features: {error}\n"));
+        let refusal = |error| {
+            clap::Error::raw(ErrorKind::InvalidValue, format!("--host-features: {error}\n"))
+        };
         NativeBackend::new(Some(list), args.translation.regalloc).map_err(refusal)?;
     }
     let (engine, mut observers) = (args.engine.settings(args.translation), args.debug.observers()?);
@@ -104,13 +110,17 @@ fn parse<'a>(words: impl Iterator<Item = &'a OsStr>) -> Result<(Args, Relaunch),
 
 fn inherited_variable(name: &str) -> Option<CString> {
     let value = env::var_os(name)?;
-    assignment(name, &if name == FOLDER_VARIABLE { path::absolute(value).ok()?.into() } else { value })
+    assignment(
+        name,
+        &if name == FOLDER_VARIABLE { path::absolute(value).ok()?.into() } else { value },
+    )
 }
 
 /// Spells a setting that the user gave, by option or by variable, so that it means the same in any working folder.
 fn inherited_option(arg: &Arg, matches: &ArgMatches) -> Option<CString> {
     let id = arg.get_id().as_str();
-    let long = arg.get_long().filter(|&long| long != "help" && !FIRST_PROGRAM_ONLY.contains(&id))?;
+    let long =
+        arg.get_long().filter(|&long| long != "help" && !FIRST_PROGRAM_ONLY.contains(&id))?;
     matches.value_source(id).filter(|&source| source != ValueSource::DefaultValue)?;
     let option = format!("--{long}");
     if !arg.get_action().takes_values() {
@@ -118,7 +128,9 @@ fn inherited_option(arg: &Arg, matches: &ArgMatches) -> Option<CString> {
     }
     let value = matches.get_raw(id)?.next_back()?;
     match arg.get_value_hint() {
-        ValueHint::DirPath | ValueHint::FilePath => assignment(&option, path::absolute(value).ok()?.as_os_str()),
+        ValueHint::DirPath | ValueHint::FilePath => {
+            assignment(&option, path::absolute(value).ok()?.as_os_str())
+        }
         _ => assignment(&option, value),
     }
 }

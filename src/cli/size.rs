@@ -2,7 +2,8 @@
 
 /// Parses a number of bytes, with an optional binary unit: `4096`, `64K`, `256MiB`.
 pub fn parse(text: &str) -> Result<u64, String> {
-    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let shift = match unit {
         "" => Some(0),
         "k" | "K" | "KiB" => Some(10),
@@ -20,7 +21,10 @@ mod tests {
 
     #[test]
     fn units_are_binary() {
-        assert_eq!(["4096", "64K", "256MiB", "2g"].map(parse), [4096, 64 << 10, 256 << 20, 2 << 30].map(Ok));
+        assert_eq!(
+            ["4096", "64K", "256MiB", "2g"].map(parse),
+            [4096, 64 << 10, 256 << 20, 2 << 30].map(Ok)
+        );
     }
 
     #[test]

@@ -48,15 +48,18 @@ impl Args {
         }
         let mut seen = HashSet::new();
         found.retain(|(path, _)| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
-        let (settings, options) = (self.store.settings(true).ok_or_else(no_folder)?, self.translation.into());
-        let folder = Folder::create(&settings.folder).map_err(Failure::about(settings.folder.display()))?;
-        let translators = (0..std::thread::available_parallelism()?.get()).map(|_| Translator::new(&options));
+        let (settings, options) =
+            (self.store.settings(true).ok_or_else(no_folder)?, self.translation.into());
+        let folder =
+            Folder::create(&settings.folder).map_err(Failure::about(settings.folder.display()))?;
+        let translators =
+            (0..std::thread::available_parallelism()?.get()).map(|_| Translator::new(&options));
         let mut translators: Vec<Translator<NativeBackend>> =
             translators.collect::<Result<_, _>>().map_err(Failure::new)?;
         let store = Store::new(settings, &options, translators[0].backend());
 
-        let style =
-            ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes} {wide_msg}").expect("it is well formed");
+        let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes} {wide_msg}")
+            .expect("it is well formed");
         let bar = ProgressBar::new(found.iter().map(|(_, bytes)| bytes).sum()).with_style(style);
         let (mut regions, mut failures) = (0, 0);
         for (path, bytes) in &found {
@@ -72,7 +75,11 @@ impl Args {
         }
         bar.finish_and_clear();
         writeln!(io::stdout(), "translated {regions} regions in {} files", found.len() - failures)?;
-        if failures == 0 { Ok(()) } else { Err(Failure::new(format_args!("{failures} files were not translated"))) }
+        if failures == 0 {
+            Ok(())
+        } else {
+            Err(Failure::new(format_args!("{failures} files were not translated")))
+        }
     }
 }
 
@@ -84,7 +91,11 @@ fn search(path: &Path, found: &mut Vec<Found>) -> io::Result<()> {
         found.extend(with_code(path.into())?);
     }
     let complaint = if metadata.is_dir() { "holds no" } else { "is not an" };
-    if found.len() > before { Ok(()) } else { Err(io::Error::other(format!("{complaint} AArch64 program or library"))) }
+    if found.len() > before {
+        Ok(())
+    } else {
+        Err(io::Error::other(format!("{complaint} AArch64 program or library")))
+    }
 }
 
 /// Follows no link, since one in a sysroot may lead out of it. What the user cannot read, the user cannot run.
@@ -96,7 +107,9 @@ fn search_folder(folder: &Path, found: &mut Vec<Found>) -> io::Result<()> {
             kind if kind.is_file() => with_code(entry.path()).map(|file| found.extend(file)),
             _ => Ok(()),
         };
-        searched.or_else(|error| if error.kind() == io::ErrorKind::PermissionDenied { Ok(()) } else { Err(error) })?;
+        searched.or_else(|error| {
+            if error.kind() == io::ErrorKind::PermissionDenied { Ok(()) } else { Err(error) }
+        })?;
     }
     Ok(())
 }

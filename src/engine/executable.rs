@@ -36,7 +36,10 @@ impl Executable {
             .filter(|(_, before)| before.end == range.start && joins(before))
             .map_or(range.start, |(start, _)| *start);
         let after = self.mappings.extract_if(range.end..=range.end, |_, after| joins(after)).next();
-        self.mappings.insert(start, Mapping { end: after.map_or(range.end, |(_, after)| after.end), is_file });
+        self.mappings.insert(
+            start,
+            Mapping { end: after.map_or(range.end, |(_, after)| after.end), is_file },
+        );
     }
 
     /// Returns whether any of it was executable.
@@ -60,8 +63,11 @@ impl Executable {
     }
 
     pub fn overlaps_a_file(&self, range: &GuestRange) -> bool {
-        let mut overlapping =
-            self.mappings.range(..range.end).rev().take_while(|(_, mapping)| mapping.end > range.start);
+        let mut overlapping = self
+            .mappings
+            .range(..range.end)
+            .rev()
+            .take_while(|(_, mapping)| mapping.end > range.start);
         overlapping.any(|(_, mapping)| mapping.is_file)
     }
 
@@ -74,7 +80,8 @@ impl Executable {
 
     /// The mapping that holds `pc`. No region reaches outside one.
     pub fn around(&self, pc: GuestAddr) -> Option<MappedCode<'_>> {
-        let (start, mapping) = self.mappings.range(..=pc).next_back().filter(|(_, mapping)| pc < mapping.end)?;
+        let (start, mapping) =
+            self.mappings.range(..=pc).next_back().filter(|(_, mapping)| pc < mapping.end)?;
         Some(MappedCode {
             range: *start..mapping.end,
             is_file: mapping.is_file,
@@ -98,7 +105,9 @@ impl CodeSource for MappedCode<'_> {
         // SAFETY: the engine's lock keeps the range mapped. A page past the end of its file faults, so the first read
         // of each is one that can fail.
         unsafe {
-            if self.readable.get() != Some(page) && !sys::try_copy([0].as_mut_ptr(), page.0 as *const u8, 1) {
+            if self.readable.get() != Some(page)
+                && !sys::try_copy([0].as_mut_ptr(), page.0 as *const u8, 1)
+            {
                 return None;
             }
             self.readable.set(Some(page));
@@ -119,15 +128,22 @@ mod tests {
     fn mappings_split_and_anonymous_ones_join() {
         let range = |start, end| GuestAddr(start)..GuestAddr(end);
         let mut executable = Executable::default();
-        let around = |executable: &Executable, pc| executable.around(GuestAddr(pc)).map(|code| code.range);
+        let around =
+            |executable: &Executable, pc| executable.around(GuestAddr(pc)).map(|code| code.range);
         executable.insert(range(10, 20), false);
         executable.insert(range(30, 40), false);
         executable.insert(range(20, 30), false);
         executable.insert(range(40, 50), true);
         assert_eq!(around(&executable, 25), Some(range(10, 40)));
-        assert_eq!([range(10, 40), range(39, 41)].map(|range| executable.overlaps_a_file(&range)), [false, true]);
+        assert_eq!(
+            [range(10, 40), range(39, 41)].map(|range| executable.overlaps_a_file(&range)),
+            [false, true]
+        );
         assert!(executable.remove(&range(35, 45)));
         assert!(!executable.remove(&range(35, 45)));
-        assert_eq!([34, 35, 45].map(|pc| around(&executable, pc)), [Some(range(10, 35)), None, Some(range(45, 50))]);
+        assert_eq!(
+            [34, 35, 45].map(|pc| around(&executable, pc)),
+            [Some(range(10, 35)), None, Some(range(45, 50))]
+        );
     }
 }

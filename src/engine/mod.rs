@@ -71,17 +71,27 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(settings: Settings) -> io::Result<&'static Self> {
-        let options =
-            Options { cpu: settings.cpu, policy: settings.policy, host_features: settings.host_features.clone() };
-        let mut translator = Translator::<NativeBackend>::new(&options).map_err(io::Error::other)?;
+        let options = Options {
+            cpu: settings.cpu,
+            policy: settings.policy,
+            host_features: settings.host_features.clone(),
+        };
+        let mut translator =
+            Translator::<NativeBackend>::new(&options).map_err(io::Error::other)?;
         translator.stats = settings.stats.map(|_| TranslationStats::default());
-        let mut cache = CodeCache::new(settings.code_cache_bytes, settings.hot_threshold).map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot map the code cache (see --code-cache-size): {error}"))
-        })?;
-        let store = settings.store.clone().map(|store| Store::new(store, &options, translator.backend()));
+        let mut cache =
+            CodeCache::new(settings.code_cache_bytes, settings.hot_threshold).map_err(|error| {
+                io::Error::new(
+                    error.kind(),
+                    format!("cannot map the code cache (see --code-cache-size): {error}"),
+                )
+            })?;
+        let store =
+            settings.store.clone().map(|store| Store::new(store, &options, translator.backend()));
         Ok(Box::leak(Box::new(Self {
             settings,
-            routines: cache.add_permanent(|base| runtime::assemble_routines(translator.backend(), base)),
+            routines: cache
+                .add_permanent(|base| runtime::assemble_routines(translator.backend(), base)),
             convention: translator.backend().convention().clone(),
             map: cache.map(),
             stored_maps: StoredMaps::default(),

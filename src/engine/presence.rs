@@ -44,6 +44,14 @@ impl Presence {
     fn futex(&self, operation: i32, value: u32) {
         let no_timeout = std::ptr::null::<libc::timespec>();
         // SAFETY: the kernel only reads the word.
-        unsafe { libc::syscall(libc::SYS_futex, &self.0, operation | libc::FUTEX_PRIVATE_FLAG, value, no_timeout) };
+        unsafe {
+            libc::syscall(
+                libc::SYS_futex,
+                &self.0,
+                operation | libc::FUTEX_PRIVATE_FLAG,
+                value,
+                no_timeout,
+            )
+        };
     }
 }

@@ -35,7 +35,11 @@ pub struct Regions {
 }
 
 impl Regions {
-    pub fn new(translator: Translator<NativeBackend>, cache: CodeCache, stored: StoredImages) -> Self {
+    pub fn new(
+        translator: Translator<NativeBackend>,
+        cache: CodeCache,
+        stored: StoredImages,
+    ) -> Self {
         Self {
             translator,
             cache,
@@ -47,7 +51,12 @@ impl Regions {
     }
 
     /// The code for a key, and whether it may be kept in a lookup table.
-    pub fn code_for(&mut self, engine: &Engine, key: Key, arrival: Arrival) -> Result<(HostAddr, bool), FaultKind> {
+    pub fn code_for(
+        &mut self,
+        engine: &Engine,
+        key: Key,
+        arrival: Arrival,
+    ) -> Result<(HostAddr, bool), FaultKind> {
         self.stored.prepare(key, &mut self.translator, &engine.stored_maps);
         if let Some(code) = self.stored.find(key) {
             return Ok((code, true));
@@ -71,7 +80,8 @@ impl Regions {
             },
         };
         // A direct branch that finds its target translated is one that could not be linked.
-        let is_looked_up = arrival == Arrival::LookedUp || arrival == Arrival::Direct && known.is_some();
+        let is_looked_up =
+            arrival == Arrival::LookedUp || arrival == Arrival::Direct && known.is_some();
         if arrival == Arrival::LookedUp && self.cache.mark_root(key) {
             self.stored.learn(key, true, None);
         }
@@ -83,26 +93,30 @@ impl Regions {
     }
 
     /// Translates a region of a tier, or else one instruction. It is [`Full`] only if an empty cache is too small.
-    fn make(&mut self, engine: &Engine, key: Key, tier: Option<Tier>) -> Result<Result<HostAddr, Full>, FaultKind> {
+    fn make(
+        &mut self,
+        engine: &Engine,
+        key: Key,
+        tier: Option<Tier>,
+    ) -> Result<Result<HostAddr, Full>, FaultKind> {
         let (entry, mode) = key.split();
         let source = self.executable.around(entry).ok_or(FaultKind::NotExecutable)?;
         source.word(entry).ok_or(FaultKind::Unreadable)?;
-        let translation =
-            {
-                let profile = self.stored.beside(self.cache.profile(mode), mode);
-                let scope = tier.map_or(Scope::Step, |tier| {
-                    if tier == Tier::First { Scope::First } else { Scope::Optimized(&profile) }
-                });
-                let precise_faults = !source.is_file;
-                self.translator.translate(&Request {
-                    entry,
-                    mode,
-                    scope,
-                    source: &source,
-                    relocatable: false,
-                    precise_faults,
-                })
-            };
+        let translation = {
+            let profile = self.stored.beside(self.cache.profile(mode), mode);
+            let scope = tier.map_or(Scope::Step, |tier| {
+                if tier == Tier::First { Scope::First } else { Scope::Optimized(&profile) }
+            });
+            let precise_faults = !source.is_file;
+            self.translator.translate(&Request {
+                entry,
+                mode,
+                scope,
+                source: &source,
+                relocatable: false,
+                precise_faults,
+            })
+        };
         let install = |cache: &mut CodeCache| match tier {
             Some(tier) => cache.install(&translation, tier),
             None => cache.install_detached(&translation),
@@ -131,7 +145,10 @@ impl Regions {
 
     pub fn invalidate(&mut self, engine: &Engine, range: &GuestRange) {
         // SAFETY: as for a flush. The cache never links to stored code.
-        unsafe { self.stored.detach(range, &self.cache, &engine.stored_maps, || evacuate(engine, &self.threads)) };
+        unsafe {
+            self.stored
+                .detach(range, &self.cache, &engine.stored_maps, || evacuate(engine, &self.threads))
+        };
         let mut count = 0;
         self.cache.invalidate(range, |key| {
             self.threads.iter().for_each(|thread| thread.lookup().remove(key));

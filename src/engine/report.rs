@@ -47,19 +47,23 @@ impl Regions {
         if let (Some(stats), Some(mut output)) = (&self.translator.stats, settings.stats) {
             let text = self.stats_text(stats);
             // If both fail, there is nobody to tell.
-            let _ = output.write_all(text.as_bytes()).or_else(|_| io::stderr().write_all(text.as_bytes()));
+            let _ = output
+                .write_all(text.as_bytes())
+                .or_else(|_| io::stderr().write_all(text.as_bytes()));
         }
     }
 
     fn stats_text(&self, stats: &TranslationStats) -> String {
         let mut text = String::new();
-        let mut row =
-            |name: &str, value: &dyn Display| writeln!(text, "dbt: {name:<44}{value:>12}").expect("a string has room");
+        let mut row = |name: &str, value: &dyn Display| {
+            writeln!(text, "dbt: {name:<44}{value:>12}").expect("a string has room")
+        };
         let (first, optimized) = (stats.first, stats.optimized);
         let mut events = self.tally.events;
         self.threads.iter().for_each(|thread| events += thread.events());
         let guest_instructions = first.guest_instructions + optimized.guest_instructions;
-        let expansion = optimized.host_instructions as f64 / optimized.guest_instructions.max(1) as f64;
+        let expansion =
+            optimized.host_instructions as f64 / optimized.guest_instructions.max(1) as f64;
         let time: Duration = stats.phases().map(|(_, time)| time).sum();
         let milliseconds = |time: Duration| format!("{:.3}", time.as_secs_f64() * 1e3);
 
@@ -73,9 +77,14 @@ impl Regions {
         row("host instructions per optimized guest one", &format!("{expansion:.2}"));
         row("spills", &(first.spills + optimized.spills));
         row("fills", &(first.fills + optimized.fills));
-        stats.phases().for_each(|(phase, time)| row(&format!("ms to {phase}"), &milliseconds(time)));
+        stats
+            .phases()
+            .for_each(|(phase, time)| row(&format!("ms to {phase}"), &milliseconds(time)));
         row("ms to translate", &milliseconds(time));
-        row("guest instructions translated per second", &((guest_instructions as f64 / time.as_secs_f64()) as u64));
+        row(
+            "guest instructions translated per second",
+            &((guest_instructions as f64 / time.as_secs_f64()) as u64),
+        );
         row("dispatcher entries", &events.dispatches);
         row("lookup misses", &events.lookup_misses);
         row("return mismatches", &events.return_mismatches);

@@ -25,14 +25,22 @@ pub const ENGINE_SIGNALS: [i32; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL,
 ///
 /// # Safety
 /// The arguments are those of a running `SA_SIGINFO` handler.
-pub unsafe fn claim_signal(signal: i32, info: *mut libc::siginfo_t, context: *mut libc::c_void) -> bool {
+pub unsafe fn claim_signal(
+    signal: i32,
+    info: *mut libc::siginfo_t,
+    context: *mut libc::c_void,
+) -> bool {
     // SAFETY: by the contract.
-    let (code, address, mut host) = unsafe { ((*info).si_code, (*info).si_addr() as usize, Interrupted::new(context)) };
+    let (code, address, mut host) =
+        unsafe { ((*info).si_code, (*info).si_addr() as usize, Interrupted::new(context)) };
     let running = ThreadRef::attached().filter(|thread| thread.is_running());
     // SAFETY: by the contract.
     let is_anonymous = code == libc::SI_USER && unsafe { (*info).si_pid() } == 0;
-    let was_kicked = || ThreadRef::attached().is_some_and(|thread| thread.kicked.swap(false, SeqCst));
-    let is_kick = signal == libc::SIGTRAP && (code == KICK_CODE || is_anonymous) && (was_kicked() || !is_anonymous);
+    let was_kicked =
+        || ThreadRef::attached().is_some_and(|thread| thread.kicked.swap(false, SeqCst));
+    let is_kick = signal == libc::SIGTRAP
+        && (code == KICK_CODE || is_anonymous)
+        && (was_kicked() || !is_anonymous);
     if Interrupted::is_step(signal, code) || is_kick {
         match running {
             Some(thread) => thread.approach_stop(&mut host),
@@ -42,11 +50,18 @@ pub unsafe fn claim_signal(signal: i32, info: *mut libc::siginfo_t, context: *mu
     }
     let is_fault = code > 0 && signal != libc::SIGTRAP && ENGINE_SIGNALS.contains(&signal);
     let Some(thread) = running.filter(|_| is_fault) else { return false };
-    let found = thread.safepoints_at(&host).and_then(|(region, points)| Some((region, points.last()?)));
+    let found =
+        thread.safepoints_at(&host).and_then(|(region, points)| Some((region, points.last()?)));
     match found.filter(|(_, point)| point.cause() != Cause::Poll) {
         Some((Located { untags_addresses, .. }, point)) => {
             let address = GuestAddr(address as u64);
-            thread.caught.set(Some(Caught { cause: point.cause(), signal, code, address, untags_addresses }));
+            thread.caught.set(Some(Caught {
+                cause: point.cause(),
+                signal,
+                code,
+                address,
+                untags_addresses,
+            }));
             thread.leave_from(&point, &mut host);
         }
         None if thread.is_in_guard(address) => host.set_return_stack(thread.reset_return_stack()),
@@ -76,15 +91,17 @@ impl Thread {
         // SAFETY: only a running thread's handler gets here.
         let stored = || unsafe { self.engine.stored_maps.locate(host.pc()) };
         let region = self.engine.map.locate(host.pc()).or_else(stored)?;
-        let points = SafepointTable::new(region.safepoints, region.entry, &self.engine.convention).at(region.offset);
+        let points = SafepointTable::new(region.safepoints, region.entry, &self.engine.convention)
+            .at(region.offset);
         Some((region, points))
     }
 
     fn approach_stop(&self, host: &mut Interrupted) {
         self.stop_requested().store(1, Relaxed);
         let steps = self.steps.replace(self.steps.get() + 1);
-        let will_do =
-            |point: &Safepoint| point.cause() == Cause::Poll || steps >= PATIENCE && point.is_between_instructions();
+        let will_do = |point: &Safepoint| {
+            point.cause() == Cause::Poll || steps >= PATIENCE && point.is_between_instructions()
+        };
         match self.safepoints_at(host).and_then(|(_, mut points)| points.find(will_do)) {
             Some(point) => self.leave_from(&point, host),
             None => host.set_stepping(true),

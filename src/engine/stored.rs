@@ -43,7 +43,10 @@ pub struct StoredImages {
 impl Attached {
     fn place(&self, key: Key) -> Option<Place> {
         let (pc, mode) = key.split();
-        self.image.range.contains(&pc).then(|| Place { offset: (pc - self.image.range.start) as u32, mode })
+        self.image
+            .range
+            .contains(&pc)
+            .then(|| Place { offset: (pc - self.image.range.start) as u32, mode })
     }
 
     fn save(&mut self, store: &Store, cache: &CodeCache) {
@@ -54,7 +57,8 @@ impl Attached {
             let block = run.blocks.entry(place).or_default();
             block.runs = counted.runs(start + place.offset.into()).max(1);
             block.is_root |= is_root;
-            run.branches.extend(counted_branch.map(|pc| ((pc - start) as u32, counted.outcomes(pc))));
+            run.branches
+                .extend(counted_branch.map(|pc| ((pc - start) as u32, counted.outcomes(pc))));
         }
         if !run.blocks.is_empty() {
             store.save(&self.image, run);
@@ -76,7 +80,9 @@ impl StoredImages {
     ) {
         // SAFETY: the descriptor is open, and is not closed here.
         let file = ManuallyDrop::new(unsafe { File::from_raw_fd(backing.file.as_raw_fd()) });
-        if let Some((text, start)) = self.store.as_ref().and_then(|_| Text::mapped(&file, backing.offset, mapping)) {
+        if let Some((text, start)) =
+            self.store.as_ref().and_then(|_| Text::mapped(&file, backing.offset, mapping))
+        {
             self.attach(&text, start, translator, maps);
         }
     }
@@ -86,14 +92,30 @@ impl StoredImages {
     }
 
     /// Attaches the vDSO when it is first run, since many programs never call it.
-    pub fn prepare(&mut self, key: Key, translator: &mut Translator<NativeBackend>, maps: &StoredMaps) {
-        if let Some((range, bytes)) = self.vdso.take_if(|(range, _)| range.contains(&key.split().0)) {
+    pub fn prepare(
+        &mut self,
+        key: Key,
+        translator: &mut Translator<NativeBackend>,
+        maps: &StoredMaps,
+    ) {
+        if let Some((range, bytes)) = self.vdso.take_if(|(range, _)| range.contains(&key.split().0))
+        {
             self.attach(&Text::provided(&bytes, "[vdso]"), range.start, translator, maps);
         }
     }
 
-    fn attach(&mut self, text: &Text, start: GuestAddr, translator: &mut Translator<NativeBackend>, maps: &StoredMaps) {
-        let Some(image) = self.store.as_mut().and_then(|store| store.attach(text, start, translator)) else { return };
+    fn attach(
+        &mut self,
+        text: &Text,
+        start: GuestAddr,
+        translator: &mut Translator<NativeBackend>,
+        maps: &StoredMaps,
+    ) {
+        let Some(image) =
+            self.store.as_mut().and_then(|store| store.attach(text, start, translator))
+        else {
+            return;
+        };
         if let Some(code) = &image.code {
             self.images_loaded += 1;
             self.regions_loaded += code.code_map().records().len() as u64;
@@ -133,12 +155,20 @@ impl StoredImages {
     ///
     /// # Safety
     /// After `evacuate`, no thread is in translated code or will use an address of such code that it learned before.
-    pub unsafe fn detach(&mut self, range: &GuestRange, cache: &CodeCache, maps: &StoredMaps, evacuate: impl FnOnce()) {
+    pub unsafe fn detach(
+        &mut self,
+        range: &GuestRange,
+        cache: &CodeCache,
+        maps: &StoredMaps,
+        evacuate: impl FnOnce(),
+    ) {
         self.vdso.take_if(|(vdso, _)| vdso.start < range.end && range.start < vdso.end);
         let Some(store) = &self.store else { return };
         let after = self.images.range(range.start + 1..);
-        let ends: Vec<_> =
-            after.take_while(|(_, next)| next.image.range.start < range.end).map(|(end, _)| *end).collect();
+        let ends: Vec<_> = after
+            .take_while(|(_, next)| next.image.range.start < range.end)
+            .map(|(end, _)| *end)
+            .collect();
         let mut detached: Vec<_> = ends.iter().filter_map(|end| self.images.remove(end)).collect();
         detached.iter_mut().for_each(|attached| attached.save(store, cache));
         if detached.iter().any(|attached| attached.image.code.is_some()) {
@@ -207,9 +237,18 @@ impl StoredMaps {
     unsafe fn push(&self, map: &CodeMap) {
         let records = map.records();
         // SAFETY: by the contract.
-        let map =
-            unsafe { CodeMap::new(map.host_base, map.guest_base, HostAddr(records.as_ptr() as usize), records.len()) };
-        self.0.store(Box::into_raw(Box::new(Node { map, next: self.0.load(Ordering::Relaxed) })), Ordering::Release);
+        let map = unsafe {
+            CodeMap::new(
+                map.host_base,
+                map.guest_base,
+                HostAddr(records.as_ptr() as usize),
+                records.len(),
+            )
+        };
+        self.0.store(
+            Box::into_raw(Box::new(Node { map, next: self.0.load(Ordering::Relaxed) })),
+            Ordering::Release,
+        );
     }
 
     /// # Safety

@@ -86,7 +86,8 @@ impl ThreadRef {
             if libc::mprotect(memory.as_mut_ptr().cast(), GUARD_BYTES, libc::PROT_NONE) != 0 {
                 return Err(io::Error::last_os_error());
             }
-            let thread: *mut Thread = memory.as_mut_ptr().add(GUARD_BYTES + RETURN_STACK_BYTES).cast();
+            let thread: *mut Thread =
+                memory.as_mut_ptr().add(GUARD_BYTES + RETURN_STACK_BYTES).cast();
             (&raw mut (*thread).engine).write(engine);
             (&raw mut (*thread).caught).write(Cell::new(None));
             (*(*thread).context.get()).routines = engine.routines;
@@ -100,7 +101,11 @@ impl ThreadRef {
     /// Even a short run reads and then writes most pages of the lookup table, and one call costs less than those faults.
     pub fn populate(memory: &MmapMut) {
         // A kernel before 5.14 refuses, and takes the faults.
-        let _ = memory.advise_range(Advice::PopulateWrite, GUARD_BYTES + RETURN_STACK_BYTES, size_of::<Thread>());
+        let _ = memory.advise_range(
+            Advice::PopulateWrite,
+            GUARD_BYTES + RETURN_STACK_BYTES,
+            size_of::<Thread>(),
+        );
     }
 
     pub fn attach(self) {

@@ -40,7 +40,8 @@ pub struct Vcpu {
 impl Vcpu {
     pub fn new(engine: &'static Engine, state: CpuState) -> io::Result<Self> {
         let (memory, thread) = ThreadRef::map(engine)?;
-        let mut vcpu = Self { engine, thread, memory, generation: 0, mode: Mode::DEFAULT, paused_at: None };
+        let mut vcpu =
+            Self { engine, thread, memory, generation: 0, mode: Mode::DEFAULT, paused_at: None };
         *vcpu.state_mut() = state;
         let mut regions = vcpu.lock();
         regions.threads.push(thread);
@@ -135,7 +136,9 @@ impl Vcpu {
             self.thread.reset_return_stack();
         }
         match Key::new(pc, mode) {
-            _ if !pc.0.is_multiple_of(INSTRUCTION_BYTES) => Err(self.fetch_fault(FaultKind::MisalignedPc)),
+            _ if !pc.0.is_multiple_of(INSTRUCTION_BYTES) => {
+                Err(self.fetch_fault(FaultKind::MisalignedPc))
+            }
             key if key.split() != (pc, mode) => Err(self.fetch_fault(FaultKind::NotExecutable)),
             key => Ok(key),
         }
@@ -223,9 +226,15 @@ impl Vcpu {
         let Caught { cause, signal, code, address, untags_addresses } = caught;
         let write = matches!(cause, Cause::Write | Cause::MisalignedWrite);
         let (kind, address) = match cause {
-            Cause::MisalignedRead | Cause::MisalignedWrite => (FaultKind::Misaligned { write }, subject),
-            _ if !Interrupted::is_beyond_address_space(code) => (FaultKind::Data { signal, code, write }, address),
-            _ if untags_addresses => (FaultKind::Data { signal: libc::SIGSEGV, code: SEGV_MAPERR, write }, subject),
+            Cause::MisalignedRead | Cause::MisalignedWrite => {
+                (FaultKind::Misaligned { write }, subject)
+            }
+            _ if !Interrupted::is_beyond_address_space(code) => {
+                (FaultKind::Data { signal, code, write }, address)
+            }
+            _ if untags_addresses => {
+                (FaultKind::Data { signal: libc::SIGSEGV, code: SEGV_MAPERR, write }, subject)
+            }
             _ => {
                 let pc = self.state().pc;
                 self.lock().mask_tags_around(self.engine, pc);

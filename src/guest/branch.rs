@@ -58,13 +58,16 @@ impl Flow {
         const B5: Field = Field::bit(31);
         const B40: Field = Field::bits(23, 19);
 
-        let target = |offset: Field| pc.offset(i64::from(word.signed(offset)) * INSTRUCTION_BYTES as i64);
+        let target =
+            |offset: Field| pc.offset(i64::from(word.signed(offset)) * INSTRUCTION_BYTES as i64);
         let (tested, negated, reg) = (word.rd() as u8, word.has(NEGATED), word.rn() as u8);
         if word.matches(IMMEDIATE) {
             if word.has(LINKS) { Self::Call(target(IMM26)) } else { Self::Jump(target(IMM26)) }
         } else if word.matches(CONDITIONAL) {
             let condition = Condition::decode(word.get(field::NZCV));
-            condition.map_or(Self::Jump(target(IMM19)), |condition| Self::Branch(Test::Flags(condition), target(IMM19)))
+            condition.map_or(Self::Jump(target(IMM19)), |condition| {
+                Self::Branch(Test::Flags(condition), target(IMM19))
+            })
         } else if word.matches(COMPARE) {
             let ty = if word.has(field::SF) { Type::I64 } else { Type::I32 };
             Self::Branch(Test::Zero { reg: tested, ty, negated }, target(IMM19))

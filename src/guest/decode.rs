@@ -116,7 +116,8 @@ impl Word {
 
     /// `None` if no version of the architecture gives the word a meaning, as far as the decoder can tell.
     pub fn decode(self) -> Option<Instruction> {
-        let instruction = InstDecoder::default().decode(&mut U8Reader::new(&self.0.to_le_bytes())).ok()?;
+        let instruction =
+            InstDecoder::default().decode(&mut U8Reader::new(&self.0.to_le_bytes())).ok()?;
         (instruction.opcode != Mnemonic::Invalid).then_some(instruction)
     }
 }

@@ -47,7 +47,13 @@ struct Advertisement {
 /// In the order of the HWCAP bits, which is that of /proc/cpuinfo. The kernel itself provides `cpuid`.
 const ADVERTISEMENTS: [Advertisement; 15] = {
     use {Feature::*, IdRegister::*};
-    const fn row(feature: Feature, name: &'static str, bit: u32, id: IdRegister, field: (u32, u64)) -> Advertisement {
+    const fn row(
+        feature: Feature,
+        name: &'static str,
+        bit: u32,
+        id: IdRegister,
+        field: (u32, u64),
+    ) -> Advertisement {
         Advertisement { feature, name, hwcap_bit: bit, register: id, field }
     }
     [
@@ -87,7 +93,8 @@ const ARMV8_0_CRYPTO: Features = {
     Features(0).with(&[Fp, AdvSimd, Aes, Pmull, Sha1, Sha256, Crc32])
 };
 
-const ARMV8_2_CRYPTO: Features = ARMV8_0_CRYPTO.with(&[Feature::Lse, Feature::Rdm, Feature::Lor, Feature::Dpb]);
+const ARMV8_2_CRYPTO: Features =
+    ARMV8_0_CRYPTO.with(&[Feature::Lse, Feature::Rdm, Feature::Lor, Feature::Dpb]);
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct CpuModel {

@@ -97,7 +97,8 @@ impl Context {
     pub const LOOKUP_FOLD: u32 = 14;
 
     pub fn lookup_indices(key: u64) -> [usize; 2] {
-        [key, !key ^ key >> Self::LOOKUP_FOLD].map(|hash| (hash >> 2) as usize % Self::LOOKUP_ENTRIES)
+        [key, !key ^ key >> Self::LOOKUP_FOLD]
+            .map(|hash| (hash >> 2) as usize % Self::LOOKUP_ENTRIES)
     }
 
     pub fn home_offset(reg: GuestReg) -> usize {
@@ -143,7 +144,8 @@ pub unsafe extern "C" fn evaluate(context: *mut Context, operation: u64) {
     let ty = Type::vector(Size::unpack(lane), Size::unpack(width));
     let op = Op::new(Opcode::ALL[opcode as usize], ty, [], (operation >> 32) as u32);
     // SAFETY: other threads touch only the lookup table, which these borrows leave out.
-    let (cpu, arguments, events) = unsafe { (&mut (*context).cpu, &mut (*context).arguments, &mut (*context).events) };
+    let (cpu, arguments, events) =
+        unsafe { (&mut (*context).cpu, &mut (*context).arguments, &mut (*context).events) };
     events.evaluations += 1;
     if op.opcode == Opcode::ReadClock {
         arguments[0] = raw_monotonic_nanoseconds().into();

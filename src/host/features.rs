@@ -11,10 +11,11 @@ pub fn parse<F: Flags + Copy>(list: &str, levels: &[(&'static str, F)]) -> Resul
     let mut features = if list.starts_with('-') { F::all() } else { F::empty() };
     for item in list.split(',').map(str::trim) {
         let (name, wanted) = item.strip_prefix('-').map_or((item, true), |name| (name, false));
-        let (_, named) = known().find(|(known, _)| known.eq_ignore_ascii_case(name)).ok_or_else(|| {
-            let known: Vec<_> = known().map(|(name, _)| name.to_lowercase()).collect();
-            FeatureError::Unknown { name: name.to_owned(), known: known.join(", ") }
-        })?;
+        let (_, named) =
+            known().find(|(known, _)| known.eq_ignore_ascii_case(name)).ok_or_else(|| {
+                let known: Vec<_> = known().map(|(name, _)| name.to_lowercase()).collect();
+                FeatureError::Unknown { name: name.to_owned(), known: known.join(", ") }
+            })?;
         features.set(named, wanted);
     }
     Ok(features)

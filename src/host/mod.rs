@@ -7,7 +7,10 @@ pub mod context;
 mod edges;
 mod features;
 pub mod sys;
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "parts of it serve only its runtime"))]
+#[cfg_attr(
+    not(target_arch = "x86_64"),
+    expect(dead_code, reason = "parts of it serve only its runtime")
+)]
 pub mod x64;
 
 use capstone::{Capstone, CsResult};
@@ -48,5 +51,11 @@ pub trait Backend: Machine + Sized {
 
     fn disassembler() -> CsResult<Capstone>;
 
-    fn emit(&mut self, region: &Region, allocation: &Allocation, layout: &[BlockId], code: &mut Code);
+    fn emit(
+        &mut self,
+        region: &Region,
+        allocation: &Allocation,
+        layout: &[BlockId],
+        code: &mut Code,
+    );
 }

@@ -134,7 +134,11 @@ impl Modifier {
 
     /// Every plain shift by zero is [`Self::NONE`].
     pub fn new(shift: Shift, amount: u32) -> Self {
-        if amount == 0 && shift.extension().is_none() { Self::NONE } else { Self { shift, amount: amount as u8 } }
+        if amount == 0 && shift.extension().is_none() {
+            Self::NONE
+        } else {
+            Self { shift, amount: amount as u8 }
+        }
     }
 
     pub fn apply(self, size: Size, value: u64) -> u64 {

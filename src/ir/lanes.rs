@@ -65,7 +65,11 @@ detail_enum! {
 
 impl Reduction {
     pub fn sign(self) -> Sign {
-        if matches!(self, Self::SignedMin | Self::SignedMax) { Sign::Signed } else { Sign::Unsigned }
+        if matches!(self, Self::SignedMin | Self::SignedMax) {
+            Sign::Signed
+        } else {
+            Sign::Unsigned
+        }
     }
 }
 
@@ -105,7 +109,12 @@ detail_enum! {
 pub const fn splat(lane: Size, bits: u64) -> u128 {
     const ONES: [u128; 4] = {
         let all = u128::MAX;
-        [all / u8::MAX as u128, all / u16::MAX as u128, all / u32::MAX as u128, all / u64::MAX as u128]
+        [
+            all / u8::MAX as u128,
+            all / u16::MAX as u128,
+            all / u32::MAX as u128,
+            all / u64::MAX as u128,
+        ]
     };
     ONES[lane as usize] * (bits & lane.mask()) as u128
 }

@@ -20,7 +20,8 @@ mod verify;
 
 pub use builder::{Address, Builder};
 pub use detail::{
-    Alternative, AtomicKind, BitField, Condition, Counter, Detail, Fence, Modifier, Shift, StateField, Trap,
+    Alternative, AtomicKind, BitField, Condition, Counter, Detail, Fence, Modifier, Shift,
+    StateField, Trap,
 };
 pub use mode::Mode;
 pub use op::Op;

@@ -23,7 +23,12 @@ pub struct Op {
 const _: () = assert!(size_of::<Op>() == 16);
 
 impl Op {
-    pub fn new<const N: usize>(opcode: Opcode, ty: Type, operands: [Value; N], detail: impl Detail) -> Self {
+    pub fn new<const N: usize>(
+        opcode: Opcode,
+        ty: Type,
+        operands: [Value; N],
+        detail: impl Detail,
+    ) -> Self {
         let args = std::array::from_fn(|index| operands.get(index).copied().unwrap_or(Value::NONE));
         Self { opcode, ty, aux: 0, detail: detail.pack(), result: Value::NONE, args }
     }

@@ -42,7 +42,9 @@ impl Region {
     /// A constant as its value, which for an address in the image starts with `@`.
     pub fn display_value(&self, value: Value) -> impl Display {
         fmt::from_fn(move |f| match self.constant(value) {
-            Some(Constant::Int(bits)) if (bits as i64).unsigned_abs() < 256 => write!(f, "{}", bits as i64),
+            Some(Constant::Int(bits)) if (bits as i64).unsigned_abs() < 256 => {
+                write!(f, "{}", bits as i64)
+            }
             Some(Constant::Int(bits)) => write!(f, "{bits:#x}"),
             Some(Constant::Address(address)) => write!(f, "@{address}"),
             Some(Constant::Vector(bits)) => write!(f, "<{bits:#x}>"),
@@ -59,7 +61,11 @@ impl Region {
             if has_type(op) {
                 write!(f, ".{:?}", op.ty)?;
             }
-            if op.has(Effects::ADDRESSED) { self.write_access(op, f) } else { self.write_operands(op, f) }
+            if op.has(Effects::ADDRESSED) {
+                self.write_access(op, f)
+            } else {
+                self.write_operands(op, f)
+            }
         })
     }
 
@@ -69,7 +75,11 @@ impl Region {
         }
         let mut detail = String::new();
         (op.opcode.signature().write_detail)(op.detail, &mut detail)?;
-        if detail.trim_start() == format!("{:?}", Modifier::NONE) { Ok(()) } else { f.write_str(&detail) }
+        if detail.trim_start() == format!("{:?}", Modifier::NONE) {
+            Ok(())
+        } else {
+            f.write_str(&detail)
+        }
     }
 
     fn write_access(&self, op: &Op, f: &mut Formatter) -> fmt::Result {
@@ -81,7 +91,9 @@ impl Region {
             }
             _ if !index.is_none() => write!(f, " + {}]", self.display_value(index)),
             0 => write!(f, "]"),
-            offset => write!(f, " {} {}]", if offset < 0 { '-' } else { '+' }, offset.unsigned_abs()),
+            offset => {
+                write!(f, " {} {}]", if offset < 0 { '-' } else { '+' }, offset.unsigned_abs())
+            }
         }?;
         if value.is_none() { Ok(()) } else { write!(f, ", {}", self.display_value(value)) }
     }

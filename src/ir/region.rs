@@ -128,7 +128,9 @@ impl Region {
 
     /// Whether a block touches no register before it leaves. Many are such side exits, and the passes take short cuts.
     pub fn only_leaves(&self, block: BlockId) -> bool {
-        let is_marker = |op: &Op| matches!(op.opcode, Opcode::Count | Opcode::SaveFlags | Opcode::SaveKnownFlags);
+        let is_marker = |op: &Op| {
+            matches!(op.opcode, Opcode::Count | Opcode::SaveFlags | Opcode::SaveKnownFlags)
+        };
         self.ops_of(block).split_last().is_some_and(|(last, rest)| {
             last.has(Effects::LEAVES) && !last.args[0].is_variable() && rest.iter().all(is_marker)
         })

@@ -287,7 +287,9 @@ impl fmt::Debug for Value {
             ValueKind::Guest(reg) => write!(f, "{reg:?}"),
             ValueKind::Temp(number) => write!(f, "t{number}"),
             ValueKind::None => write!(f, "_"),
-            ValueKind::Address(index) | ValueKind::PooledInt(index) | ValueKind::PooledVector(index) => {
+            ValueKind::Address(index)
+            | ValueKind::PooledInt(index)
+            | ValueKind::PooledVector(index) => {
                 write!(f, "c{index}")
             }
             ValueKind::SmallInt(value) => write!(f, "{value}"),

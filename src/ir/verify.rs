@@ -2,12 +2,15 @@
 
 use super::opcode::Operand;
 use super::{
-    BitField, BlockId, Class, Effects, Family, GuestSet, Modifier, Op, Opcode, Region, Type, Value, ValueKind,
+    BitField, BlockId, Class, Effects, Family, GuestSet, Modifier, Op, Opcode, Region, Type, Value,
+    ValueKind,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Flaw {
-    #[error("the order must start at the entry, name each block once, and put a predecessor before each")]
+    #[error(
+        "the order must start at the entry, name each block once, and put a predecessor before each"
+    )]
     Order,
     #[error("an edge goes to the entry, or to a block that is not in the order")]
     Edge,
@@ -50,17 +53,23 @@ pub fn verify(region: &Region) -> Result<(), Malformed> {
         let temps = vec![Value::NONE; region[block].temps.into()];
         let mut verifier = BlockVerifier { region, block, temps, readable: region[block].reads };
         for (position, op) in region.ops_of(block).iter().enumerate() {
-            verifier.verify(op, &mut sites_taken).map_err(|flaw| Malformed { block, position, flaw })?;
+            verifier.verify(op, &mut sites_taken).map_err(|flaw| Malformed {
+                block,
+                position,
+                flaw,
+            })?;
         }
     }
     Ok(())
 }
 
 fn verify_graph(region: &Region) -> Result<(), (BlockId, Flaw)> {
-    let (mut listed, mut reached) = (vec![false; region.blocks.len()], vec![false; region.blocks.len()]);
+    let (mut listed, mut reached) =
+        (vec![false; region.blocks.len()], vec![false; region.blocks.len()]);
     ensure(!region.order.is_empty(), Flaw::Order).map_err(|flaw| (BlockId::ENTRY, flaw))?;
     for &block in &region.order {
-        let is_new = listed.get_mut(block.index()).is_some_and(|seen| !std::mem::replace(seen, true));
+        let is_new =
+            listed.get_mut(block.index()).is_some_and(|seen| !std::mem::replace(seen, true));
         ensure(is_new, Flaw::Order).map_err(|flaw| (block, flaw))?;
     }
     reached[BlockId::ENTRY.index()] = true;
@@ -70,8 +79,15 @@ fn verify_graph(region: &Region) -> Result<(), (BlockId, Flaw)> {
             ensure(*next != BlockId::ENTRY && listed.get(next.index()) == Some(&true), Flaw::Edge)?;
             reached[next.index()] = true;
         }
-        let (last, rest) = region.ops.get(region[block].op_range()).and_then(<[_]>::split_last).ok_or(Flaw::Control)?;
-        ensure(last.has(Effects::CONTROL) && !rest.iter().any(|op| op.has(Effects::CONTROL)), Flaw::Control)?;
+        let (last, rest) = region
+            .ops
+            .get(region[block].op_range())
+            .and_then(<[_]>::split_last)
+            .ok_or(Flaw::Control)?;
+        ensure(
+            last.has(Effects::CONTROL) && !rest.iter().any(|op| op.has(Effects::CONTROL)),
+            Flaw::Control,
+        )?;
         let expected = match last.opcode {
             Opcode::Call => 0..=1,
             Opcode::Jump => 1..=1,
@@ -97,7 +113,10 @@ impl BlockVerifier<'_> {
         verify_signature(op)?;
         ensure(parameter_fits(op), Flaw::Parameter)?;
         if op.has(Effects::SAFEPOINT) {
-            ensure(sites_taken.get_mut(op.site()).is_some_and(|taken| !std::mem::replace(taken, true)), Flaw::Site)?;
+            ensure(
+                sites_taken.get_mut(op.site()).is_some_and(|taken| !std::mem::replace(taken, true)),
+                Flaw::Site,
+            )?;
         }
         op.args.iter().try_for_each(|arg| self.read(*arg))?;
         self.define(op.result)
@@ -105,9 +124,13 @@ impl BlockVerifier<'_> {
 
     fn read(&self, value: Value) -> Result<(), Flaw> {
         let is_defined = match value.kind() {
-            ValueKind::Guest(reg) => return ensure(self.readable.contains(reg), Flaw::Undeclared(value)),
+            ValueKind::Guest(reg) => {
+                return ensure(self.readable.contains(reg), Flaw::Undeclared(value));
+            }
             ValueKind::Temp(number) => self.temps.get(number) == Some(&value),
-            ValueKind::Address(index) | ValueKind::PooledInt(index) => index < self.region.ints.len(),
+            ValueKind::Address(index) | ValueKind::PooledInt(index) => {
+                index < self.region.ints.len()
+            }
             ValueKind::PooledVector(index) => index < self.region.vectors.len(),
             ValueKind::SmallInt(_) | ValueKind::None => true,
         };
@@ -156,8 +179,10 @@ fn parameter_fits(op: &Op) -> bool {
         }
         Funnel => is_integer && (1..bits).contains(&op.detail),
         BranchIfBitClear => op.detail < bits,
-        Add | Sub | And | Or | Xor | AndNot | OrNot | XorNot | Modify | Compare | CompareNegated | Test | AddFlags
-        | SubFlags | AndFlags => is_integer && u32::from(op.detail::<Modifier>().amount) < bits,
+        Add | Sub | And | Or | Xor | AndNot | OrNot | XorNot | Modify | Compare
+        | CompareNegated | Test | AddFlags | SubFlags | AndFlags => {
+            is_integer && u32::from(op.detail::<Modifier>().amount) < bits
+        }
         _ if op.has(Effects::ADDRESSED) && !op.args[1].is_none() => op.modifier().amount <= 4,
         _ => is_integer || op.opcode.family() != Family::Integer,
     }

@@ -36,7 +36,10 @@ pub fn clear_breakpoint(address: GuestAddr) {
 pub fn hide(start: GuestAddr, bytes: &mut [u8]) {
     for (&address, original) in replaced().iter() {
         for (index, &byte) in original.iter().enumerate() {
-            bytes.get_mut((address + index as u64 - start) as usize).into_iter().for_each(|place| *place = byte);
+            bytes
+                .get_mut((address + index as u64 - start) as usize)
+                .into_iter()
+                .for_each(|place| *place = byte);
         }
     }
 }

@@ -15,7 +15,12 @@ use super::user::c_string;
 const MARKER: &CStr = c"--after-exec";
 
 /// The words that go before the guest's arguments.
-pub fn preamble(file: RawFd, path: &CStr, options: &[CString], argument_count: usize) -> Vec<CString> {
+pub fn preamble(
+    file: RawFd,
+    path: &CStr,
+    options: &[CString],
+    argument_count: usize,
+) -> Vec<CString> {
     let [file, option_count, argument_count] =
         [file as usize, options.len(), argument_count].map(|n| c_string(n.to_string()));
     let fixed = [c"dbt".into(), MARKER.into(), file, path.into(), option_count, argument_count];
@@ -24,7 +29,8 @@ pub fn preamble(file: RawFd, path: &CStr, options: &[CString], argument_count: u
 
 /// The guest and the options, if `argv` is a handover.
 pub fn receive(argv: &[&'static CStr]) -> Option<(Guest, Vec<&'static CStr>)> {
-    let (&[_, marker, file, path, option_count, argument_count], rest) = argv.split_first_chunk()?;
+    let (&[_, marker, file, path, option_count, argument_count], rest) =
+        argv.split_first_chunk()?;
     if marker != MARKER {
         return None;
     }

@@ -37,7 +37,8 @@ unsafe impl Allocator for Pages {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
         static mut RESERVE: [u128; RESERVE_BYTES / size_of::<u128>()] = [0; _];
         static IS_TAKEN: AtomicBool = AtomicBool::new(false);
-        let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let (protection, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: this replaces nothing.
         match unsafe { syscall!(mmap, 0, size, protection, flags, -1, 0) } {
             Ok(address) => (address as *mut u8, size, 0),

@@ -12,7 +12,11 @@ pub struct HostStack(MmapMut);
 
 impl HostStack {
     pub fn new() -> SysResult<Self> {
-        let mut memory = MmapOptions::new().len(MAIN_BYTES + SIGNAL_BYTES).stack().map_anon().map_err(kernel::errno)?;
+        let mut memory = MmapOptions::new()
+            .len(MAIN_BYTES + SIGNAL_BYTES)
+            .stack()
+            .map_anon()
+            .map_err(kernel::errno)?;
         // SAFETY: the page is this mapping's, and is never used.
         unsafe { syscall!(mprotect, &mut memory[0], kernel::page_size(), libc::PROT_NONE) }?;
         Ok(Self(memory))
@@ -25,7 +29,11 @@ impl HostStack {
     /// # Safety
     /// The calling thread must take no signal once `self` is gone.
     pub unsafe fn take_signals(&mut self) {
-        let stack = libc::stack_t { ss_sp: self.main_range().end.cast(), ss_flags: 0, ss_size: SIGNAL_BYTES };
+        let stack = libc::stack_t {
+            ss_sp: self.main_range().end.cast(),
+            ss_flags: 0,
+            ss_size: SIGNAL_BYTES,
+        };
         // SAFETY: the caller's.
         unsafe { libc::sigaltstack(&stack, std::ptr::null_mut()) };
     }

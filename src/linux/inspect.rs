@@ -24,10 +24,14 @@ pub fn images() -> Vec<Image> {
     let mut images: Vec<Image> = Vec::new();
     for area in procfs::areas() {
         let path = Path::new(OsStr::from_bytes(&area.name));
-        let is_elf =
-            || user::read::<[u8; 4]>(area.range.start).is_ok_and(|magic| magic == *goblin::elf::header::ELFMAG);
+        let is_elf = || {
+            user::read::<[u8; 4]>(area.range.start)
+                .is_ok_and(|magic| magic == *goblin::elf::header::ELFMAG)
+        };
         match images.last_mut() {
-            Some(image) if image.path == path && area.offset != 0 => image.range.end = area.range.end,
+            Some(image) if image.path == path && area.offset != 0 => {
+                image.range.end = area.range.end
+            }
             _ if path.is_absolute() && area.offset == 0 && is_elf() => {
                 images.push(Image { path: path.into(), range: area.range })
             }
@@ -48,7 +52,11 @@ pub fn executable_path() -> PathBuf {
 
 /// The file that the guest would reach by this name.
 pub fn host_path(path: &Path) -> PathBuf {
-    let redirected = process().redirect(libc::AT_FDCWD, &user::c_string(path.as_os_str().as_bytes()), LastLink::Follow);
+    let redirected = process().redirect(
+        libc::AT_FDCWD,
+        &user::c_string(path.as_os_str().as_bytes()),
+        LastLink::Follow,
+    );
     redirected.map_or_else(|| path.into(), |found| path_buf(&found))
 }
 
@@ -58,14 +66,21 @@ fn path_buf(path: &CStr) -> PathBuf {
 
 /// Reads guest memory. False if any of it cannot be read.
 pub fn peek(address: GuestAddr, bytes: &mut [u8]) -> bool {
-    user::read_bytes(address.untagged(), bytes).map(|()| breakpoints::hide(address.untagged(), bytes)).is_ok()
+    user::read_bytes(address.untagged(), bytes)
+        .map(|()| breakpoints::hide(address.untagged(), bytes))
+        .is_ok()
 }
 
 /// Writes guest memory as a debugger does: even if it is read-only, and so that changed code is noticed.
 pub fn poke(address: GuestAddr, bytes: &[u8]) -> bool {
     let range = address.untagged()..address.untagged() + bytes.len() as u64;
     let space = process().space();
-    let write = || File::options().write(true).open("/proc/thread-self/mem")?.write_all_at(bytes, range.start.0);
+    let write = || {
+        File::options()
+            .write(true)
+            .open("/proc/thread-self/mem")?
+            .write_all_at(bytes, range.start.0)
+    };
     let is_written = space.owned().covers(&range) && write().is_ok();
     space.contents_changed(&range);
     is_written

@@ -84,7 +84,11 @@ pub unsafe fn call(number: Sysno, args: &[u64; 6]) -> SysResult {
 
 pub fn decode(returned: i64) -> SysResult {
     const MAX_ERRNO: i64 = 4095;
-    if (-MAX_ERRNO..0).contains(&returned) { Err(Errno::new(-returned as i32)) } else { Ok(returned as u64) }
+    if (-MAX_ERRNO..0).contains(&returned) {
+        Err(Errno::new(-returned as i32))
+    } else {
+        Ok(returned as u64)
+    }
 }
 
 pub fn errno(error: io::Error) -> Errno {
@@ -115,14 +119,17 @@ pub fn tid() -> i32 {
 /// Opens a file for dbt's own brief use.
 pub fn open(folder: RawFd, path: &CStr, flags: i32) -> SysResult<OwnedFd> {
     // SAFETY: the path is a C string, and nothing else owns the new descriptor.
-    unsafe { Ok(OwnedFd::from_raw_fd(syscall!(openat, folder, path, flags | libc::O_CLOEXEC)? as RawFd)) }
+    unsafe {
+        Ok(OwnedFd::from_raw_fd(syscall!(openat, folder, path, flags | libc::O_CLOEXEC)? as RawFd))
+    }
 }
 
 pub fn read_link(folder: RawFd, path: &CStr) -> SysResult<Vec<u8>> {
     let mut target = Vec::<u8>::with_capacity(libc::PATH_MAX as usize);
     // SAFETY: the kernel writes no more than the capacity, and says how much.
     unsafe {
-        let length = syscall!(readlinkat, folder, path, target.spare_capacity_mut(), target.capacity())?;
+        let length =
+            syscall!(readlinkat, folder, path, target.spare_capacity_mut(), target.capacity())?;
         target.set_len(length as usize);
     }
     Ok(target)
@@ -131,7 +138,9 @@ pub fn read_link(folder: RawFd, path: &CStr) -> SysResult<Vec<u8>> {
 /// Checks a permission as an `open` or `execve` would.
 pub fn access(folder: RawFd, path: &CStr, mode: i32) -> SysResult<()> {
     // SAFETY: the path is a C string.
-    let result = unsafe { libc::faccessat(folder, path.as_ptr(), mode, libc::AT_EACCESS | libc::AT_EMPTY_PATH) };
+    let result = unsafe {
+        libc::faccessat(folder, path.as_ptr(), mode, libc::AT_EACCESS | libc::AT_EMPTY_PATH)
+    };
     if result == 0 { Ok(()) } else { Err(Errno::last()) }
 }
 

@@ -23,7 +23,9 @@ impl StartVectors {
     pub unsafe fn new(argv: *const *const c_char, envp: *const *const c_char) -> Self {
         let strings = |vector: *const *const c_char| {
             // SAFETY: the vector ends with a null pointer.
-            let pointers = (0..).map(|index| unsafe { *vector.add(index) }).take_while(|string| !string.is_null());
+            let pointers = (0..)
+                .map(|index| unsafe { *vector.add(index) })
+                .take_while(|string| !string.is_null());
             // SAFETY: the kernel's strings last as long as the process.
             pointers.map(|string| unsafe { CStr::from_ptr(string) }).collect()
         };

@@ -33,7 +33,9 @@ pub use heap::Heap;
 pub use inspect::{Image, auxv, executable_path, host_path, images, pause_thread, peek, poke};
 pub use launch::{Guest, Launch, LaunchError, Program, Relaunch, StartVectors, run};
 pub use libraries::{libraries_of, sysroot_for};
-pub use observe::{Arg, Call, CrashReporter, Debugger, Observers, Resume, Returns, ThreadView, Tracer};
+pub use observe::{
+    Arg, Call, CrashReporter, Debugger, Observers, Resume, Returns, ThreadView, Tracer,
+};
 pub use signals::{SigInfo, signal_name};
 
 /// A panic aborts, so no lock is ever poisoned.

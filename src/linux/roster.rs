@@ -51,9 +51,18 @@ impl Roster {
             let (mut attributes, mut handle) = (MaybeUninit::uninit(), MaybeUninit::uninit());
             let size = memory.end.offset_from_unsigned(memory.start);
             libc::pthread_attr_init(attributes.as_mut_ptr());
-            libc::pthread_attr_setdetachstate(attributes.as_mut_ptr(), libc::PTHREAD_CREATE_DETACHED);
+            libc::pthread_attr_setdetachstate(
+                attributes.as_mut_ptr(),
+                libc::PTHREAD_CREATE_DETACHED,
+            );
             libc::pthread_attr_setstack(attributes.as_mut_ptr(), memory.start.cast(), size);
-            if libc::pthread_create(handle.as_mut_ptr(), attributes.as_ptr(), host_thread, birth.cast()) != 0 {
+            if libc::pthread_create(
+                handle.as_mut_ptr(),
+                attributes.as_ptr(),
+                host_thread,
+                birth.cast(),
+            ) != 0
+            {
                 drop(Box::from_raw(birth));
                 return Err(Errno::EAGAIN);
             }
@@ -64,7 +73,11 @@ impl Roster {
     /// Frees the surplus too.
     fn spare_stack(&mut self) -> Option<HostStack> {
         let surplus = self.retired.len().saturating_sub(MAX_SPARE_STACKS);
-        self.retired.extract_if(.., |(tid, _)| has_ended(tid)).take(surplus + 1).last().map(|(_, stack)| stack)
+        self.retired
+            .extract_if(.., |(tid, _)| has_ended(tid))
+            .take(surplus + 1)
+            .last()
+            .map(|(_, stack)| stack)
     }
 }
 

@@ -53,7 +53,8 @@ fn map(mut launch: Launch, random: u64) -> Result<Mapped, Refusal> {
     let file = named.file.take().map_or_else(|| loader::open(&named.path, sysroot.as_ref()), Ok)?;
     let found = Executable::find(file, &named.path, sysroot.as_ref())?;
     let linker = found.linker(&mut sysroot)?;
-    let executable = procfs::descriptor_path(found.elf.file.as_raw_fd()).unwrap_or_else(|_| absolute(&named.path));
+    let executable = procfs::descriptor_path(found.elf.file.as_raw_fd())
+        .unwrap_or_else(|_| absolute(&named.path));
 
     let engine = Engine::new(launch.engine.clone()).map_err(Refusal::NoEngine)?;
     let signals = Signals::inherit(&launch.observers);
@@ -67,22 +68,40 @@ fn map(mut launch: Launch, random: u64) -> Result<Mapped, Refusal> {
     }
     let vdso = vdso::map(&mut space, engine)?;
     let script_words = found.script_words;
-    Ok(Mapped { launch, engine, signals, space, sysroot, executable, script_words, program, linker, vdso })
+    Ok(Mapped {
+        launch,
+        engine,
+        signals,
+        space,
+        sysroot,
+        executable,
+        script_words,
+        program,
+        linker,
+        vdso,
+    })
 }
 
 /// The best guess at a file's name where there is no /proc.
 fn absolute(path: &CStr) -> CString {
     let absolute = path::absolute(OsStr::from_bytes(path.to_bytes()));
-    absolute.map_or_else(|_| path.into(), |absolute| user::c_string(absolute.into_os_string().into_vec()))
+    absolute.map_or_else(
+        |_| path.into(),
+        |absolute| user::c_string(absolute.into_os_string().into_vec()),
+    )
 }
 
 unsafe extern "C" fn leave_main_stack(mapped: *mut c_void, old_sp: usize) -> ! {
     // SAFETY: `start` passes this type, and its frame is above `old_sp`.
-    let mapped = unsafe { (*mapped.cast::<Option<Mapped>>()).take() }.expect("a process starts once");
+    let mapped =
+        unsafe { (*mapped.cast::<Option<Mapped>>()).take() }.expect("a process starts once");
     match mapped.into_thread(GuestAddr(old_sp as u64)) {
         Ok(thread) => thread.run_as_leader(),
         Err(error) => {
-            let _ = writeln!(io::stderr(), "dbt: no room for the guest's first thread and its stack: {error}");
+            let _ = writeln!(
+                io::stderr(),
+                "dbt: no room for the guest's first thread and its stack: {error}"
+            );
             kernel::exit_group(126)
         }
     }
@@ -90,7 +109,18 @@ unsafe extern "C" fn leave_main_stack(mapped: *mut c_void, old_sp: usize) -> ! {
 
 impl Mapped {
     fn into_thread(self, stack_top: GuestAddr) -> SysResult<Thread> {
-        let Self { launch, engine, signals, space, sysroot, executable, script_words, program, linker, vdso } = self;
+        let Self {
+            launch,
+            engine,
+            signals,
+            space,
+            sysroot,
+            executable,
+            script_words,
+            program,
+            linker,
+            vdso,
+        } = self;
         let Launch { guest, release, relaunch, observers, engine: settings, .. } = launch;
         let mut argv = guest.argv;
         if !script_words.is_empty() {
@@ -133,7 +163,8 @@ impl Mapped {
 }
 
 fn name_thread(path: &CStr) {
-    let name_start = path.to_bytes().iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
+    let name_start =
+        path.to_bytes().iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
     // SAFETY: the name is a C string.
     let _ = unsafe { syscall!(prctl, libc::PR_SET_NAME, &path[name_start..]) };
 }

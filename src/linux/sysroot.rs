@@ -43,12 +43,14 @@ impl Sysroot {
     /// `None` for the host's own root.
     pub fn new(root: &Path) -> Option<Self> {
         let root: path::PathBuf = path::absolute(root).ok()?.components().collect();
-        root.parent().map(|_| Self { root: root.as_os_str().as_bytes().into(), libraries_only: false })
+        root.parent()
+            .map(|_| Self { root: root.as_os_str().as_bytes().into(), libraries_only: false })
     }
 
     /// The distribution's folder that holds this dynamic linker.
     pub fn find(interpreter: &CStr) -> Option<Self> {
-        let mut candidates = CROSS_ROOTS.iter().map(|&root| Self { root: root.into(), libraries_only: true });
+        let mut candidates =
+            CROSS_ROOTS.iter().map(|&root| Self { root: root.into(), libraries_only: true });
         candidates.find(|sysroot| sysroot.resolve(interpreter, LastLink::Follow).is_some())
     }
 
@@ -59,14 +61,22 @@ impl Sysroot {
     /// The host's name for `path`, if the sysroot is to provide it.
     pub fn resolve(&self, path: &CStr, last: LastLink) -> Option<CString> {
         let bytes = path.to_bytes();
-        if let Some(inside) = bytes.strip_prefix(&self.root[..]).filter(|rest| rest.starts_with(b"/")) {
+        if let Some(inside) =
+            bytes.strip_prefix(&self.root[..]).filter(|rest| rest.starts_with(b"/"))
+        {
             return self.walk(inside, last);
         }
         let top = names(bytes.strip_prefix(b"/")?).next()?;
-        if MACHINE_FOLDERS.contains(&top) || top == b".." || (self.libraries_only && !top.starts_with(b"lib")) {
+        if MACHINE_FOLDERS.contains(&top)
+            || top == b".."
+            || (self.libraries_only && !top.starts_with(b"lib"))
+        {
             return None;
         }
-        let is_hosts = || WORKING_FOLDERS.contains(&top) && kernel::access(libc::AT_FDCWD, path, libc::F_OK).is_ok();
+        let is_hosts = || {
+            WORKING_FOLDERS.contains(&top)
+                && kernel::access(libc::AT_FDCWD, path, libc::F_OK).is_ok()
+        };
         self.walk(bytes, last).filter(|_| !is_hosts())
     }
 
@@ -114,19 +124,30 @@ mod tests {
     fn links_stay_inside_and_the_machines_folders_stay_outside() {
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path();
-        ["usr/lib", "proc", "tmp"].iter().for_each(|name| fs::create_dir_all(root.join(name)).unwrap());
-        ["usr/lib/real", "tmp/only-here"].iter().for_each(|name| fs::write(root.join(name), "").unwrap());
-        for (link, target) in [("lib", "/usr/lib"), ("usr/lib/up", "../../../../lib/real"), ("loop", "/loop")] {
+        ["usr/lib", "proc", "tmp"]
+            .iter()
+            .for_each(|name| fs::create_dir_all(root.join(name)).unwrap());
+        ["usr/lib/real", "tmp/only-here"]
+            .iter()
+            .for_each(|name| fs::write(root.join(name), "").unwrap());
+        for (link, target) in
+            [("lib", "/usr/lib"), ("usr/lib/up", "../../../../lib/real"), ("loop", "/loop")]
+        {
             symlink(target, root.join(link)).unwrap();
         }
         let (sysroot, prefix) = (Sysroot::new(root).unwrap(), root.to_str().unwrap());
         let resolve = |path: &str, last| {
-            sysroot.resolve(&c_string(path), last).map(|found| found.to_str().unwrap().replacen(prefix, "", 1))
+            sysroot
+                .resolve(&c_string(path), last)
+                .map(|found| found.to_str().unwrap().replacen(prefix, "", 1))
         };
         assert_eq!(resolve("/lib/up", LastLink::Follow).unwrap(), "/usr/lib/real");
         assert_eq!(resolve("//lib/./up", LastLink::Keep).unwrap(), "/usr/lib/up");
         assert_eq!(resolve("/lib/", LastLink::Keep).unwrap(), "/usr/lib/");
-        assert_eq!(resolve(&format!("{prefix}/lib/real"), LastLink::Keep).unwrap(), "/usr/lib/real");
+        assert_eq!(
+            resolve(&format!("{prefix}/lib/real"), LastLink::Keep).unwrap(),
+            "/usr/lib/real"
+        );
         assert_eq!(resolve("/tmp/only-here", LastLink::Follow).unwrap(), "/tmp/only-here");
         for outside in ["/", "/proc", "/tmp", "/loop", "/lib/missing", "lib/real"] {
             assert_eq!(resolve(outside, LastLink::Follow), None, "{outside}");

@@ -65,7 +65,9 @@ impl Thread {
                 Stop::Breakpoint(breakpoints::IMMEDIATE) if self.debugger().is_some() => {}
                 Stop::Breakpoint(_) => signals::breakpoint(self),
                 Stop::Fault(fault) => signals::fault(self, fault),
-                Stop::Interrupted if self.debugger().is_none() && signals::reach_sigreturn(self) => {
+                Stop::Interrupted
+                    if self.debugger().is_none() && signals::reach_sigreturn(self) =>
+                {
                     syscalls::serve(self)
                 }
                 Stop::Interrupted => {}

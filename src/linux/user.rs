@@ -10,7 +10,9 @@ use crate::host::sys;
 
 pub fn read_bytes(from: GuestAddr, bytes: &mut [u8]) -> SysResult<()> {
     // SAFETY: `bytes` is writable, and a fault on the guest's side is caught.
-    unsafe { sys::try_copy(bytes.as_mut_ptr(), from.0 as *const u8, bytes.len()) }.then_some(()).ok_or(Errno::EFAULT)
+    unsafe { sys::try_copy(bytes.as_mut_ptr(), from.0 as *const u8, bytes.len()) }
+        .then_some(())
+        .ok_or(Errno::EFAULT)
 }
 
 pub fn read<T: FromBytes + IntoBytes>(from: GuestAddr) -> SysResult<T> {
@@ -25,7 +27,11 @@ pub fn read_optional<T: FromBytes + IntoBytes>(from: GuestAddr) -> SysResult<Opt
 }
 
 /// Reads a structure that grows with the kernel: missing fields are zero, and unknown ones must be.
-pub fn read_extensible<T: FromBytes + IntoBytes>(from: GuestAddr, size: u64, first_size: u64) -> SysResult<T> {
+pub fn read_extensible<T: FromBytes + IntoBytes>(
+    from: GuestAddr,
+    size: u64,
+    first_size: u64,
+) -> SysResult<T> {
     if size < first_size {
         return Err(Errno::EINVAL);
     }
@@ -41,7 +47,9 @@ pub fn read_extensible<T: FromBytes + IntoBytes>(from: GuestAddr, size: u64, fir
 pub fn write<T: IntoBytes + Immutable + ?Sized>(to: GuestAddr, value: &T) -> SysResult<()> {
     let bytes = value.as_bytes();
     // SAFETY: the guest named this memory as its own, and a fault is caught.
-    unsafe { sys::try_copy(to.0 as *mut u8, bytes.as_ptr(), bytes.len()) }.then_some(()).ok_or(Errno::EFAULT)
+    unsafe { sys::try_copy(to.0 as *mut u8, bytes.as_ptr(), bytes.len()) }
+        .then_some(())
+        .ok_or(Errno::EFAULT)
 }
 
 /// Writes nothing through a null pointer.

@@ -88,9 +88,14 @@ impl Holders {
     pub fn differences(&self, other: &Self) -> RegMask {
         /// Multiplies the low bit of each byte into the top byte.
         const GATHER: u64 = 0x0102_0408_1020_4080;
-        let unequal: [u8; HostReg::COUNT] = std::array::from_fn(|index| u8::from(self.0[index] != other.0[index]));
+        let unequal: [u8; HostReg::COUNT] =
+            std::array::from_fn(|index| u8::from(self.0[index] != other.0[index]));
         let words = unequal.as_chunks().0.iter().rev();
-        RegMask(words.fold(0, |mask, word| mask << 8 | u64::from_le_bytes(*word).wrapping_mul(GATHER) >> 56))
+        RegMask(
+            words.fold(0, |mask, word| {
+                mask << 8 | u64::from_le_bytes(*word).wrapping_mul(GATHER) >> 56
+            }),
+        )
     }
 }
 

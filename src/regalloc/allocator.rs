@@ -8,7 +8,9 @@ use super::operation::Current;
 use super::registers::Registers;
 use super::state::Placement;
 use super::{Allocation, HostReg, Location, Machine, Policy, RegMask, Snapshot, Step};
-use crate::ir::{BlockId, Class, Edge, Effects, Graph, GuestSet, Liveness, NextUse, Op, Opcode, Region};
+use crate::ir::{
+    BlockId, Class, Edge, Effects, Graph, GuestSet, Liveness, NextUse, Op, Opcode, Region,
+};
 
 /// Holds only buffers, which are reused from one region to the next.
 #[derive(Default)]
@@ -52,7 +54,12 @@ impl Allocator {
             }
             for (index, &successor) in region[block].successors().iter().enumerate() {
                 if graph.position(successor) <= graph.position(block) {
-                    self.connect(facts, machine, Edge { from: block, index: index as u8 }, successor);
+                    self.connect(
+                        facts,
+                        machine,
+                        Edge { from: block, index: index as u8 },
+                        successor,
+                    );
                 }
             }
         }
@@ -82,8 +89,10 @@ impl Allocator {
     fn enter(&mut self, facts: Facts, machine: &impl Machine, block: BlockId) {
         let Facts { region, graph, liveness, .. } = facts;
         let edges = graph.forward_edges(block);
-        let hottest = edges.iter().max_by(|a, b| a.frequency(region).total_cmp(&b.frequency(region)));
-        let arriving = hottest.map_or(&facts.convention.placement, |edge| &self.exits[edge.from.index()]);
+        let hottest =
+            edges.iter().max_by(|a, b| a.frequency(region).total_cmp(&b.frequency(region)));
+        let arriving =
+            hottest.map_or(&facts.convention.placement, |edge| &self.exits[edge.from.index()]);
         self.registers.guests.clone_from(arriving);
         self.registers.guests.forget(!liveness.live_in(block));
         if graph.incoming(block).len() <= 1 {
@@ -117,10 +126,14 @@ impl Allocator {
         }
         let (registers, distances) = (&mut self.registers, self.distances.at_entry(block));
         let optional = (registers.guests.held | registers.guests.lazy) - always_held;
-        registers.guests.forget(optional.iter().filter(|guest| distances[guest.index()] == UNUSED).collect());
+        registers
+            .guests
+            .forget(optional.iter().filter(|guest| distances[guest.index()] == UNUSED).collect());
         let mut free = registers.allocatable - registers.guests.occupied();
         for guest in registers.guests.lazy.iter() {
-            match registers.pick(free & RegMask::of_class(guest.class()), registers.preferred[guest.index()]) {
+            match registers
+                .pick(free & RegMask::of_class(guest.class()), registers.preferred[guest.index()])
+            {
                 Some(reg) => {
                     registers.guests.hold(guest, reg);
                     free.remove(reg);
@@ -141,10 +154,16 @@ impl Allocator {
         let (start, occupied) = (self.registers.output.steps.len() as u32, from.occupied());
         self.resolve_moves(facts, machine, occupied);
         let output = &mut self.registers.output;
-        output.blocks[edge.from.index()].edges[usize::from(edge.index)] = start..output.steps.len() as u32;
+        output.blocks[edge.from.index()].edges[usize::from(edge.index)] =
+            start..output.steps.len() as u32;
     }
 
-    fn resolve_moves(&mut self, Facts { region, convention, .. }: Facts, machine: &impl Machine, occupied: RegMask) {
+    fn resolve_moves(
+        &mut self,
+        Facts { region, convention, .. }: Facts,
+        machine: &impl Machine,
+        occupied: RegMask,
+    ) {
         let usable = convention.allocatable | RegMask::of(convention.branch_target);
         let stores_constant = |constant| machine.stores_constant(region, constant);
         self.moves.resolve(usable, occupied, stores_constant, &mut self.registers.output.steps);
@@ -172,7 +191,11 @@ impl Allocator {
                 self.send_guests_home(facts, machine);
             }
             self.registers.now = position as u32;
-            let wish = if op.result.is_temp() { self.wish(region, machine, ops, op, life.result) } else { None };
+            let wish = if op.result.is_temp() {
+                self.wish(region, machine, ops, op, life.result)
+            } else {
+                None
+            };
             let current = Current { index: index as u32, op, life, wish };
             if op.opcode == Opcode::Move {
                 self.registers.allocate_copy(&current);
@@ -190,7 +213,14 @@ impl Allocator {
     }
 
     /// The register that a temporary's next use will want it in, so that it can be born there.
-    fn wish(&self, region: &Region, machine: &impl Machine, ops: &[Op], op: &Op, next: NextUse) -> Option<HostReg> {
+    fn wish(
+        &self,
+        region: &Region,
+        machine: &impl Machine,
+        ops: &[Op],
+        op: &Op,
+        next: NextUse,
+    ) -> Option<HostReg> {
         let user = ops.get(usize::from(next.0)).filter(|user| !user.has(Effects::LEAVES))?;
         if user.opcode == Opcode::Move {
             return self.registers.preference(user.result);
@@ -213,13 +243,22 @@ impl Allocator {
             let target = Location::Reg(facts.convention.branch_target);
             self.moves.add(Class::Int, target, std::mem::replace(&mut args[0], target));
         }
-        self.moves.add_transition(&self.registers.guests, &facts.convention.placement, GuestSet::ALL);
+        self.moves.add_transition(
+            &self.registers.guests,
+            &facts.convention.placement,
+            GuestSet::ALL,
+        );
         self.resolve_moves(facts, machine, self.registers.occupied);
-        self.registers.output.steps.push(Step::Op { index: index as u32, result: Location::None, args });
+        self.registers.output.steps.push(Step::Op {
+            index: index as u32,
+            result: Location::None,
+            args,
+        });
         if op.opcode == Opcode::Call {
             // A loop that the call is in still wants its own registers back.
             let guests = &mut self.registers.guests;
-            let (anchored, claimed) = (guests.anchored, guests.claimed | facts.convention.placement.claimed);
+            let (anchored, claimed) =
+                (guests.anchored, guests.claimed | facts.convention.placement.claimed);
             guests.clone_from(&facts.convention.placement);
             (guests.anchored, guests.claimed) = (anchored | guests.held, claimed);
         }

@@ -24,7 +24,13 @@ pub struct UseDistances {
 }
 
 impl UseDistances {
-    pub fn compute(&mut self, region: &Region, graph: &Graph, liveness: &Liveness, residents: GuestSet) {
+    pub fn compute(
+        &mut self,
+        region: &Region,
+        graph: &Graph,
+        liveness: &Liveness,
+        residents: GuestSet,
+    ) {
         let mut at_leaving = [UNUSED; GuestReg::COUNT];
         residents.iter().for_each(|resident| at_leaving[resident.index()] = 0);
         self.at_leaving = Some(at_leaving);
@@ -39,11 +45,12 @@ impl UseDistances {
                 }
                 let (after, first_uses) = (self.at_exit(region, block), liveness.first_uses(block));
                 let length = region[block].ops.len().min(FAR.into()) as u8;
-                self.at_entry[block.index()] = std::array::from_fn(|index| match first_uses[index] {
-                    NextUse::BEYOND => farther(after[index], length),
-                    NextUse::NEVER => UNUSED,
-                    NextUse(position) => position.min(FAR.into()) as u8,
-                });
+                self.at_entry[block.index()] =
+                    std::array::from_fn(|index| match first_uses[index] {
+                        NextUse::BEYOND => farther(after[index], length),
+                        NextUse::NEVER => UNUSED,
+                        NextUse(position) => position.min(FAR.into()) as u8,
+                    });
             }
         }
     }
@@ -53,7 +60,9 @@ impl UseDistances {
     }
 
     pub fn at_exit(&self, region: &Region, block: BlockId) -> Distances {
-        if let Some(distances) = self.at_leaving.filter(|_| region.terminator(block).has(Effects::LEAVES)) {
+        if let Some(distances) =
+            self.at_leaving.filter(|_| region.terminator(block).has(Effects::LEAVES))
+        {
             return distances;
         }
         let mut nearest = [UNUSED; GuestReg::COUNT];

@@ -41,13 +41,21 @@ impl LoopPlanner {
     }
 
     /// The placement at a loop header, given the one that most often arrives from outside.
-    pub fn plan(&mut self, facts: Facts, header: BlockId, arriving: &Placement, distances: &Distances) -> Placement {
+    pub fn plan(
+        &mut self,
+        facts: Facts,
+        header: BlockId,
+        arriving: &Placement,
+        distances: &Distances,
+    ) -> Placement {
         self.find_body(facts.graph, header);
         let demand = self.measure(facts, header);
         let residents = facts.convention.residents();
         let live = facts.liveness.live_in(header);
-        let used: GuestSet = GuestSet::ALL.iter().filter(|guest| demand.weights[guest.index()] >= REGULAR).collect();
-        let wanted: GuestSet = (live & used).iter().filter(|guest| distances[guest.index()] != UNUSED).collect();
+        let used: GuestSet =
+            GuestSet::ALL.iter().filter(|guest| demand.weights[guest.index()] >= REGULAR).collect();
+        let wanted: GuestSet =
+            (live & used).iter().filter(|guest| distances[guest.index()] != UNUSED).collect();
 
         let mut chosen = GuestSet::EMPTY;
         let mut is_crowded = demand.calls >= REGULAR;
@@ -62,13 +70,22 @@ impl LoopPlanner {
             let kept = if demand.calls >= 0.5 {
                 wanted & residents
             } else {
-                self.heaviest(wanted, &demand, wanted.len().saturating_sub(excess).max(supply / 2).min(supply))
+                self.heaviest(
+                    wanted,
+                    &demand,
+                    wanted.len().saturating_sub(excess).max(supply / 2).min(supply),
+                )
             };
             // What is only passing through stays where it is if there is room, residents first.
             let passing = (arriving.held & live & members) - used;
             // One register is left for constants, which the pressure does not count.
             let room = supply.saturating_sub(pressure.max(kept.len()) + 1);
-            chosen |= kept | (passing & residents).iter().chain((passing - residents).iter()).take(room).collect();
+            chosen |= kept
+                | (passing & residents)
+                    .iter()
+                    .chain((passing - residents).iter())
+                    .take(room)
+                    .collect();
         }
 
         let mut placement = assign_registers(facts.convention, chosen, used, arriving);
@@ -86,9 +103,13 @@ impl LoopPlanner {
         self.seen_for[header.index()] = header;
         let mut next = 0;
         while let Some(&block) = self.body.get(next) {
-            for edge in if block == header { graph.back_edges(block) } else { graph.incoming(block) } {
+            for edge in
+                if block == header { graph.back_edges(block) } else { graph.incoming(block) }
+            {
                 let is_inside = graph.position(edge.from) > graph.position(header);
-                if is_inside && std::mem::replace(&mut self.seen_for[edge.from.index()], header) != header {
+                if is_inside
+                    && std::mem::replace(&mut self.seen_for[edge.from.index()], header) != header
+                {
                     self.body.push(edge.from);
                 }
             }
@@ -101,12 +122,14 @@ impl LoopPlanner {
     }
 
     fn measure(&self, Facts { region, convention, .. }: Facts, header: BlockId) -> Demand {
-        let mut demand = Demand { weights: [0.0; GuestReg::COUNT], written: GuestSet::EMPTY, calls: 0.0 };
+        let mut demand =
+            Demand { weights: [0.0; GuestReg::COUNT], written: GuestSet::EMPTY, calls: 0.0 };
         for &block in &self.body {
             let runs = Self::runs_per_turn(region, header, block);
             demand.written |= region[block].writes;
             for op in region.ops_of(block) {
-                for guest in op.args.iter().chain([&op.result]).filter_map(|value| value.as_guest()) {
+                for guest in op.args.iter().chain([&op.result]).filter_map(|value| value.as_guest())
+                {
                     demand.weights[guest.index()] += runs;
                 }
             }
@@ -123,7 +146,10 @@ impl LoopPlanner {
     /// The most values of one class that the loop's regular blocks need at once, of `used` and of temporaries.
     fn peak_pressure(&self, facts: Facts, header: BlockId, used: GuestSet, class: Class) -> usize {
         let Facts { region, liveness, .. } = facts;
-        let regular = self.body.iter().filter(|block| Self::runs_per_turn(region, header, **block) >= REGULAR);
+        let regular = self
+            .body
+            .iter()
+            .filter(|block| Self::runs_per_turn(region, header, **block) >= REGULAR);
         let mut peak = (liveness.live_in(header) & used).len();
         for &block in regular {
             let mut temps = 0usize;
@@ -148,13 +174,20 @@ impl LoopPlanner {
     fn heaviest(&mut self, among: GuestSet, demand: &Demand, count: usize) -> GuestSet {
         self.ranking.clear();
         self.ranking.extend(among.iter());
-        self.ranking.sort_unstable_by(|a, b| demand.weights[b.index()].total_cmp(&demand.weights[a.index()]));
+        self.ranking.sort_unstable_by(|a, b| {
+            demand.weights[b.index()].total_cmp(&demand.weights[a.index()])
+        });
         self.ranking.iter().copied().take(count).collect()
     }
 }
 
 /// Residents get their own registers. The rest stay put if they can, clear of the residents that the loop uses.
-fn assign_registers(convention: &Convention, chosen: GuestSet, used: GuestSet, arriving: &Placement) -> Placement {
+fn assign_registers(
+    convention: &Convention,
+    chosen: GuestSet,
+    used: GuestSet,
+    arriving: &Placement,
+) -> Placement {
     let mut placement = Placement::default();
     let mut free = convention.allocatable;
     let (mut all_claims, mut active_claims) = (RegMask::EMPTY, RegMask::EMPTY);
@@ -175,8 +208,10 @@ fn assign_registers(convention: &Convention, chosen: GuestSet, used: GuestSet, a
     }
     for guest in (chosen - placement.held).iter() {
         let candidates = free & RegMask::of_class(guest.class());
-        if let Some(reg) =
-            (candidates - all_claims).first().or((candidates - active_claims).first()).or(candidates.first())
+        if let Some(reg) = (candidates - all_claims)
+            .first()
+            .or((candidates - active_claims).first())
+            .or(candidates.first())
         {
             placement.hold(guest, reg);
             free.remove(reg);

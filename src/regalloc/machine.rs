@@ -57,12 +57,21 @@ pub struct Convention {
 }
 
 impl Convention {
-    pub fn new(allocatable: RegMask, branch_target: HostReg, residents: &[(GuestReg, HostReg)]) -> Self {
+    pub fn new(
+        allocatable: RegMask,
+        branch_target: HostReg,
+        residents: &[(GuestReg, HostReg)],
+    ) -> Self {
         let mut registers = [None; GuestReg::COUNT];
         for (guest, host) in residents {
             registers[guest.index()] = Some(*host);
         }
-        Self { allocatable, branch_target, placement: Placement::between_regions(residents), registers }
+        Self {
+            allocatable,
+            branch_target,
+            placement: Placement::between_regions(residents),
+            registers,
+        }
     }
 
     pub fn residents(&self) -> GuestSet {

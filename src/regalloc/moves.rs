@@ -67,13 +67,19 @@ impl ParallelMove {
         for Move { class, to, from } in self.stores.drain(..) {
             match from {
                 Location::Reg(_) => steps.push(Step::Move { class, to, from }),
-                Location::Constant(value) if stores_constant(value) => steps.push(Step::Move { class, to, from }),
+                Location::Constant(value) if stores_constant(value) => {
+                    steps.push(Step::Move { class, to, from })
+                }
                 _ => store_through_register(Move { class, to, from }, usable, occupied, steps),
             }
         }
         let involved: RegMask = self.shuffles.iter().flat_map(|(to, from)| [*to, *from]).collect();
         self.shuffle(usable - self.staying - involved, steps);
-        steps.extend(self.loads.drain(..).map(|Move { class, to, from }| Step::Move { class, to, from }));
+        steps.extend(self.loads.drain(..).map(|Move { class, to, from }| Step::Move {
+            class,
+            to,
+            from,
+        }));
     }
 
     fn shuffle(&mut self, free: RegMask, steps: &mut Vec<Step>) {
@@ -81,7 +87,9 @@ impl ParallelMove {
         let mut parked: Option<(HostReg, Location)> = None;
         loop {
             let sources: RegMask = self.shuffles.iter().map(|(_, from)| *from).collect();
-            let (to, from) = if let Some(ready) = self.shuffles.iter().position(|(to, _)| !sources.contains(*to)) {
+            let (to, from) = if let Some(ready) =
+                self.shuffles.iter().position(|(to, _)| !sources.contains(*to))
+            {
                 let (to, from) = self.shuffles.swap_remove(ready);
                 (Location::Reg(to), Location::Reg(from))
             } else if let Some((to, aside)) = parked.take() {
@@ -101,7 +109,12 @@ impl ParallelMove {
 }
 
 /// With no register free, borrows one by a forced spill and reload.
-fn store_through_register(Move { class, to, from }: Move, usable: RegMask, occupied: RegMask, steps: &mut Vec<Step>) {
+fn store_through_register(
+    Move { class, to, from }: Move,
+    usable: RegMask,
+    occupied: RegMask,
+    steps: &mut Vec<Step>,
+) {
     let usable = usable & RegMask::of_class(class);
     let free = (usable - occupied).first();
     let via = Location::Reg(free.or(usable.first()).expect("each class has a register"));

@@ -39,11 +39,20 @@ impl Registers {
     pub fn allocate(&mut self, current: &Current, constraints: &Constraints) {
         let op = current.op;
         let is_safepoint = op.has(Effects::SAFEPOINT);
-        if !is_safepoint && op.result.is_none() && op.args[0].is_none() && constraints.kills.is_empty() {
+        if !is_safepoint
+            && op.result.is_none()
+            && op.args[0].is_none()
+            && constraints.kills.is_empty()
+        {
             return self.output.steps.push(Step::bare(current.index));
         }
-        let kills = constraints.kills | constraints.fixed_result.map_or(RegMask::EMPTY, RegMask::of);
-        let allowed = if is_safepoint { constraints.allowed - constraints.kills } else { constraints.allowed };
+        let kills =
+            constraints.kills | constraints.fixed_result.map_or(RegMask::EMPTY, RegMask::of);
+        let allowed = if is_safepoint {
+            constraints.allowed - constraints.kills
+        } else {
+            constraints.allowed
+        };
         let args = self.place_operands(current, constraints, allowed);
         for reg in (kills & self.occupied).iter() {
             if is_safepoint || current.outlives(self.tenant(reg)) {
@@ -73,16 +82,28 @@ impl Registers {
         let goes_unused = self.time_of_use(target, current.life.result) == NEVER;
         let result = match (from, target.as_guest()) {
             (Location::Constant(_), _) => from,
-            (Location::Reg(_), Some(guest)) if goes_unused && !self.is_anchored(target) => Location::Home(guest),
+            (Location::Reg(_), Some(guest)) if goes_unused && !self.is_anchored(target) => {
+                Location::Home(guest)
+            }
             _ => {
-                let constraints = Constraints { reuses: super::Operands::FIRST, ..Constraints::PLAIN };
-                Location::Reg(self.place_result(current, &constraints, &[from, Location::None, Location::None]))
+                let constraints =
+                    Constraints { reuses: super::Operands::FIRST, ..Constraints::PLAIN };
+                Location::Reg(self.place_result(
+                    current,
+                    &constraints,
+                    &[from, Location::None, Location::None],
+                ))
             }
         };
         self.finish(current, result, [from, Location::None, Location::None]);
     }
 
-    fn place_operands(&mut self, current: &Current, constraints: &Constraints, allowed: RegMask) -> [Location; 3] {
+    fn place_operands(
+        &mut self,
+        current: &Current,
+        constraints: &Constraints,
+        allowed: RegMask,
+    ) -> [Location; 3] {
         let values = &current.op.args;
         let mut args = [Location::None; 3];
         if let Some((index, reg)) = constraints.fixed_operand {
@@ -97,7 +118,9 @@ impl Registers {
                     self.locked.insert(reg);
                     *arg = Location::Reg(reg);
                 }
-                Location::Constant(value) if value == values[index] && constraints.constants.has(index) => {
+                Location::Constant(value)
+                    if value == values[index] && constraints.constants.has(index) =>
+                {
                     *arg = Location::Constant(value);
                 }
                 _ => unplaced |= 1 << index,
@@ -105,11 +128,15 @@ impl Registers {
         }
         for index in (0..3).filter(|index| unplaced >> index & 1 != 0) {
             let (value, from) = (values[index], self.location(values[index]));
-            let may_stay = from.is_memory() && constraints.memory.has(index) && !args.iter().any(|arg| arg.is_memory());
+            let may_stay = from.is_memory()
+                && constraints.memory.has(index)
+                && !args.iter().any(|arg| arg.is_memory());
             let stays = may_stay && !self.is_worth_a_register(value, current.life.args[index]);
             args[index] = if stays { from } else { Location::Reg(self.fill(value, allowed)) };
         }
-        for (&value, &next) in values.iter().zip(&current.life.args).filter(|(value, _)| value.is_variable()) {
+        for (&value, &next) in
+            values.iter().zip(&current.life.args).filter(|(value, _)| value.is_variable())
+        {
             if let Location::Reg(reg) = self.location(value) {
                 self.note_use(reg, next);
             }
@@ -143,8 +170,9 @@ impl Registers {
             Location::Reg(reg) if allowed.contains(reg) => reg,
             _ => {
                 let wish = self.preference(value);
-                let own =
-                    wish.filter(|reg| self.is_anchored(value) && allowed.contains(*reg) && self.evict_idle(*reg, &[]));
+                let own = wish.filter(|reg| {
+                    self.is_anchored(value) && allowed.contains(*reg) && self.evict_idle(*reg, &[])
+                });
                 own.or_else(|| self.pick_or_evict_idle(self.free() & allowed, allowed, wish, &[]))
                     .unwrap_or_else(|| self.take(allowed, wish))
             }
@@ -164,13 +192,21 @@ impl Registers {
         reg
     }
 
-    fn place_result(&mut self, current: &Current, constraints: &Constraints, args: &[Location; 3]) -> HostReg {
+    fn place_result(
+        &mut self,
+        current: &Current,
+        constraints: &Constraints,
+        args: &[Location; 3],
+    ) -> HostReg {
         let registers_of = |operands: super::Operands| -> RegMask {
             let chosen = args.iter().enumerate().filter(|(index, _)| operands.has(*index));
-            chosen.filter_map(|(_, arg)| if let Location::Reg(reg) = arg { Some(*reg) } else { None }).collect()
+            chosen
+                .filter_map(|(_, arg)| if let Location::Reg(reg) = arg { Some(*reg) } else { None })
+                .collect()
         };
         let result = current.op.result;
-        let allowed = (constraints.allowed & RegMask::of_class(result.class())) - registers_of(constraints.apart);
+        let allowed = (constraints.allowed & RegMask::of_class(result.class()))
+            - registers_of(constraints.apart);
         let mut emptied = self.allocatable - self.occupied;
         emptied |= self.guests.pairs(current.dying_guests()).map(|(_, reg)| reg).collect();
         for temp in current.dying_temps() {
@@ -198,7 +234,8 @@ impl Registers {
     /// Empties a register whose value is only waiting to be stored. That costs nothing but doing it sooner.
     fn evict_idle(&mut self, reg: HostReg, args: &[Location]) -> bool {
         // An operand keeps its register until the operation has read it, but may then give way to the result.
-        let is_idle = self.is_idle(reg) && (!self.locked.contains(reg) || args.contains(&Location::Reg(reg)));
+        let is_idle =
+            self.is_idle(reg) && (!self.locked.contains(reg) || args.contains(&Location::Reg(reg)));
         if is_idle {
             self.spill(reg);
         }
@@ -217,7 +254,10 @@ impl Registers {
         if picked.is_some_and(|reg| !self.guests.claimed.contains(reg) || Some(reg) == wish) {
             return picked;
         }
-        ((self.occupied & allowed) - self.guests.claimed).iter().find(|reg| self.evict_idle(*reg, args)).or(picked)
+        ((self.occupied & allowed) - self.guests.claimed)
+            .iter()
+            .find(|reg| self.evict_idle(*reg, args))
+            .or(picked)
     }
 
     /// Records the operation, releases what it used for the last time, and places its result.

@@ -79,7 +79,12 @@ fn time_of(distance: u8, from: Time) -> Time {
 
 impl Registers {
     /// Starts a block with the guest registers as [`Self::guests`] has them.
-    pub fn begin_block(&mut self, block: &crate::ir::Block, at_entry: &Distances, at_exit: Distances) {
+    pub fn begin_block(
+        &mut self,
+        block: &crate::ir::Block,
+        at_entry: &Distances,
+        at_exit: Distances,
+    ) {
         (self.block_length, self.after_block) = (block.ops.len() as Time, at_exit);
         self.wanted = block.reads | block.writes;
         self.free_slots = !(1 << BORROWING_SLOT);
@@ -88,13 +93,16 @@ impl Registers {
         (self.occupied, self.leftovers) = (self.guests.occupied(), RegMask::EMPTY);
         for (guest, reg) in self.guests.pairs(GuestSet::ALL) {
             let next_use = time_of(at_entry[guest.index()], 0);
-            self.tenants[reg.index()] = Tenant { value: Value::guest(guest), last_used: 0, next_use };
+            self.tenants[reg.index()] =
+                Tenant { value: Value::guest(guest), last_used: 0, next_use };
         }
     }
 
     pub fn time_of_use(&self, value: Value, next: NextUse) -> Time {
         match (next, value.as_guest()) {
-            (NextUse::BEYOND, Some(guest)) => time_of(self.after_block[guest.index()], self.block_length),
+            (NextUse::BEYOND, Some(guest)) => {
+                time_of(self.after_block[guest.index()], self.block_length)
+            }
             (NextUse::NEVER | NextUse::BEYOND, _) => NEVER,
             (NextUse(position), _) => position.into(),
         }
@@ -103,7 +111,9 @@ impl Registers {
     pub fn location(&self, value: Value) -> Location {
         match value.kind() {
             ValueKind::Guest(guest) => self.guests.location(guest),
-            ValueKind::Temp(number) => self.temps[number].reg.map_or(self.temps[number].backing, Location::Reg),
+            ValueKind::Temp(number) => {
+                self.temps[number].reg.map_or(self.temps[number].backing, Location::Reg)
+            }
             ValueKind::None => Location::None,
             _ => Location::Constant(value),
         }
@@ -164,7 +174,9 @@ impl Registers {
                 self.note_use(reg, next);
                 self.guests.dirty |= value.guest_set();
             }
-            (Location::Constant(constant), ValueKind::Guest(guest)) => self.guests.defer(guest, constant),
+            (Location::Constant(constant), ValueKind::Guest(guest)) => {
+                self.guests.defer(guest, constant)
+            }
             (_, ValueKind::Temp(number)) => self.temps[number].backing = location,
             _ => {}
         }
@@ -179,7 +191,10 @@ impl Registers {
     /// Frees a temporary's register and its spill slot.
     pub fn release_temp(&mut self, temp: Value) {
         let ValueKind::Temp(number) = temp.kind() else { return };
-        let place = std::mem::replace(&mut self.temps[number], TempPlace { reg: None, backing: Location::None });
+        let place = std::mem::replace(
+            &mut self.temps[number],
+            TempPlace { reg: None, backing: Location::None },
+        );
         self.occupied -= place.reg.map_or(RegMask::EMPTY, RegMask::of);
         if let Location::Slot(slot) = place.backing {
             self.free_slots |= 1 << slot;
@@ -222,7 +237,9 @@ impl Registers {
         let value = self.tenant(reg);
         let candidates = (self.free() - avoid) & RegMask::of_class(reg.class());
         match self.pick(candidates, self.preference(value)) {
-            Some(to) if value.is_variable() && self.tenants[reg.index()].next_use != NEVER => self.relocate(reg, to),
+            Some(to) if value.is_variable() && self.tenants[reg.index()].next_use != NEVER => {
+                self.relocate(reg, to)
+            }
             _ => self.spill(reg),
         }
     }
@@ -269,9 +286,10 @@ impl Registers {
     fn victim(&self, candidates: RegMask, wish: Option<HostReg>) -> HostReg {
         let chosen = match self.policy {
             Policy::LastUse => candidates.iter().max_by_key(|reg| self.expendability(*reg, wish)),
-            Policy::NonLocal | Policy::BlockLocal => {
-                candidates.iter().find(|reg| self.tenant(*reg).as_guest().is_some()).or(candidates.first())
-            }
+            Policy::NonLocal | Policy::BlockLocal => candidates
+                .iter()
+                .find(|reg| self.tenant(*reg).as_guest().is_some())
+                .or(candidates.first()),
         };
         chosen.expect("an operation leaves a register of each class unlocked")
     }
@@ -290,7 +308,8 @@ impl Registers {
         };
         // Taking the register that the newcomer wants saves a move.
         let weight = if wish == Some(reg) { 2 * weight } else { weight };
-        next_use.saturating_sub(self.now) * weight + (self.now - last_used.min(self.now)).min(RECENCY_HORIZON)
+        next_use.saturating_sub(self.now) * weight
+            + (self.now - last_used.min(self.now)).min(RECENCY_HORIZON)
     }
 
     /// Records where the guest registers are for the safepoint at this site.
@@ -298,6 +317,7 @@ impl Registers {
         let start = self.output.constants.len() as u32;
         self.output.constants.extend(self.guests.lazy_constants());
         let snapshot = &mut self.output.snapshots[site];
-        (snapshot.holders, snapshot.constants) = (*self.guests.holders(), start..self.output.constants.len() as u32);
+        (snapshot.holders, snapshot.constants) =
+            (*self.guests.holders(), start..self.output.constants.len() as u32);
     }
 }

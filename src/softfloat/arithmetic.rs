@@ -22,7 +22,8 @@ impl Term {
     fn product(a: Operand, b: Operand) -> Option<Self> {
         let either = |kind| a.kind == kind || b.kind == kind;
         let infinite = either(Kind::Infinity);
-        (!(infinite && either(Kind::Zero))).then_some(Self { infinite, value: a.value() * b.value() })
+        (!(infinite && either(Kind::Zero)))
+            .then_some(Self { infinite, value: a.value() * b.value() })
     }
 
     fn negated(self) -> Self {
@@ -54,16 +55,21 @@ impl Fpu {
     pub fn mul_extended(&mut self, a: u64, b: u64) -> u64 {
         self.unless_nan([a, b], |fpu, [a, b]| match Term::product(a, b) {
             Some(product) => fpu.round_term(product),
-            None => fpu.format.zero(a.is_negative() != b.is_negative()) | fpu.format.power_of_two(1),
+            None => {
+                fpu.format.zero(a.is_negative() != b.is_negative()) | fpu.format.power_of_two(1)
+            }
         })
     }
 
     /// `addend + a * b`, rounded once.
     pub fn mul_add(&mut self, addend: u64, a: u64, b: u64) -> u64 {
         let operands @ [addend, a, b] = [addend, a, b].map(|bits| self.unpack(bits));
-        let is_undefined = matches!((a.kind, b.kind), (Kind::Infinity, Kind::Zero) | (Kind::Zero, Kind::Infinity));
+        let is_undefined =
+            matches!((a.kind, b.kind), (Kind::Infinity, Kind::Zero) | (Kind::Zero, Kind::Infinity));
         // Infinity times zero outranks a quiet NaN.
-        let nan = self.propagate_nan(&operands).filter(|_| !is_undefined || addend.kind == Kind::SignallingNan);
+        let nan = self
+            .propagate_nan(&operands)
+            .filter(|_| !is_undefined || addend.kind == Kind::SignallingNan);
         nan.unwrap_or_else(|| match Term::product(a, b) {
             Some(product) => self.round_sum(Term::of(addend), product),
             None => self.invalid(),
@@ -95,7 +101,9 @@ impl Fpu {
             match (a.kind, b.kind) {
                 (Kind::Infinity, Kind::Infinity) | (Kind::Zero, Kind::Zero) => fpu.invalid(),
                 (Kind::Infinity, _) => fpu.format.infinity(negative),
-                (_, Kind::Zero) => fpu.raising(Exceptions::DIVIDE_BY_ZERO, fpu.format.infinity(negative)),
+                (_, Kind::Zero) => {
+                    fpu.raising(Exceptions::DIVIDE_BY_ZERO, fpu.format.infinity(negative))
+                }
                 (Kind::Zero, _) | (_, Kind::Infinity) => fpu.format.zero(negative),
                 _ => fpu.round(a.value() / b.value()),
             }
@@ -112,7 +120,11 @@ impl Fpu {
     }
 
     fn round_term(&mut self, term: Term) -> u64 {
-        if term.infinite { self.format.infinity(term.value.negative) } else { self.round(term.value) }
+        if term.infinite {
+            self.format.infinity(term.value.negative)
+        } else {
+            self.round(term.value)
+        }
     }
 
     fn round_sum(&mut self, a: Term, b: Term) -> u64 {
@@ -122,7 +134,9 @@ impl Fpu {
             (true, _) => self.round_term(a),
             (_, true) => self.round_term(b),
             _ => match a.value + b.value {
-                sum if sum.is_zero() && opposed => self.format.zero(self.control.rounding() == Rounding::Down),
+                sum if sum.is_zero() && opposed => {
+                    self.format.zero(self.control.rounding() == Rounding::Down)
+                }
                 sum => self.round(sum),
             },
         }
@@ -137,12 +151,19 @@ impl Fpu {
             }
             return None;
         }
-        Some(if a.kind == Kind::Zero && b.kind == Kind::Zero { Ordering::Equal } else { self.order(a, b) })
+        Some(if a.kind == Kind::Zero && b.kind == Kind::Zero {
+            Ordering::Equal
+        } else {
+            self.order(a, b)
+        })
     }
 
     /// The operand on the `wanted` side of the other, or a NaN if either is one.
     pub fn extremum(&mut self, a: u64, b: u64, wanted: Ordering) -> u64 {
-        self.unless_nan([a, b], |fpu, [a, b]| if fpu.order(a, b) == wanted { a.bits } else { b.bits })
+        self.unless_nan(
+            [a, b],
+            |fpu, [a, b]| if fpu.order(a, b) == wanted { a.bits } else { b.bits },
+        )
     }
 
     /// Like [`Self::extremum`], but a number wins over a quiet NaN.

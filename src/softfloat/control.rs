@@ -44,11 +44,16 @@ bitflags::bitflags! {
 
 impl Fpcr {
     pub fn rounding(self) -> Rounding {
-        Rounding::ALL[((self & Self::ROUNDING).bits() >> Self::ROUNDING.bits().trailing_zeros()) as usize]
+        Rounding::ALL
+            [((self & Self::ROUNDING).bits() >> Self::ROUNDING.bits().trailing_zeros()) as usize]
     }
 
     /// Whether subnormal numbers of this format count as zero.
     pub fn flushes(self, format: Format) -> bool {
-        self.contains(if format.bits() == 16 { Self::FLUSH_HALF_TO_ZERO } else { Self::FLUSH_TO_ZERO })
+        self.contains(if format.bits() == 16 {
+            Self::FLUSH_HALF_TO_ZERO
+        } else {
+            Self::FLUSH_TO_ZERO
+        })
     }
 }

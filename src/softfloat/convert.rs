@@ -42,13 +42,20 @@ impl Fpu {
     /// Conversions between formats ignore FZ16, and are alone in obeying AHP.
     fn converter(&self, format: Format) -> Self {
         let alternative = format == Format::HALF && self.control.contains(Fpcr::ALTERNATIVE_HALF);
-        Self::new(if alternative { Format::ALTERNATIVE_HALF } else { format }, self.control - Fpcr::FLUSH_HALF_TO_ZERO)
+        Self::new(
+            if alternative { Format::ALTERNATIVE_HALF } else { format },
+            self.control - Fpcr::FLUSH_HALF_TO_ZERO,
+        )
     }
 
     fn convert_nan(&mut self, nan: Operand, from: Format) -> u64 {
         let to = self.format;
         let payload = nan.bits << (64 - from.fraction_bits()) >> (64 - to.fraction_bits());
-        match self.propagate_nan(&[Operand { bits: to.infinity(nan.is_negative()) | payload, format: to, ..nan }]) {
+        match self.propagate_nan(&[Operand {
+            bits: to.infinity(nan.is_negative()) | payload,
+            format: to,
+            ..nan
+        }]) {
             Some(result) if to.has_specials() => result,
             _ => self.raising(Exceptions::INVALID, to.zero(nan.is_negative())),
         }
@@ -62,7 +69,11 @@ impl Fpu {
             return self.raising(Exceptions::INVALID, 0);
         }
         let integer = operand.value().scaled(to.fraction_bits as i32).to_integer(rounding);
-        let magnitude = if operand.kind == Kind::Infinity { OUT_OF_RANGE } else { integer.magnitude.min(OUT_OF_RANGE) };
+        let magnitude = if operand.kind == Kind::Infinity {
+            OUT_OF_RANGE
+        } else {
+            integer.magnitude.min(OUT_OF_RANGE)
+        };
         let value = if operand.is_negative() { -(magnitude as i128) } else { magnitude as i128 };
         let saturated = value.clamp(*to.range().start(), *to.range().end());
         if saturated != value {
@@ -77,6 +88,10 @@ impl Fpu {
     pub fn convert_from_fixed(&mut self, operand: u64, from: Fixed) -> u64 {
         let negative = from.signed && operand >> (from.bits - 1) & 1 != 0;
         let magnitude = if negative { operand.wrapping_neg() } else { operand } & from.mask();
-        self.round(Real { negative, significand: magnitude.into(), exponent: -(from.fraction_bits as i32) })
+        self.round(Real {
+            negative,
+            significand: magnitude.into(),
+            exponent: -(from.fraction_bits as i32),
+        })
     }
 }

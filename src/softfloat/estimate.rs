@@ -40,9 +40,15 @@ impl Fpu {
             let (format, value) = (fpu.format, operand.value());
             match operand.kind {
                 Kind::Infinity => format.zero(value.negative),
-                Kind::Zero => fpu.raising(Exceptions::DIVIDE_BY_ZERO, format.infinity(value.negative)),
+                Kind::Zero => {
+                    fpu.raising(Exceptions::DIVIDE_BY_ZERO, format.infinity(value.negative))
+                }
                 // The estimate fits even a subnormal result exactly, so rounding only handles overflow and flushing.
-                _ => fpu.round_estimate(value.negative, reciprocal(value.leading_bits(PRECISION)), -1 - value.log2()),
+                _ => fpu.round_estimate(
+                    value.negative,
+                    reciprocal(value.leading_bits(PRECISION)),
+                    -1 - value.log2(),
+                ),
             }
         })
     }
@@ -51,21 +57,31 @@ impl Fpu {
         self.unless_nan([operand], |fpu, [operand]| {
             let value = operand.value();
             match operand.kind {
-                Kind::Zero => fpu.raising(Exceptions::DIVIDE_BY_ZERO, fpu.format.infinity(value.negative)),
+                Kind::Zero => {
+                    fpu.raising(Exceptions::DIVIDE_BY_ZERO, fpu.format.infinity(value.negative))
+                }
                 _ if value.negative => fpu.invalid(),
                 Kind::Infinity => 0,
                 _ => {
                     // An even power of two brings the operand between a quarter and one.
                     let below_half = value.log2() % 2 == 0;
                     let steps = value.leading_bits(PRECISION - u32::from(below_half));
-                    fpu.round_estimate(false, reciprocal_sqrt(steps), (-1 - value.log2()).div_euclid(2))
+                    fpu.round_estimate(
+                        false,
+                        reciprocal_sqrt(steps),
+                        (-1 - value.log2()).div_euclid(2),
+                    )
                 }
             }
         })
     }
 
     fn round_estimate(&mut self, negative: bool, estimate: u32, log2: i32) -> u64 {
-        self.round(Real { negative, significand: estimate.into(), exponent: log2 - (PRECISION as i32 - 1) })
+        self.round(Real {
+            negative,
+            significand: estimate.into(),
+            exponent: log2 - (PRECISION as i32 - 1),
+        })
     }
 
     /// `FPRecpX`: a power of two that scales the operand to near one.

@@ -67,7 +67,8 @@ impl Format {
 
     /// The finite number of greatest magnitude.
     pub const fn largest(self, negative: bool) -> u64 {
-        self.zero(negative) | if self.has_specials { self.exponent_mask() - 1 } else { self.magnitude_mask() }
+        self.zero(negative)
+            | if self.has_specials { self.exponent_mask() - 1 } else { self.magnitude_mask() }
     }
 
     pub const fn default_nan(self) -> u64 {
@@ -83,6 +84,8 @@ impl Format {
     pub const fn expand_immediate(self, immediate: u8) -> u64 {
         let exponent = ((immediate << 1) as i8 >> 5) as i32 + 1;
         let fraction = (immediate % 16) as u64;
-        self.zero((immediate as i8) < 0) | self.power_of_two(exponent) | fraction << (self.fraction_bits - 4)
+        self.zero((immediate as i8) < 0)
+            | self.power_of_two(exponent)
+            | fraction << (self.fraction_bits - 4)
     }
 }

@@ -52,7 +52,11 @@ impl Real {
     /// The same number, with its leading bit moved up to position `bit`.
     fn normalized(self, bit: u32) -> Self {
         let shift = bit - self.significand.ilog2();
-        Self { significand: self.significand << shift, exponent: self.exponent - shift as i32, ..self }
+        Self {
+            significand: self.significand << shift,
+            exponent: self.exponent - shift as i32,
+            ..self
+        }
     }
 
     /// Of a positive number.
@@ -60,7 +64,8 @@ impl Real {
         let odd = self.normalized(Self::LEADING_BIT).exponent & 1;
         let square = self.normalized(Self::LEADING_BIT + odd as u32);
         let root = square.significand.isqrt();
-        Self::positive(root | u128::from(root * root != square.significand)).scaled(square.exponent / 2)
+        Self::positive(root | u128::from(root * root != square.significand))
+            .scaled(square.exponent / 2)
     }
 
     /// A magnitude beyond 128 bits saturates.
@@ -73,7 +78,8 @@ impl Real {
         }
         let whole = self.significand.unbounded_shr(shift);
         let rest = self.significand - whole.unbounded_shl(shift);
-        let against_half = 1u128.checked_shl(shift - 1).map_or(Ordering::Less, |half| rest.cmp(&half));
+        let against_half =
+            1u128.checked_shl(shift - 1).map_or(Ordering::Less, |half| rest.cmp(&half));
         let (inexact, even) = (rest != 0, whole.is_multiple_of(2));
         let away_from_zero = match rounding {
             Rounding::NearestEven => against_half.is_gt() || against_half.is_eq() && !even,
@@ -96,10 +102,17 @@ impl Add for Real {
             return if self.is_zero() { other } else { self };
         }
         let (a, b) = (self.normalized(Self::LEADING_BIT), other.normalized(Self::LEADING_BIT));
-        let (large, small) = if (a.exponent, a.significand) >= (b.exponent, b.significand) { (a, b) } else { (b, a) };
+        let (large, small) = if (a.exponent, a.significand) >= (b.exponent, b.significand) {
+            (a, b)
+        } else {
+            (b, a)
+        };
         let aligned = small.scaled(-large.exponent).to_integer(Rounding::Odd).magnitude;
-        let significand =
-            if large.negative == small.negative { large.significand + aligned } else { large.significand - aligned };
+        let significand = if large.negative == small.negative {
+            large.significand + aligned
+        } else {
+            large.significand - aligned
+        };
         Self { significand, ..large }
     }
 }
@@ -109,7 +122,11 @@ impl Mul for Real {
 
     fn mul(self, other: Self) -> Self {
         let negative = self.negative != other.negative;
-        Self { negative, significand: self.significand * other.significand, exponent: self.exponent + other.exponent }
+        Self {
+            negative,
+            significand: self.significand * other.significand,
+            exponent: self.exponent + other.exponent,
+        }
     }
 }
 
@@ -122,7 +139,8 @@ impl Div for Real {
         let quotient = dividend.significand / divisor.significand;
         Self {
             negative: dividend.negative != divisor.negative,
-            significand: quotient | u128::from(quotient * divisor.significand != dividend.significand),
+            significand: quotient
+                | u128::from(quotient * divisor.significand != dividend.significand),
             exponent: dividend.exponent - divisor.exponent,
         }
     }

@@ -21,15 +21,20 @@ impl Fpu {
             return self.raising(Exceptions::UNDERFLOW, sign);
         }
         let exponent = value.log2().max(format.min_exponent());
-        let significand = value.scaled(format.fraction_bits() as i32 - exponent).to_integer(rounding);
+        let significand =
+            value.scaled(format.fraction_bits() as i32 - exponent).to_integer(rounding);
         // The leading bit adds one to the exponent field, and so does a carry out of the rounding.
-        let magnitude =
-            (((exponent - format.min_exponent()) as u128) << format.fraction_bits()) + significand.magnitude;
+        let magnitude = (((exponent - format.min_exponent()) as u128) << format.fraction_bits())
+            + significand.magnitude;
         if magnitude > format.largest(false).into() {
             return self.overflow(value.negative, rounding);
         }
         if significand.inexact {
-            self.raised |= if tiny { Exceptions::INEXACT | Exceptions::UNDERFLOW } else { Exceptions::INEXACT };
+            self.raised |= if tiny {
+                Exceptions::INEXACT | Exceptions::UNDERFLOW
+            } else {
+                Exceptions::INEXACT
+            };
         }
         sign | magnitude as u64
     }

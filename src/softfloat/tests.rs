@@ -22,7 +22,11 @@ const DEFAULT_NAN: u64 = 0x7fc0_0000;
 const QUIET: u64 = 0x7fc0_0111;
 const SIGNALLING: u64 = 0x7f80_0222;
 
-fn outcome(format: Format, control: Fpcr, operation: impl FnOnce(&mut Fpu) -> u64) -> (u64, Exceptions) {
+fn outcome(
+    format: Format,
+    control: Fpcr,
+    operation: impl FnOnce(&mut Fpu) -> u64,
+) -> (u64, Exceptions) {
     let mut fpu = Fpu::new(format, control);
     (operation(&mut fpu), fpu.raised())
 }
@@ -38,7 +42,13 @@ fn bits(value: f32) -> u64 {
 /// Favours the ends of the range, like exponents and short fractions, where rounding and cancellation go wrong.
 fn edgy(rng: &mut fastrand::Rng, format: Format) -> u64 {
     let (bias, top) = (format.bias() as u64, format.exponent_mask() >> format.fraction_bits());
-    let exponents = [rng.u64(..3), top - rng.u64(..3), bias + rng.u64(..66), bias - rng.u64(..4), rng.u64(..top)];
+    let exponents = [
+        rng.u64(..3),
+        top - rng.u64(..3),
+        bias + rng.u64(..66),
+        bias - rng.u64(..4),
+        rng.u64(..top),
+    ];
     let fractions = [0, u64::MAX, 1, rng.u64(..), rng.u64(..) << rng.u32(..format.fraction_bits())];
     let (exponent, fraction) = (exponents[rng.usize(..5)], fractions[rng.usize(..5)]);
     format.zero(rng.bool()) | exponent << format.fraction_bits() | fraction & format.fraction_mask()
@@ -72,13 +82,22 @@ macro_rules! agrees_with_host {
                 ];
                 for (index, (got, want)) in results.into_iter().enumerate() {
                     let both_nan = want.is_nan() && <$float>::from_bits(got as _).is_nan();
-                    assert!(both_nan || got == u64::from(want.to_bits()), "result {index} of {operands:x?}");
+                    assert!(
+                        both_nan || got == u64::from(want.to_bits()),
+                        "result {index} of {operands:x?}"
+                    );
                 }
                 let converted = fpu.convert(a, $other_format, Rounding::NearestEven);
                 assert!(x.is_nan() || converted == u64::from((x as $other).to_bits()), "{a:x}");
                 assert_eq!(fpu.compare(a, b, false), x.partial_cmp(&y));
-                assert_eq!(fpu.convert_to_fixed(a, fixed(64, true), Rounding::TowardZero), x as i64 as u64);
-                assert_eq!(fpu.convert_to_fixed(a, fixed(32, false), Rounding::Down), u64::from(x as u32));
+                assert_eq!(
+                    fpu.convert_to_fixed(a, fixed(64, true), Rounding::TowardZero),
+                    x as i64 as u64
+                );
+                assert_eq!(
+                    fpu.convert_to_fixed(a, fixed(32, false), Rounding::Down),
+                    u64::from(x as u32)
+                );
             }
         }
     };
@@ -89,14 +108,20 @@ agrees_with_host!(double_precision_agrees_with_the_host, f64, Format::DOUBLE, f3
 #[test]
 fn nans_are_chosen_as_arm_chooses() {
     assert_eq!(single(DEFAULT, |fpu| fpu.div(0, 0)), (DEFAULT_NAN, INVALID));
-    assert_eq!(single(DEFAULT, |fpu| fpu.add(QUIET, SIGNALLING)), (SIGNALLING | DEFAULT_NAN, INVALID));
+    assert_eq!(
+        single(DEFAULT, |fpu| fpu.add(QUIET, SIGNALLING)),
+        (SIGNALLING | DEFAULT_NAN, INVALID)
+    );
     assert_eq!(single(DEFAULT, |fpu| fpu.sub(ONE, QUIET)), (QUIET, NONE));
     assert_eq!(single(Fpcr::DEFAULT_NAN, |fpu| fpu.add(ONE, QUIET)), (DEFAULT_NAN, NONE));
     assert_eq!(single(DEFAULT, |fpu| fpu.mul_add(QUIET, QUIET + 1, ONE)), (QUIET, NONE));
     assert_eq!(single(DEFAULT, |fpu| fpu.mul_add(QUIET, INFINITY, 0)), (DEFAULT_NAN, INVALID));
     assert_eq!(single(DEFAULT, |fpu| fpu.reciprocal_step(QUIET, ONE)), (MINUS | QUIET, NONE));
     assert_eq!(single(DEFAULT, |fpu| fpu.extremum(ONE, QUIET, Ordering::Greater)), (QUIET, NONE));
-    assert_eq!(single(DEFAULT, |fpu| fpu.extremum_of_numbers(ONE, QUIET, Ordering::Less)), (ONE, NONE));
+    assert_eq!(
+        single(DEFAULT, |fpu| fpu.extremum_of_numbers(ONE, QUIET, Ordering::Less)),
+        (ONE, NONE)
+    );
 }
 
 #[test]
@@ -129,11 +154,15 @@ fn tininess_is_detected_before_rounding() {
 
 #[test]
 fn half_precision_has_its_own_controls() {
-    let widen = |half| move |fpu: &mut Fpu| fpu.convert(half, Format::SINGLE, Rounding::NearestEven);
+    let widen =
+        |half| move |fpu: &mut Fpu| fpu.convert(half, Format::SINGLE, Rounding::NearestEven);
     let narrow = |bits| move |fpu: &mut Fpu| fpu.convert(bits, Format::HALF, Rounding::NearestEven);
     assert_eq!(outcome(Format::HALF, Fpcr::FLUSH_TO_ZERO, |fpu| fpu.add(1, 1)), (2, NONE));
     assert_eq!(outcome(Format::HALF, Fpcr::FLUSH_HALF_TO_ZERO, |fpu| fpu.add(1, 1)), (0, NONE));
-    assert_eq!(outcome(Format::HALF, Fpcr::FLUSH_HALF_TO_ZERO, widen(1)), (Format::SINGLE.power_of_two(-24), NONE));
+    assert_eq!(
+        outcome(Format::HALF, Fpcr::FLUSH_HALF_TO_ZERO, widen(1)),
+        (Format::SINGLE.power_of_two(-24), NONE)
+    );
     assert_eq!(outcome(Format::HALF, Fpcr::ALTERNATIVE_HALF, widen(0x7c00)), (bits(65536.0), NONE));
     assert_eq!(single(Fpcr::ALTERNATIVE_HALF, narrow(INFINITY)), (0x7fff, INVALID));
     assert_eq!(single(Fpcr::ALTERNATIVE_HALF, narrow(MINUS | QUIET)), (0x8000, INVALID));
@@ -168,6 +197,7 @@ fn estimates_and_steps_match_the_architecture() {
 
 #[test]
 fn immediates_expand() {
-    let expanded = [0x70, 0x00, 0xbf, 0x40].map(|immediate| Format::SINGLE.expand_immediate(immediate));
+    let expanded =
+        [0x70, 0x00, 0xbf, 0x40].map(|immediate| Format::SINGLE.expand_immediate(immediate));
     assert_eq!(expanded, [1.0, 2.0, -31.0, 0.125].map(bits));
 }

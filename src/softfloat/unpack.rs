@@ -34,7 +34,9 @@ impl Operand {
     pub fn value(self) -> Real {
         let Self { bits, format, .. } = self;
         let biased = ((bits & format.exponent_mask()) >> format.fraction_bits()) as i32;
-        let significand = (bits & format.fraction_mask() | u64::from(biased != 0) << format.fraction_bits()).into();
+        let significand = (bits & format.fraction_mask()
+            | u64::from(biased != 0) << format.fraction_bits())
+        .into();
         let exponent = biased.max(1) - format.bias() - format.fraction_bits() as i32;
         Real { negative: self.is_negative(), significand, exponent }
     }
@@ -69,7 +71,11 @@ impl Fpu {
             self.raised |= Exceptions::INVALID;
         }
         let keeps_payload = !self.control.contains(Fpcr::DEFAULT_NAN);
-        Some(if keeps_payload { nan.bits | self.format.quiet_bit() } else { self.format.default_nan() })
+        Some(if keeps_payload {
+            nan.bits | self.format.quiet_bit()
+        } else {
+            self.format.default_nan()
+        })
     }
 
     /// Unpacks the operands, and runs `operation` on them unless one is a NaN.

@@ -29,7 +29,9 @@ pub fn build(plan: &Plan, translators: &mut [Translator<NativeBackend>]) -> Vec<
     let shares = roots.chunks(roots.len().div_ceil(translators.len()).max(1)).zip(translators);
     std::thread::scope(|scope| {
         let workers: Vec<_> = shares
-            .map(|(roots, translator)| scope.spawn(move || build_from(roots, plan, translator, claimed)))
+            .map(|(roots, translator)| {
+                scope.spawn(move || build_from(roots, plan, translator, claimed))
+            })
             .collect();
         workers.into_iter().flat_map(|worker| worker.join().expect("a panic aborts")).collect()
     })
@@ -57,9 +59,14 @@ fn build_from(
         });
         copies.add(text, translation.origin);
         let code = translation.code;
-        let targets = code.links.iter().filter_map(|link| Some(Place { offset: text.offset(link.target)?, ..entry }));
+        let targets = code
+            .links
+            .iter()
+            .filter_map(|link| Some(Place { offset: text.offset(link.target)?, ..entry }));
         pending.extend(
-            targets.filter(|target| plan.follows(*target, translation.origin)).map(|target| plan.turn_of(target)),
+            targets
+                .filter(|target| plan.follows(*target, translation.origin))
+                .map(|target| plan.turn_of(target)),
         );
         built.push(Built {
             entry,

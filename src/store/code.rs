@@ -77,8 +77,9 @@ pub fn assemble(
     regions.sort_unstable_by_key(|region| (!region.is_hot, region.entry));
     let base = if text.is_fixed { HostAddr(0) } else { base_for(text.start) };
     let mut slots = vec![Slot::new_zeroed(); (regions.len() * 3 / 2 + 1).next_power_of_two()];
-    let mut file =
-        Vec::with_capacity(regions.iter().map(|region| region.code.len() + region.safepoints.len() + 128).sum());
+    let mut file = Vec::with_capacity(
+        regions.iter().map(|region| region.code.len() + region.safepoints.len() + 128).sum(),
+    );
     file.resize(size_of::<Header>() + slots.as_bytes().len(), 0);
 
     let mut starts = FxHashMap::default();
@@ -86,9 +87,12 @@ pub fn assemble(
         let start = file.len().next_multiple_of(Code::ALIGNMENT);
         let fits = start + region.code.len() < MOST_BYTES
             && region.relocations.iter().all(|relocation| match relocation.symbol {
-                Symbol::Guest(target) => {
-                    runtime::relocate(&mut region.code, base.0 + start, relocation, target.0 as usize)
-                }
+                Symbol::Guest(target) => runtime::relocate(
+                    &mut region.code,
+                    base.0 + start,
+                    relocation,
+                    target.0 as usize,
+                ),
                 symbol => unreachable!("{symbol:?} in stored code"),
             });
         if fits {
@@ -144,11 +148,14 @@ pub fn assemble(
 fn link(file: &mut [u8], region: &Built, text: &Contents, starts: &FxHashMap<Place, usize>) {
     let start = starts[&region.entry];
     for link in &region.links {
-        let target = text.offset(link.target).and_then(|offset| starts.get(&Place { offset, ..region.entry }));
+        let target = text
+            .offset(link.target)
+            .and_then(|offset| starts.get(&Place { offset, ..region.entry }));
         let at = start + link.offset as usize;
         let field = file[at..].first_chunk_mut().expect("a link is a word of the code");
-        let word =
-            target.and_then(|target| runtime::link_word(u32::from_le_bytes(*field), HostAddr(at), HostAddr(*target)));
+        let word = target.and_then(|target| {
+            runtime::link_word(u32::from_le_bytes(*field), HostAddr(at), HostAddr(*target))
+        });
         *field = word.map_or(*field, u32::to_le_bytes);
     }
 }
@@ -162,7 +169,8 @@ impl Header {
     /// Reads all of the file, which has `bytes` bytes, to learn whether it is as it was written under that name.
     pub fn is_whole(&self, file: &File, bytes: u64, name: Name) -> bool {
         let checksum = || text::hash(file, size_of::<u128>() as u64..bytes, Xxh3Default::new());
-        self.name_hash == name_hash(name) && checksum().is_ok_and(|checksum| checksum == Digest(self.checksum))
+        self.name_hash == name_hash(name)
+            && checksum().is_ok_and(|checksum| checksum == Digest(self.checksum))
     }
 }
 
@@ -183,16 +191,20 @@ impl StoredCode {
         start: GuestAddr,
         is_fixed: bool,
     ) -> io::Result<Self> {
-        let (wanted, placing) = if is_fixed { (0, 0) } else { (base_for(start).0, libc::MAP_FIXED_NOREPLACE) };
+        let (wanted, placing) =
+            if is_fixed { (0, 0) } else { (base_for(start).0, libc::MAP_FIXED_NOREPLACE) };
         let (protection, flags) = (libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE | placing);
         // SAFETY: the mapping replaces nothing.
-        let base = unsafe { libc::mmap(wanted as _, bytes, protection, flags, file.as_raw_fd(), 0) };
+        let base =
+            unsafe { libc::mmap(wanted as _, bytes, protection, flags, file.as_raw_fd(), 0) };
         if base == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
         let base = HostAddr(base as usize);
         // SAFETY: by the contract the records are there, and the store never changes a file in place.
-        let map = unsafe { CodeMap::new(base, start, base + header.records as usize, header.regions as usize) };
+        let map = unsafe {
+            CodeMap::new(base, start, base + header.records as usize, header.regions as usize)
+        };
         // An old kernel takes the address as a hint.
         Some(Self { map, bytes, slots: header.slots as usize })
             .filter(|_| is_fixed || base.0 == wanted)
@@ -207,8 +219,11 @@ impl StoredCode {
         let table = (self.map.host_base + size_of::<Header>()).0 as *const Slot;
         // SAFETY: the table follows the header, and is mapped for as long as `self` lives.
         let slots = unsafe { std::slice::from_raw_parts(table, self.slots) };
-        let mut candidates = probes(place, slots.len()).map(|index| slots[index]).take_while(|slot| slot.code != 0);
-        let slot = candidates.find(|slot| slot.offset == place.offset && slot.mode == u32::from(place.mode.bits()))?;
+        let mut candidates =
+            probes(place, slots.len()).map(|index| slots[index]).take_while(|slot| slot.code != 0);
+        let slot = candidates.find(|slot| {
+            slot.offset == place.offset && slot.mode == u32::from(place.mode.bits())
+        })?;
         Some(self.map.host_base + slot.code as usize)
     }
 }

@@ -41,7 +41,10 @@ pub struct CodeFile {
 
 pub fn append_profile(folder: &Folder, digest: Digest, run: &ImageProfile) -> io::Result<u64> {
     let record = journal::encode(run);
-    folder.lock(Name::new(digest, Kind::Profile), PATIENCE)?.append(&record).map(|()| record.len() as u64)
+    folder
+        .lock(Name::new(digest, Kind::Profile), PATIENCE)?
+        .append(&record)
+        .map(|()| record.len() as u64)
 }
 
 pub fn read_from(mut file: &File, offset: u64) -> io::Result<Vec<u8>> {
@@ -82,7 +85,9 @@ impl Entry<'_> {
         if !is_sealed && may_seal {
             self.set_seal(&metadata);
         }
-        if self.may_write && metadata.atime().max(0) as u64 + USE_RESOLUTION.as_secs() < stamp::now().as_secs() {
+        if self.may_write
+            && metadata.atime().max(0) as u64 + USE_RESOLUTION.as_secs() < stamp::now().as_secs()
+        {
             // That breaks the seal, so the next run also checks the file.
             [self.profile(), self.code()].into_iter().for_each(|name| self.folder.mark_used(name));
         }
@@ -96,11 +101,16 @@ impl Entry<'_> {
     /// Whether runs have added enough to the profile, now of `profile_bytes`, since `header`'s code was built.
     pub fn is_outdated(&self, header: &Header, profile_bytes: u64) -> bool {
         let is_worth_it = || {
-            let added =
-                journal::decode(&read_from(&self.folder.read(self.profile()).ok()?.0, header.profile_bytes).ok()?);
+            let added = journal::decode(
+                &read_from(&self.folder.read(self.profile()).ok()?.0, header.profile_bytes).ok()?,
+            );
             let lost: u64 = added.runs.iter().map(ImageProfile::cost_of_learning).sum();
             // If the file does not go on from where it ended, it has been rewritten.
-            Some(added.is_damaged || added.runs.is_empty() || lost * REBUILD_SHARE >= header.profile_blocks)
+            Some(
+                added.is_damaged
+                    || added.runs.is_empty()
+                    || lost * REBUILD_SHARE >= header.profile_blocks,
+            )
         };
         profile_bytes != header.profile_bytes && is_worth_it() == Some(true)
     }
@@ -114,7 +124,11 @@ impl Entry<'_> {
         let profile = ImageProfile::of_runs(journal.runs, text);
         if !is_compact {
             bytes = journal::encode(&profile);
-            self.folder.publish(self.profile(), &self.folder.draft(self.profile(), PATIENCE)?, &bytes)?;
+            self.folder.publish(
+                self.profile(),
+                &self.folder.draft(self.profile(), PATIENCE)?,
+                &bytes,
+            )?;
         }
         Ok((profile, bytes.len() as u64))
     }
@@ -133,15 +147,23 @@ impl Entry<'_> {
             let contents = text.read(self.digest)?;
             let (mut profile, profile_bytes) = self.compact_profile(&contents)?;
             let moved = |address| contents.start + (address - text.address);
-            let functions: Vec<_> = unrun.iter().map(|function| moved(function.start)..moved(function.end)).collect();
+            let functions: Vec<_> =
+                unrun.iter().map(|function| moved(function.start)..moved(function.end)).collect();
             if !functions.is_empty() {
                 guess::add_guesses(&mut profile, &contents, &functions);
             }
             draft.reserve(profile_bytes * LEAST_GROWTH)?;
             let regions = build::build(&Plan::new(&contents, &profile), translators);
-            Ok(code::assemble(self.code(), &contents, regions, profile_bytes, profile.blocks.len() as u64))
+            Ok(code::assemble(
+                self.code(),
+                &contents,
+                regions,
+                profile_bytes,
+                profile.blocks.len() as u64,
+            ))
         };
-        let bytes = make().inspect_err(|_: &io::Error| _ = self.folder.remove(self.code().draft()))?;
+        let bytes =
+            make().inspect_err(|_: &io::Error| _ = self.folder.remove(self.code().draft()))?;
         self.folder.publish(self.code(), &draft, &bytes)?;
         // With its mtime in the past, a write shows in its stamp even within this tick.
         draft.0.set_modified(SystemTime::now() - stamp::COARSEST_TICK)?;

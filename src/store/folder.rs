@@ -57,19 +57,27 @@ impl Drop for Locked {
 
 impl Folder {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let folder =
-            File::from(fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).map_err(|error| {
-                // Another user's store is closed to us, and its owner is the cause worth naming.
-                path.metadata().ok().and_then(|metadata| Exposure::check(&metadata).err()).unwrap_or(error.into())
-            })?);
+        let folder = File::from(
+            fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).map_err(
+                |error| {
+                    // Another user's store is closed to us, and its owner is the cause worth naming.
+                    path.metadata()
+                        .ok()
+                        .and_then(|metadata| Exposure::check(&metadata).err())
+                        .unwrap_or(error.into())
+                },
+            )?,
+        );
         Exposure::check(&folder.metadata()?).map(|()| Self(folder))
     }
 
     pub fn create(path: &Path) -> io::Result<Self> {
         Self::open(path).or_else(|error| match error.kind() {
-            ErrorKind::NotFound => {
-                DirBuilder::new().recursive(true).mode(PRIVATE_FOLDER).create(path).and_then(|()| Self::open(path))
-            }
+            ErrorKind::NotFound => DirBuilder::new()
+                .recursive(true)
+                .mode(PRIVATE_FOLDER)
+                .create(path)
+                .and_then(|()| Self::open(path)),
             _ => Err(error),
         })
     }
@@ -101,14 +109,17 @@ impl Folder {
     pub fn lock(&self, name: Name, patience: Duration) -> io::Result<Locked> {
         const PAUSE: Duration = Duration::from_millis(1);
         for _ in 0..=patience.as_micros() / PAUSE.as_micros() {
-            let (file, metadata) = self.open_file(name, OFlags::RDWR | OFlags::CREATE | OFlags::APPEND)?;
+            let (file, metadata) =
+                self.open_file(name, OFlags::RDWR | OFlags::CREATE | OFlags::APPEND)?;
             if !Mode::from_raw_mode(metadata.mode()).contains(PRIVATE_FILE) {
                 // The umask is the guest's.
                 fs::fchmod(&file, PRIVATE_FILE)?;
             }
             match file.try_lock() {
                 // Whoever had the lock before may have renamed or replaced the file.
-                Ok(()) if self.stat(name).is_ok_and(|named| named.st_ino == metadata.ino()) => return Ok(Locked(file)),
+                Ok(()) if self.stat(name).is_ok_and(|named| named.st_ino == metadata.ino()) => {
+                    return Ok(Locked(file));
+                }
                 Ok(()) => {}
                 Err(TryLockError::WouldBlock) => std::thread::sleep(PAUSE.min(patience)),
                 Err(TryLockError::Error(error)) => return Err(error),
@@ -128,7 +139,8 @@ impl Folder {
 
     /// Readers see the old file or all of the new one.
     pub fn publish(&self, name: Name, draft: &Locked, bytes: &[u8]) -> io::Result<()> {
-        let renamed = || Ok(fs::renameat(&self.0, name.draft().to_string(), &self.0, name.to_string())?);
+        let renamed =
+            || Ok(fs::renameat(&self.0, name.draft().to_string(), &self.0, name.to_string())?);
         draft.append(bytes).and_then(|()| renamed()).inspect_err(|_| _ = self.remove(name.draft()))
     }
 
@@ -159,7 +171,10 @@ impl Folder {
     /// The files that dbt made, as far as their names tell.
     pub fn names(&self) -> io::Result<Vec<Name>> {
         let entries = fs::Dir::read_from(&self.0)?.collect::<Result<Vec<_>, _>>()?;
-        Ok(entries.iter().filter_map(|entry| Name::parse(entry.file_name().to_str().ok()?)).collect())
+        Ok(entries
+            .iter()
+            .filter_map(|entry| Name::parse(entry.file_name().to_str().ok()?))
+            .collect())
     }
 }
 

@@ -34,7 +34,8 @@ enum Entered {
 /// `functions` are at the addresses that `text` has. One whose size is not known is an empty range.
 pub fn add_guesses(profile: &mut ImageProfile, text: &Contents, functions: &[GuestRange]) {
     let is_reached = vec![false; text.bytes.len() / INSTRUCTION_BYTES as usize];
-    let mut guesser = Guesser { text, profile, is_reached, pending: Vec::new(), guessed: BTreeSet::new() };
+    let mut guesser =
+        Guesser { text, profile, is_reached, pending: Vec::new(), guessed: BTreeSet::new() };
     for function in functions {
         guesser.explore(function.start);
     }
@@ -49,7 +50,9 @@ impl Guesser<'_> {
         if !self.text.offset(function.start).is_some_and(|offset| self.guessed.contains(&offset)) {
             return;
         }
-        for pc in (function.start.0..function.end.0).step_by(INSTRUCTION_BYTES as usize).map(GuestAddr) {
+        for pc in
+            (function.start.0..function.end.0).step_by(INSTRUCTION_BYTES as usize).map(GuestAddr)
+        {
             let Some(word) = self.text.word(pc) else { return };
             if !*self.is_reached(pc) && word != Word::NOP && Flow::of(word, pc) != Flow::Stop {
                 self.explore(pc);
@@ -65,9 +68,13 @@ impl Guesser<'_> {
         self.pending.push((root, Entered::ByLookup));
         while let Some((pc, entered)) = self.pending.pop() {
             let Some(offset) = self.text.offset(pc) else { continue };
-            let block = self.profile.blocks.entry(Place { offset, mode: Mode::DEFAULT }).or_default();
+            let block =
+                self.profile.blocks.entry(Place { offset, mode: Mode::DEFAULT }).or_default();
             let is_new = block.runs == 0;
-            *block = Block { runs: block.runs.max(1), is_root: block.is_root || entered == Entered::ByLookup };
+            *block = Block {
+                runs: block.runs.max(1),
+                is_root: block.is_root || entered == Entered::ByLookup,
+            };
             if is_new {
                 self.guessed.insert(offset);
                 self.follow(pc);
@@ -91,7 +98,9 @@ impl Guesser<'_> {
                     self.profile.branches.entry((pc - self.text.start) as u32).or_insert(counts);
                     self.pending.extend([(target, Entered::Directly), (next, Entered::Directly)]);
                 }
-                Flow::Call(callee) => self.pending.extend([(callee, Entered::Directly), (next, Entered::Directly)]),
+                Flow::Call(callee) => {
+                    self.pending.extend([(callee, Entered::Directly), (next, Entered::Directly)])
+                }
                 Flow::CallTo { .. } => self.pending.push((next, Entered::Directly)),
                 Flow::Stop if word == Word::SYSCALL => self.pending.push((next, Entered::ByLookup)),
                 _ => {}

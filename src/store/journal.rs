@@ -45,15 +45,22 @@ struct BranchRow {
 }
 
 pub fn encode(profile: &ImageProfile) -> Vec<u8> {
-    let counts =
-        Counts { blocks: (profile.blocks.len() as u32).into(), branches: (profile.branches.len() as u32).into() };
+    let counts = Counts {
+        blocks: (profile.blocks.len() as u32).into(),
+        branches: (profile.branches.len() as u32).into(),
+    };
     let mut body = counts.as_bytes().to_vec();
     for (place, block) in &profile.blocks {
         let (mode, flags) = (place.mode.bits(), if block.is_root { IS_ROOT } else { 0 });
-        body.extend(BlockRow { offset: place.offset.into(), runs: block.runs.into(), mode, flags }.as_bytes());
+        body.extend(
+            BlockRow { offset: place.offset.into(), runs: block.runs.into(), mode, flags }
+                .as_bytes(),
+        );
     }
     for (offset, counts) in &profile.branches {
-        body.extend(BranchRow { offset: (*offset).into(), counts: counts.map(U32::new) }.as_bytes());
+        body.extend(
+            BranchRow { offset: (*offset).into(), counts: counts.map(U32::new) }.as_bytes(),
+        );
     }
     body.extend(profile.path.as_bytes());
     frame(&body)
@@ -61,7 +68,8 @@ pub fn encode(profile: &ImageProfile) -> Vec<u8> {
 
 pub(super) fn frame(body: &[u8]) -> Vec<u8> {
     let (body_bytes, checksum) = ((body.len() as u32).into(), xxh3_64(body).into());
-    [Frame { magic: MAGIC, version: VERSION.into(), body_bytes, checksum }.as_bytes(), body].concat()
+    [Frame { magic: MAGIC, version: VERSION.into(), body_bytes, checksum }.as_bytes(), body]
+        .concat()
 }
 
 #[derive(Default)]
@@ -95,8 +103,10 @@ fn decode_record(bytes: &[u8]) -> Option<(ImageProfile, &[u8])> {
         return None;
     }
     let (counts, body) = Counts::ref_from_prefix(body).ok()?;
-    let (blocks, body) = <[BlockRow]>::ref_from_prefix_with_elems(body, counts.blocks.get() as usize).ok()?;
-    let (branches, path) = <[BranchRow]>::ref_from_prefix_with_elems(body, counts.branches.get() as usize).ok()?;
+    let (blocks, body) =
+        <[BlockRow]>::ref_from_prefix_with_elems(body, counts.blocks.get() as usize).ok()?;
+    let (branches, path) =
+        <[BranchRow]>::ref_from_prefix_with_elems(body, counts.branches.get() as usize).ok()?;
     let block = |row: &BlockRow| {
         let place = Place { offset: row.offset.get(), mode: Mode::from_bits(row.mode) };
         (place, Block { runs: row.runs.get(), is_root: row.flags & IS_ROOT != 0 })

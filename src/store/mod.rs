@@ -80,11 +80,17 @@ impl Store {
         let Options { cpu, policy, host_features: _ } = options;
         let numbers = [*policy as u64, backend.feature_bits().into(), page_size()];
         let parts = [env!("DBT_BUILD").as_bytes(), cpu.name.as_bytes(), numbers.as_bytes()];
-        Self { settings, translator_hash: xxh3_64(&parts.concat()), was_opened: false, has_warned: false }
+        Self {
+            settings,
+            translator_hash: xxh3_64(&parts.concat()),
+            was_opened: false,
+            has_warned: false,
+        }
     }
 
     fn entry<'a>(&self, folder: &'a Folder, text: &Text) -> io::Result<Entry<'a>> {
-        let placing = if text.is_fixed { [1, text.address.0] } else { [0, text.address.0 % page_size()] };
+        let placing =
+            if text.is_fixed { [1, text.address.0] } else { [0, text.address.0 % page_size()] };
         let variant = Variant(xxh3_64_with_seed(placing.as_bytes(), self.translator_hash));
         let may_write = self.settings.may_write;
         Ok(Entry { folder, digest: text.digest(folder, may_write)?, variant, may_write })
@@ -100,7 +106,8 @@ impl Store {
         let range = start..start + text.bytes;
         let is_first = !std::mem::replace(&mut self.was_opened, true);
         let open = if is_first && self.settings.may_write { Folder::create } else { Folder::open };
-        let image = open(&self.settings.folder).and_then(|folder| self.load(&folder, text, range, translator));
+        let image = open(&self.settings.folder)
+            .and_then(|folder| self.load(&folder, text, range, translator));
         image.inspect_err(|error| self.warn(error)).ok()
     }
 
@@ -122,13 +129,21 @@ impl Store {
                     found = Some(code);
                 }
                 // Without code this run would only learn again what the profile has.
-                Err(error) if found.is_none() && error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+                Err(error) if found.is_none() && error.kind() != io::ErrorKind::WouldBlock => {
+                    return Err(error);
+                }
                 Err(_) => {}
             }
         }
         // SAFETY: the file is whole, and its name stands for this build and this text.
         let code = found.map(|code| unsafe {
-            StoredCode::map(&code.file, &code.header, code.bytes as usize, range.start, text.is_fixed)
+            StoredCode::map(
+                &code.file,
+                &code.header,
+                code.bytes as usize,
+                range.start,
+                text.is_fixed,
+            )
         });
         let path = if profile_bytes.is_none() { text.path() } else { String::new() };
         Ok(Image { range, code: code.transpose()?, digest: entry.digest, path })
@@ -137,7 +152,10 @@ impl Store {
     /// The one failure that the user hears of, as it would otherwise make every run slow with no sign of why.
     fn warn(&mut self, error: &io::Error) {
         if Exposure::is_cause_of(error) && !std::mem::replace(&mut self.has_warned, true) {
-            let message = format!("dbt: not using the translation store {:?}: {error}\n", self.settings.folder);
+            let message = format!(
+                "dbt: not using the translation store {:?}: {error}\n",
+                self.settings.folder
+            );
             let _ = io::stderr().write_all(message.as_bytes());
         }
     }
@@ -159,7 +177,9 @@ impl Store {
     /// Measuring the store takes a look at every file, so a write does it by chance, in proportion to its size.
     fn note_growth(&self, folder: &Folder, bytes: u64) {
         let interval = (self.settings.most_bytes / CHECKS_PER_FILL).max(1);
-        if xxh3_64(stamp::now().as_nanos().as_bytes()) % interval < bytes.max(upkeep::LEAST_FILE_BYTES) {
+        if xxh3_64(stamp::now().as_nanos().as_bytes()) % interval
+            < bytes.max(upkeep::LEAST_FILE_BYTES)
+        {
             let _ = upkeep::prune(folder, self.settings.most_bytes);
         }
     }

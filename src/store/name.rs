@@ -86,8 +86,11 @@ mod tests {
 
     #[test]
     fn only_names_that_dbt_gives_are_parsed() {
-        for kind in [Kind::Profile, Kind::Code(Variant(7)), Kind::Seal(Variant(u64::MAX)), Kind::Seen] {
-            for name in [Name::new(Digest(0xabc), kind), Name::new(Digest(u128::MAX), kind).draft()] {
+        for kind in
+            [Kind::Profile, Kind::Code(Variant(7)), Kind::Seal(Variant(u64::MAX)), Kind::Seen]
+        {
+            for name in [Name::new(Digest(0xabc), kind), Name::new(Digest(u128::MAX), kind).draft()]
+            {
                 assert_eq!(Name::parse(&name.to_string()), Some(name));
                 assert_eq!(Name::parse(&format!("{name}.bak")), None);
                 assert_eq!(Name::parse(&name.to_string()[1..]), None);

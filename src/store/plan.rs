@@ -42,7 +42,9 @@ impl Copies {
 
     pub fn add(&mut self, text: &Contents, origin: &Origin) {
         for range in origin.lifted() {
-            for offset in (range.start - text.start..range.end - text.start).step_by(INSTRUCTION_BYTES as usize) {
+            for offset in (range.start - text.start..range.end - text.start)
+                .step_by(INSTRUCTION_BYTES as usize)
+            {
                 let (group, index) = Self::index(offset as u32);
                 let count = &mut self.0.entry(group).or_default()[index];
                 *count = count.saturating_add(1);
@@ -69,8 +71,13 @@ impl<'a> Plan<'a> {
 
     fn callee_of_block(&self, start: GuestAddr) -> Option<GuestAddr> {
         const MOST_INSTRUCTIONS: u64 = 256;
-        let mut flows = (0..MOST_INSTRUCTIONS).map_while(|index| self.flow(start + index * INSTRUCTION_BYTES));
-        if let Flow::Call(callee) = flows.find(|flow| *flow != Flow::Next)? { Some(callee) } else { None }
+        let mut flows =
+            (0..MOST_INSTRUCTIONS).map_while(|index| self.flow(start + index * INSTRUCTION_BYTES));
+        if let Flow::Call(callee) = flows.find(|flow| *flow != Flow::Next)? {
+            Some(callee)
+        } else {
+            None
+        }
     }
 
     /// If so, a lookup of it was a return from a call, a syscall or a signal.
@@ -79,7 +86,8 @@ impl<'a> Plan<'a> {
         let before = (1..=MOST_PADDING).map(|count| pc.offset(-count * INSTRUCTION_BYTES as i64));
         let mut words = before.map_while(|pc| Some((self.text.word(pc)?, pc)));
         words.find(|(word, _)| *word != Word::NOP).is_some_and(|(word, pc)| {
-            word.0 != 0 && !matches!(Flow::of(word, pc), Flow::Jump(_) | Flow::JumpTo { .. } | Flow::Return)
+            word.0 != 0
+                && !matches!(Flow::of(word, pc), Flow::Jump(_) | Flow::JumpTo { .. } | Flow::Return)
         })
     }
 
@@ -140,13 +148,15 @@ impl Profile for Advice<'_> {
     }
 
     fn outcomes(&self, pc: GuestAddr) -> [u32; 2] {
-        let counts = self.plan.text.offset(pc).and_then(|offset| self.plan.profile.branches.get(&offset));
+        let counts =
+            self.plan.text.offset(pc).and_then(|offset| self.plan.profile.branches.get(&offset));
         counts.copied().unwrap_or_default()
     }
 
     fn starts_region(&self, pc: GuestAddr) -> bool {
         let Some(offset) = self.plan.text.offset(pc) else { return true };
         let is_worth_copying = || self.is_warm && self.runs(pc) >= WARM_RUNS;
-        self.plan.functions.contains(&offset) || self.copies.at(offset) >= MOST_COLD_COPIES && !is_worth_copying()
+        self.plan.functions.contains(&offset)
+            || self.copies.at(offset) >= MOST_COLD_COPIES && !is_worth_copying()
     }
 }

@@ -41,7 +41,8 @@ impl ImageProfile {
         }
         for (place, block) in later.blocks {
             let known = self.blocks.entry(place).or_default();
-            *known = Block { runs: known.runs.max(block.runs), is_root: known.is_root || block.is_root };
+            *known =
+                Block { runs: known.runs.max(block.runs), is_root: known.is_root || block.is_root };
         }
         for (offset, counts) in later.branches {
             let known = self.branches.entry(offset).or_default();
@@ -58,18 +59,26 @@ impl ImageProfile {
         let mut merged = runs.next().unwrap_or_default();
         let mut new_blocks = FxHashMap::<u32, u32>::default();
         for run in runs {
-            for (place, block) in run.blocks.iter().filter(|(place, _)| !merged.blocks.contains_key(place)) {
+            for (place, block) in
+                run.blocks.iter().filter(|(place, _)| !merged.blocks.contains_key(place))
+            {
                 new_blocks.insert(place.offset, block.runs);
             }
             merged.merge(run);
         }
-        for (offset, counts) in merged.branches.iter_mut().filter(|(_, counts)| counts.contains(&0)) {
+        for (offset, counts) in merged.branches.iter_mut().filter(|(_, counts)| counts.contains(&0))
+        {
             let pc = text.address(*offset);
-            let Some(Flow::Branch(_, target)) = text.word(pc).map(|word| Flow::of(word, pc)) else { continue };
+            let Some(Flow::Branch(_, target)) = text.word(pc).map(|word| Flow::of(word, pc)) else {
+                continue;
+            };
             let (most, targets) = (counts[0].max(counts[1]), [target, pc + INSTRUCTION_BYTES]);
-            for (count, target) in counts.iter_mut().zip(targets).filter(|(count, _)| **count == 0) {
-                *count =
-                    text.offset(target).and_then(|offset| new_blocks.get(&offset)).map_or(0, |runs| most.min(*runs));
+            for (count, target) in counts.iter_mut().zip(targets).filter(|(count, _)| **count == 0)
+            {
+                *count = text
+                    .offset(target)
+                    .and_then(|offset| new_blocks.get(&offset))
+                    .map_or(0, |runs| most.min(*runs));
             }
         }
         merged
@@ -80,6 +89,11 @@ impl ImageProfile {
     pub fn cost_of_learning(&self) -> u64 {
         const PER_RUN: u64 = 512;
         const PER_HOT_BLOCK: u64 = 32;
-        PER_RUN + self.blocks.values().map(|block| if block.runs >= HOT_RUNS { PER_HOT_BLOCK } else { 1 }).sum::<u64>()
+        PER_RUN
+            + self
+                .blocks
+                .values()
+                .map(|block| if block.runs >= HOT_RUNS { PER_HOT_BLOCK } else { 1 })
+                .sum::<u64>()
     }
 }

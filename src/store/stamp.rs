@@ -16,7 +16,8 @@ pub const COARSEST_TICK: Duration = Duration::from_secs(2);
 
 /// Differs after any change to the file, since no program can set a ctime back.
 pub fn of(file: &Metadata) -> Digest {
-    let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()].map(i64::cast_unsigned);
+    let times =
+        [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()].map(i64::cast_unsigned);
     Digest(xxh3_128([[file.dev(), file.ino(), file.size(), 0], times].as_bytes()))
 }
 
@@ -24,7 +25,8 @@ pub fn of(file: &Metadata) -> Digest {
 /// with no name is usually memory that its owner writes to directly.
 pub fn is_reliable(file: &Metadata) -> bool {
     let tick = if file.ctime_nsec() == 0 { COARSEST_TICK } else { KERNEL_TICK };
-    file.nlink() > 0 && Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32) + tick < now()
+    file.nlink() > 0
+        && Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32) + tick < now()
 }
 
 /// A write through a shared mapping need not move the ctime of a file that is only in memory.

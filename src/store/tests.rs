@@ -22,19 +22,25 @@ fn place(offset: u32) -> Place {
 }
 
 fn profile(blocks: &[(u32, u32, bool)], branches: &[(u32, [u32; 2])]) -> ImageProfile {
-    let blocks = blocks.iter().map(|&(offset, runs, is_root)| (place(offset), Block { runs, is_root })).collect();
+    let blocks = blocks
+        .iter()
+        .map(|&(offset, runs, is_root)| (place(offset), Block { runs, is_root }))
+        .collect();
     ImageProfile { path: String::new(), blocks, branches: branches.iter().copied().collect() }
 }
 
 fn random_profile(rng: &mut Rng) -> ImageProfile {
-    let offset = |rng: &mut Rng| if rng.u8(..16) == 0 { rng.u32(..) } else { rng.u32(..TEXT.len() as u32) & !3 };
+    let offset = |rng: &mut Rng| {
+        if rng.u8(..16) == 0 { rng.u32(..) } else { rng.u32(..TEXT.len() as u32) & !3 }
+    };
     let count = |rng: &mut Rng| [0, 1, rng.u32(..2000), u32::MAX][rng.usize(..4)];
     let mut profile = ImageProfile::default();
     for _ in 0..rng.usize(..200) {
         let mode = Mode::from_bits(if rng.u8(..8) == 0 { rng.u8(..) } else { 0 });
-        profile
-            .blocks
-            .insert(Place { offset: offset(rng), mode }, Block { runs: count(rng), is_root: rng.u8(..8) == 0 });
+        profile.blocks.insert(
+            Place { offset: offset(rng), mode },
+            Block { runs: count(rng), is_root: rng.u8(..8) == 0 },
+        );
         profile.branches.insert(offset(rng), [count(rng), count(rng)]);
     }
     profile
@@ -60,9 +66,11 @@ struct Fixture {
 
 impl Fixture {
     fn new(slot: u64) -> Self {
-        let options = Options { cpu: CpuModel::DEFAULT, policy: Policy::LastUse, host_features: None };
+        let options =
+            Options { cpu: CpuModel::DEFAULT, policy: Policy::LastUse, host_features: None };
         let (folder, translator) = (TempDir::new().unwrap(), Translator::new(&options).unwrap());
-        let settings = Settings { folder: folder.path().join("store"), may_write: true, most_bytes: u64::MAX };
+        let settings =
+            Settings { folder: folder.path().join("store"), may_write: true, most_bytes: u64::MAX };
         let store = Store::new(settings, &options, translator.backend());
         Self { folder, store, translator, start: GuestAddr((8 + slot) << 32) }
     }
@@ -91,7 +99,10 @@ fn the_first_version_of_the_profile_is_still_read() {
         ..profile(&[(0x40, 1, true), (0x58, 1000, false)], &[(0x64, [999, 1])])
     };
     let mut second = ImageProfile::default();
-    second.blocks.insert(Place { offset: 0x58, mode: Mode::from_fpcr(1 << 24) }, Block { runs: 7, is_root: true });
+    second.blocks.insert(
+        Place { offset: 0x58, mode: Mode::from_fpcr(1 << 24) },
+        Block { runs: 7, is_root: true },
+    );
     assert!(!journal.is_damaged);
     assert_eq!(journal.runs, [first, second]);
 }
@@ -100,30 +111,40 @@ fn the_first_version_of_the_profile_is_still_read() {
 fn damage_to_a_record_loses_only_that_record() {
     let mut rng = Rng::with_seed(1);
     for _ in 0..fuzz::cases(300) {
-        let runs = ["a", "b", "c"].map(|path| ImageProfile { path: path.into(), ..random_profile(&mut rng) });
+        let runs = ["a", "b", "c"]
+            .map(|path| ImageProfile { path: path.into(), ..random_profile(&mut rng) });
         let mut records = runs.each_ref().map(journal::encode);
         let whole = records[1].clone();
         damage(&mut rng, &mut records[1]);
         let journal = journal::decode(&records.concat());
         // A byte that is put in at a record's edge leaves the record whole.
         let survives = records.concat().windows(whole.len()).any(|bytes| bytes == whole);
-        let expected = runs.iter().enumerate().filter(|(index, _)| *index != 1 || survives).map(|(_, run)| run);
+        let expected = runs
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| *index != 1 || survives)
+            .map(|(_, run)| run);
         assert!(journal.runs.iter().eq(expected));
     }
 }
 
 #[test]
 fn a_cut_record_that_the_next_completes_does_not_hide_it() {
-    let runs = ["/bin/dbt", "/bin/sh"].map(|path| ImageProfile { path: path.into(), ..ImageProfile::default() });
+    let runs = ["/bin/dbt", "/bin/sh"]
+        .map(|path| ImageProfile { path: path.into(), ..ImageProfile::default() });
     let [first, second] = runs.each_ref().map(journal::encode);
-    assert_eq!(journal::decode(&[first.strip_suffix(b"dbt").unwrap(), &second].concat()).runs, runs);
+    assert_eq!(
+        journal::decode(&[first.strip_suffix(b"dbt").unwrap(), &second].concat()).runs,
+        runs
+    );
 }
 
 #[test]
 fn a_record_with_a_right_checksum_and_a_random_body_is_read_or_refused() {
     let mut rng = Rng::with_seed(2);
     for _ in 0..fuzz::cases(2000) {
-        let body: Vec<u8> = (0..rng.usize(..100)).map(|_| if rng.u8(..4) == 0 { rng.u8(..) } else { 0 }).collect();
+        let body: Vec<u8> =
+            (0..rng.usize(..100)).map(|_| if rng.u8(..4) == 0 { rng.u8(..) } else { 0 }).collect();
         let journal = journal::decode(&journal::frame(&body));
         assert_eq!(journal.runs.len(), usize::from(!journal.is_damaged));
     }
@@ -136,9 +157,11 @@ fn any_profile_gives_code_for_each_of_its_roots() {
         let (mut fixture, runs) = (Fixture::new(0), [(); 2].map(|()| random_profile(&mut rng)));
         runs.iter().for_each(|run| fixture.learn(run.clone()));
         let code = fixture.attach().code.unwrap();
-        for (place, _) in runs.iter().flat_map(|run| &run.blocks).filter(|(_, block)| block.is_root) {
+        for (place, _) in runs.iter().flat_map(|run| &run.blocks).filter(|(_, block)| block.is_root)
+        {
             let found = code.find(*place).map(|host| code.code_map().locate(host).unwrap().entry);
-            let is_instruction = place.offset.is_multiple_of(4) && place.offset as usize + 4 <= TEXT.len();
+            let is_instruction =
+                place.offset.is_multiple_of(4) && place.offset as usize + 4 <= TEXT.len();
             assert_eq!(found, is_instruction.then(|| fixture.start + place.offset.into()));
         }
     }
@@ -166,8 +189,12 @@ fn damaged_code_is_never_mapped() {
 fn a_path_that_a_later_run_found_gets_a_weight() {
     const CBZ_OVER_ONE: u32 = 0xb400_0040;
     let words = [CBZ_OVER_ONE; 8];
-    let text = Contents { start: GuestAddr(0x1000), is_fixed: true, bytes: words.as_bytes().into() };
-    let first = profile(&[(0, 1000, true), (4, 1000, false)], &[(0, [0, 1000]), (4, [0, 50]), (16, [9, 0])]);
+    let text =
+        Contents { start: GuestAddr(0x1000), is_fixed: true, bytes: words.as_bytes().into() };
+    let first = profile(
+        &[(0, 1000, true), (4, 1000, false)],
+        &[(0, [0, 1000]), (4, [0, 50]), (16, [9, 0])],
+    );
     let later = profile(&[(8, 600, false), (12, 1000, false)], &[]);
     let branches = ImageProfile::of_runs([first, later], &text).branches;
     assert_eq!([0, 4, 16].map(|offset| branches[&offset]), [[600, 1000], [50, 50], [9, 0]]);

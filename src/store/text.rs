@@ -53,10 +53,17 @@ impl<'a> Text<'a> {
         let parse = || {
             let mut start = [0; HEADER_BYTES];
             let length = file.read_at(&mut start, 0).ok()?;
-            let header = Elf::parse_header(&start[..length]).ok().filter(|header| header.e_machine == EM_AARCH64)?;
-            let (table, context) =
-                (start[..length].get(header.e_phoff as usize..)?, Ctx::new(Container::Big, Endian::Little));
-            Some((header.e_type == ET_EXEC, ProgramHeader::parse(table, 0, header.e_phnum.into(), context).ok()?))
+            let header = Elf::parse_header(&start[..length])
+                .ok()
+                .filter(|header| header.e_machine == EM_AARCH64)?;
+            let (table, context) = (
+                start[..length].get(header.e_phoff as usize..)?,
+                Ctx::new(Container::Big, Endian::Little),
+            );
+            Some((
+                header.e_type == ET_EXEC,
+                ProgramHeader::parse(table, 0, header.e_phnum.into(), context).ok()?,
+            ))
         };
         let (is_fixed, segments) = parse().unwrap_or_default();
         let is_text = |segment: &ProgramHeader| {
@@ -80,7 +87,8 @@ impl<'a> Text<'a> {
     pub fn mapped(file: &'a File, offset: u64, mapping: &GuestRange) -> Option<(Self, GuestAddr)> {
         Self::all_in(file).into_iter().find_map(|text| {
             let start = mapping.start + text.offset.checked_sub(offset)?;
-            let is_usable = start + text.bytes <= mapping.end && (!text.is_fixed || start == text.address);
+            let is_usable =
+                start + text.bytes <= mapping.end && (!text.is_fixed || start == text.address);
             is_usable.then_some((text, start))
         })
     }
@@ -88,7 +96,13 @@ impl<'a> Text<'a> {
     /// It must be at the start of a page.
     pub fn provided(bytes: &'a [u8], name: &'static str) -> Self {
         let source = Source::Provided(bytes, name);
-        Self { source, offset: 0, bytes: bytes.len() as u64, address: GuestAddr(0), is_fixed: false }
+        Self {
+            source,
+            offset: 0,
+            bytes: bytes.len() as u64,
+            address: GuestAddr(0),
+            is_fixed: false,
+        }
     }
 
     /// Only for people to read.
@@ -120,7 +134,10 @@ impl<'a> Text<'a> {
             Source::Provided(bytes, _) => return Ok(self.digest_of(bytes)),
         };
         let metadata = file.metadata()?;
-        let name = Name::new(Digest(xxh3_128([metadata.dev(), metadata.ino(), self.offset].as_bytes())), Kind::Seen);
+        let name = Name::new(
+            Digest(xxh3_128([metadata.dev(), metadata.ino(), self.offset].as_bytes())),
+            Kind::Seen,
+        );
         // The stamp comes last and mixed with the digest, so that a damaged note is not believed.
         let check = |digest: Digest| Digest(digest.0 ^ stamp::of(&metadata).0);
         let recalled = folder.note(name).and_then(|note| {
@@ -130,7 +147,8 @@ impl<'a> Text<'a> {
         if let Some(digest) = recalled {
             return Ok(digest);
         }
-        let is_worth_noting = may_write && stamp::is_reliable(&metadata) && !stamp::misses_mapped_writes(file);
+        let is_worth_noting =
+            may_write && stamp::is_reliable(&metadata) && !stamp::misses_mapped_writes(file);
         let digest = hash(file, self.offset..self.offset + self.bytes, self.hasher())?;
         if is_worth_noting {
             folder.set_note(name, &format!("{digest}-{}", check(digest)));
@@ -148,7 +166,11 @@ impl<'a> Text<'a> {
         if self.digest_of(&bytes) != digest {
             return Err(io::Error::other("it changed while it was read"));
         }
-        let start = if self.is_fixed { self.address } else { NOMINAL_BASE + self.offset % super::page_size() };
+        let start = if self.is_fixed {
+            self.address
+        } else {
+            NOMINAL_BASE + self.offset % super::page_size()
+        };
         Ok(Contents { start, is_fixed: self.is_fixed, bytes })
     }
 }

@@ -54,14 +54,15 @@ pub fn prune(folder: &Folder, limit: u64) -> io::Result<Removed> {
         Kind::Code(_) => (item.last_use, false),
         _ => (latest[&item.name.digest], true),
     });
-    let (total, mut removed) = (items.iter().map(|item| item.bytes).sum::<u64>(), Removed::default());
+    let (total, mut removed) =
+        (items.iter().map(|item| item.bytes).sum::<u64>(), Removed::default());
     for item in items {
         if total - removed.bytes <= limit {
             break;
         }
-        folder
-            .remove(item.name)
-            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+        folder.remove(item.name).or_else(|error| {
+            if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) }
+        })?;
         removed = Removed { files: removed.files + 1, bytes: removed.bytes + item.bytes };
     }
     Ok(removed)
@@ -81,17 +82,25 @@ pub struct Summary {
 
 pub fn list(folder: &Folder) -> io::Result<BTreeMap<Digest, Summary>> {
     let mut images = BTreeMap::<_, Summary>::new();
-    for Item { name, bytes, last_use } in items(folder)?.into_iter().filter(|item| item.name.kind != Kind::Seen) {
+    for Item { name, bytes, last_use } in
+        items(folder)?.into_iter().filter(|item| item.name.kind != Kind::Seen)
+    {
         let image = images.entry(name.digest).or_default();
         image.bytes += bytes;
         image.last_use = image.last_use.max(last_use.0);
-        let Some((file, _)) = folder.inspect(name).ok().filter(|_| !name.is_draft) else { continue };
+        let Some((file, _)) = folder.inspect(name).ok().filter(|_| !name.is_draft) else {
+            continue;
+        };
         if name.kind == Kind::Profile {
             let mut profile = ImageProfile::default();
-            journal::decode(&read_from(&file, 0)?).runs.into_iter().for_each(|run| profile.merge(run));
+            journal::decode(&read_from(&file, 0)?)
+                .runs
+                .into_iter()
+                .for_each(|run| profile.merge(run));
             (image.path, image.blocks) = (profile.path, profile.blocks.len());
         } else {
-            image.regions = image.regions.max(Header::read(&file).map_or(0, |header| header.regions));
+            image.regions =
+                image.regions.max(Header::read(&file).map_or(0, |header| header.regions));
         }
     }
     Ok(images)
@@ -99,14 +108,18 @@ pub fn list(folder: &Folder) -> io::Result<BTreeMap<Digest, Summary>> {
 
 /// Reads every profile and all code, and removes what is damaged. Gives each file's name with what was wrong with it.
 pub fn verify(folder: &Folder) -> io::Result<Vec<(Name, io::Result<()>)>> {
-    let check = |name| if matches!(name, Name { kind: Kind::Profile, .. }) { verify_profile } else { verify_code };
+    let check = |name| {
+        if matches!(name, Name { kind: Kind::Profile, .. }) { verify_profile } else { verify_code }
+    };
     let names = items(folder)?.into_iter().map(|item| item.name);
-    let checked = names.filter(|name| !name.is_draft && matches!(name.kind, Kind::Profile | Kind::Code(_)));
+    let checked =
+        names.filter(|name| !name.is_draft && matches!(name.kind, Kind::Profile | Kind::Code(_)));
     Ok(checked.map(|name| (name, check(name)(folder, name))).collect())
 }
 
 fn verify_profile(folder: &Folder, name: Name) -> io::Result<()> {
-    let is_whole = |file: &File| read_from(file, 0).map(|bytes| !journal::decode(&bytes).is_damaged);
+    let is_whole =
+        |file: &File| read_from(file, 0).map(|bytes| !journal::decode(&bytes).is_damaged);
     if is_whole(&folder.inspect(name)?.0)? {
         return Ok(());
     }

@@ -22,15 +22,25 @@ pub fn text_bytes(file: &File) -> u64 {
 
 impl Store {
     /// Builds code for all that has run in a file, and for every other function that it names. Counts the regions.
-    pub fn warm(&self, folder: &Folder, file: &File, translators: &mut [Translator<NativeBackend>]) -> io::Result<u64> {
+    pub fn warm(
+        &self,
+        folder: &Folder,
+        file: &File,
+        translators: &mut [Translator<NativeBackend>],
+    ) -> io::Result<u64> {
         let functions = functions_of(file)?;
         let mut regions = 0;
         for text in Text::all_in(file) {
             let entry = self.entry(folder, &text)?;
             if entry.profile_bytes().is_none() {
-                append_profile(folder, entry.digest, &ImageProfile { path: text.path(), ..ImageProfile::default() })?;
+                append_profile(
+                    folder,
+                    entry.digest,
+                    &ImageProfile { path: text.path(), ..ImageProfile::default() },
+                )?;
             }
-            regions += u64::from(entry.rebuild(&text, &functions, translators, PATIENCE)?.header.regions);
+            regions +=
+                u64::from(entry.rebuild(&text, &functions, translators, PATIENCE)?.header.regions);
         }
         upkeep::prune(folder, self.settings.most_bytes).map(|_| regions)
     }

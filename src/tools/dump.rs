@@ -30,7 +30,9 @@ impl Profile for Unmeasured<'_> {
     }
 
     fn starts_region(&self, pc: GuestAddr) -> bool {
-        self.function.as_ref().is_some_and(|function| !function.is_empty() && !function.contains(&pc))
+        self.function
+            .as_ref()
+            .is_some_and(|function| !function.is_empty() && !function.contains(&pc))
     }
 }
 
@@ -40,11 +42,19 @@ pub fn write<B: Backend>(
     image: &ElfImage,
     entry: GuestAddr,
 ) -> io::Result<()> {
-    let profile =
-        Unmeasured { image, function: function_at(&image.functions, entry).map(|function| function.range.clone()) };
+    let profile = Unmeasured {
+        image,
+        function: function_at(&image.functions, entry).map(|function| function.range.clone()),
+    };
     let scope = Scope::Optimized(&profile);
-    let request =
-        Request { entry, mode: Mode::DEFAULT, scope, source: image, relocatable: true, precise_faults: false };
+    let request = Request {
+        entry,
+        mode: Mode::DEFAULT,
+        scope,
+        source: image,
+        relocatable: true,
+        precise_faults: false,
+    };
     let translation = translator.translate(&request);
     write_guest_code(out, image, &translation)?;
     writeln!(out, "\n== IR\n{}", translation.region)?;
@@ -52,11 +62,17 @@ pub fn write<B: Backend>(
     write_host_code::<B>(out, &translation)
 }
 
-fn write_guest_code(out: &mut impl Write, image: &ElfImage, translation: &Translation) -> io::Result<()> {
+fn write_guest_code(
+    out: &mut impl Write,
+    image: &ElfImage,
+    translation: &Translation,
+) -> io::Result<()> {
     writeln!(out, "== Guest code")?;
-    let addresses =
-        |range: &GuestRange| (range.start.0..range.end.0).step_by(INSTRUCTION_BYTES as usize).map(GuestAddr);
-    let addresses: std::collections::BTreeSet<_> = translation.origin.lifted().iter().flat_map(addresses).collect();
+    let addresses = |range: &GuestRange| {
+        (range.start.0..range.end.0).step_by(INSTRUCTION_BYTES as usize).map(GuestAddr)
+    };
+    let addresses: std::collections::BTreeSet<_> =
+        translation.origin.lifted().iter().flat_map(addresses).collect();
     for (pc, word) in addresses.into_iter().filter_map(|pc| Some((pc, image.word(pc)?.0))) {
         let text = disassemble::guest_instruction(word, pc);
         writeln!(out, "{pc}  {word:08x}  {}", text.as_deref().unwrap_or("(undefined)"))?;
@@ -69,7 +85,10 @@ fn write_allocation<B: Backend>(out: &mut impl Write, translation: &Translation)
     writeln!(out, "== Allocation")?;
     for &block in &region.order {
         writeln!(out, "block{}:", block.0)?;
-        allocation.body(block).iter().try_for_each(|step| writeln!(out, "    {}", step_text::<B>(region, step)))?;
+        allocation
+            .body(block)
+            .iter()
+            .try_for_each(|step| writeln!(out, "    {}", step_text::<B>(region, step)))?;
         for (edge, successor) in region[block].successors().iter().enumerate() {
             for step in allocation.edge(block, edge) {
                 writeln!(out, "    to block{}: {}", successor.0, step_text::<B>(region, step))?;
@@ -88,10 +107,17 @@ fn step_text<B: Backend>(region: &Region, step: &Step) -> String {
     match step {
         Step::Move { to, from, .. } => format!("{} <- {}", name(to), name(from)),
         Step::Op { index, result, args } => {
-            let places: Vec<_> =
-                [result].into_iter().chain(args).filter(|place| **place != Location::None).map(name).collect();
-            let text =
-                format!("{:<48}{}", region.display_op(&region.ops[*index as usize]).to_string(), places.join(", "));
+            let places: Vec<_> = [result]
+                .into_iter()
+                .chain(args)
+                .filter(|place| **place != Location::None)
+                .map(name)
+                .collect();
+            let text = format!(
+                "{:<48}{}",
+                region.display_op(&region.ops[*index as usize]).to_string(),
+                places.join(", ")
+            );
             text.trim_end().to_owned()
         }
     }
@@ -100,16 +126,26 @@ fn step_text<B: Backend>(region: &Region, step: &Step) -> String {
 fn write_host_code<B: Backend>(out: &mut impl Write, translation: &Translation) -> io::Result<()> {
     let code = translation.code;
     let (hot, guest) = (code.hot_instructions, translation.origin.instructions);
-    writeln!(out, "\n== Host code: {} bytes, {hot} hot instructions for {guest} of the guest's", code.bytes.len())?;
+    writeln!(
+        out,
+        "\n== Host code: {} bytes, {hot} hot instructions for {guest} of the guest's",
+        code.bytes.len()
+    )?;
     let disassembler = B::disassembler().map_err(io::Error::other)?;
     let mut offset = 0;
     while offset < code.literals_start {
         let rest = &code.bytes[offset as usize..code.literals_start as usize];
-        let instructions = disassembler.disasm_count(rest, offset.into(), 1).map_err(io::Error::other)?;
+        let instructions =
+            disassembler.disasm_count(rest, offset.into(), 1).map_err(io::Error::other)?;
         let (length, text) = match instructions.first() {
-            Some(one) => {
-                (one.len(), format!("{} {}", one.mnemonic().unwrap_or_default(), one.op_str().unwrap_or_default()))
-            }
+            Some(one) => (
+                one.len(),
+                format!(
+                    "{} {}",
+                    one.mnemonic().unwrap_or_default(),
+                    one.op_str().unwrap_or_default()
+                ),
+            ),
             None => (1, format!("(byte {:#x})", rest[0])),
         };
         let span = offset..offset + length as u32;
@@ -119,7 +155,9 @@ fn write_host_code<B: Backend>(out: &mut impl Write, translation: &Translation) 
             .find(|link| span.contains(&link.offset))
             .map(|link| format!("  ; linked to {}", link.target));
         let symbol = code.relocations.iter().find(|relocation| span.contains(&relocation.offset));
-        let note = link.or(symbol.map(|relocation| format!("  ; {:?}", relocation.symbol))).unwrap_or_default();
+        let note = link
+            .or(symbol.map(|relocation| format!("  ; {:?}", relocation.symbol)))
+            .unwrap_or_default();
         if offset == code.cold_start {
             writeln!(out, "cold:")?;
         }

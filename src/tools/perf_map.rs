@@ -17,12 +17,21 @@ pub fn write(spans: &[CodeSpan]) {
 
 /// The programs that a process runs one after another share the file.
 fn append(path: &str, spans: &[CodeSpan]) -> io::Result<()> {
-    let mut out =
-        BufWriter::new(OpenOptions::new().append(true).create(true).custom_flags(libc::O_NOFOLLOW).open(path)?);
+    let mut out = BufWriter::new(
+        OpenOptions::new().append(true).create(true).custom_flags(libc::O_NOFOLLOW).open(path)?,
+    );
     let symbols = Symbols::new(linux::images());
     for span in spans {
-        let name = symbols.locate(span.entry).map_or_else(|| span.entry.to_string(), |place| place.to_string());
-        writeln!(out, "{:x} {:x} {name}{}", span.start.0, span.bytes, if span.is_optimized { "" } else { " [first]" })?;
+        let name = symbols
+            .locate(span.entry)
+            .map_or_else(|| span.entry.to_string(), |place| place.to_string());
+        writeln!(
+            out,
+            "{:x} {:x} {name}{}",
+            span.start.0,
+            span.bytes,
+            if span.is_optimized { "" } else { " [first]" }
+        )?;
     }
     out.flush()
 }

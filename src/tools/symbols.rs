@@ -38,7 +38,8 @@ impl Symbols {
     }
 
     pub fn locate(&self, address: GuestAddr) -> Option<Place<'_>> {
-        let (image, contents) = self.images.iter().find(|(image, _)| image.range.contains(&address))?;
+        let (image, contents) =
+            self.images.iter().find(|(image, _)| image.range.contains(&address))?;
         let (base, functions) = contents.get_or_init(|| read(&image.path)).as_ref()?;
         let linked_address = *base + (address - image.range.start);
         let function = image::function_at(functions, linked_address).map(|function| Function {

@@ -37,7 +37,8 @@ fn allocates_nothing_when_warm<B: Backend>() {
     let (mut rng, mut scratch) = (Rng::with_seed(0), Builder::default());
     let sources: Vec<_> = (0..400).map(|_| RandomCode::new(&mut rng, &mut scratch)).collect();
     let requests: Vec<_> = sources.iter().map(|source| source.request(&mut rng)).collect();
-    let mut translator = unchecked_translator(Policy::LastUse, B::new(None, Policy::LastUse).unwrap());
+    let mut translator =
+        unchecked_translator(Policy::LastUse, B::new(None, Policy::LastUse).unwrap());
     // Buffers that trade places need a second round.
     let [cold, _, warm] = std::array::from_fn(|_| {
         let before = ALLOCATIONS.get();

@@ -67,7 +67,11 @@ pub struct Translator<B> {
 
 impl<B: Backend> Translator<B> {
     pub fn new(options: &Options) -> Result<Self, FeatureError> {
-        Ok(Self::with_backend(options.cpu, options.policy, B::new(options.host_features.as_deref(), options.policy)?))
+        Ok(Self::with_backend(
+            options.cpu,
+            options.policy,
+            B::new(options.host_features.as_deref(), options.policy)?,
+        ))
     }
 
     fn with_backend(cpu: &'static CpuModel, policy: Policy, backend: B) -> Self {
@@ -82,8 +86,17 @@ impl<B: Backend> Translator<B> {
         if self.buffers.builder.region.ops.len() > OUTSIZED_OPS {
             *self.buffers = Buffers::default();
         }
-        let Buffers { discovery, builder, graph, flags, liveness, allocator, layout, code, safepoints } =
-            &mut *self.buffers;
+        let Buffers {
+            discovery,
+            builder,
+            graph,
+            flags,
+            liveness,
+            allocator,
+            layout,
+            code,
+            safepoints,
+        } = &mut *self.buffers;
         let (backend, checks) = (&mut self.backend, cfg!(debug_assertions) && self.checks_itself);
         let mut clock = stats::Clock::start(self.stats.as_mut());
 
@@ -108,10 +121,12 @@ impl<B: Backend> Translator<B> {
         clock.lap(Phase::Allocate);
 
         backend.emit(region, allocation, layout.compute(region, graph), code);
-        let safepoints = safepoints.write(region, allocation, backend.convention(), &code.safepoints);
+        let safepoints =
+            safepoints.write(region, allocation, backend.convention(), &code.safepoints);
         clock.lap(Phase::Emit);
 
-        let translation = Translation { code, safepoints, origin: discovery.origin(), region, allocation };
+        let translation =
+            Translation { code, safepoints, origin: discovery.origin(), region, allocation };
         if let Some(stats) = &mut self.stats {
             stats.add(request.scope, &translation);
         }

@@ -68,17 +68,31 @@ impl RandomCode {
                 let offset = (rng.i32(-1..=length) - index) as u32 & ((1 << width) - 1);
                 Word(fill(rng, pattern).0 | offset << position)
             }
-            _ if crowds_vectors => plain_word(ON_VECTORS[rng.usize(..ON_VECTORS.len())], rng, scratch),
-            _ => plain_word(*FAVOURED.get(rng.usize(..2 * FAVOURED.len())).unwrap_or(&ANY), rng, scratch),
+            _ if crowds_vectors => {
+                plain_word(ON_VECTORS[rng.usize(..ON_VECTORS.len())], rng, scratch)
+            }
+            _ => plain_word(
+                *FAVOURED.get(rng.usize(..2 * FAVOURED.len())).unwrap_or(&ANY),
+                rng,
+                scratch,
+            ),
         };
-        Self { start: START, words: (0..length).map(word).collect(), seed: rng.u64(..), uses_tags: rng.u8(..8) == 0 }
+        Self {
+            start: START,
+            words: (0..length).map(word).collect(),
+            seed: rng.u64(..),
+            uses_tags: rng.u8(..8) == 0,
+        }
     }
 
     pub fn request(&self, rng: &mut Rng) -> Request<'_> {
         Request {
             entry: self.start,
             mode: Mode::from_bits(if rng.bool() { rng.u8(..) } else { 0 }),
-            scope: [Scope::Step, Scope::First].get(rng.usize(..8)).copied().unwrap_or(Scope::Optimized(self)),
+            scope: [Scope::Step, Scope::First]
+                .get(rng.usize(..8))
+                .copied()
+                .unwrap_or(Scope::Optimized(self)),
             source: self,
             relocatable: rng.bool(),
             precise_faults: rng.u8(..4) == 0,
@@ -86,7 +100,8 @@ impl RandomCode {
     }
 
     fn count(&self, pc: GuestAddr, salt: u64) -> u32 {
-        [0, 1, 40, 1000, 1000, 1 << 30][Rng::with_seed(self.seed ^ (pc - self.start) ^ salt).usize(..6)]
+        [0, 1, 40, 1000, 1000, 1 << 30]
+            [Rng::with_seed(self.seed ^ (pc - self.start) ^ salt).usize(..6)]
     }
 }
 
@@ -102,7 +117,8 @@ fn plain_word(pattern: Pattern, rng: &mut Rng, ir: &mut Builder) -> Word {
         ir.begin_region(START, Mode::DEFAULT, false);
         let block = ir.new_block(START, 1.0);
         ir.begin_block(block, false);
-        let is_defined = Lifter { ir, cpu: CpuModel::DEFAULT, pc: START, word, trap: None }.lift().is_ok();
+        let is_defined =
+            Lifter { ir, cpu: CpuModel::DEFAULT, pc: START, word, trap: None }.lift().is_ok();
         if is_defined || may_be_undefined && word.class() != EncodingClass::BranchExceptionSystem {
             return word;
         }
@@ -134,11 +150,16 @@ impl Profile for RandomCode {
 }
 
 pub(super) fn unchecked_translator<B: Backend>(policy: Policy, backend: B) -> Translator<B> {
-    Translator { checks_itself: false, ..Translator::with_backend(CpuModel::DEFAULT, policy, backend) }
+    Translator {
+        checks_itself: false,
+        ..Translator::with_backend(CpuModel::DEFAULT, policy, backend)
+    }
 }
 
 fn results(allocation: &Allocation) -> RegMask {
-    let result = |step: &Step| if let Step::Op { result: Location::Reg(reg), .. } = step { Some(*reg) } else { None };
+    let result = |step: &Step| {
+        if let Step::Op { result: Location::Reg(reg), .. } = step { Some(*reg) } else { None }
+    };
     allocation.steps.iter().filter_map(result).collect()
 }
 
@@ -154,7 +175,8 @@ fn translates_random_code<B: Backend>(backend: impl Fn(Policy) -> B) -> RegMask 
         let choices = rng.fork();
         let request = source.request(&mut choices.clone());
         let (translator, backend) = &mut tools[rng.usize(..4)];
-        let Translation { code, safepoints, region, allocation, .. } = translator.translate(&request);
+        let Translation { code, safepoints, region, allocation, .. } =
+            translator.translate(&request);
         assert_eq!(ir::verify(region), Ok(()), "seed {seed}\n{region}");
         assert_eq!(regalloc::check(region, backend, allocation), Ok(()), "seed {seed}\n{region}");
         let table = SafepointTable::new(safepoints, START, backend.convention());
@@ -174,8 +196,12 @@ fn translates_random_code<B: Backend>(backend: impl Fn(Policy) -> B) -> RegMask 
 
 #[test]
 fn for_the_best_x86() {
-    let written = translates_random_code(|policy| x64::Backend::with_features(x64::Features::all(), policy));
-    assert!(written.contains(HostReg::new(Class::Vector, 31)), "the code never needed all of AVX-512's registers");
+    let written =
+        translates_random_code(|policy| x64::Backend::with_features(x64::Features::all(), policy));
+    assert!(
+        written.contains(HostReg::new(Class::Vector, 31)),
+        "the code never needed all of AVX-512's registers"
+    );
 }
 
 #[test]

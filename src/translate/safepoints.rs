@@ -9,7 +9,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use crate::address::GuestAddr;
 use crate::guest::state::CpuState;
 use crate::ir::{
-    Class, Constant, Detail, Effects, FlagsAt, FlagsForm, GuestReg, Op, Opcode, Region, Size, Type, Value, eval,
+    Class, Constant, Detail, Effects, FlagsAt, FlagsForm, GuestReg, Op, Opcode, Region, Size, Type,
+    Value, eval,
 };
 use crate::regalloc::{Allocation, Convention, Holders, HostReg};
 
@@ -68,7 +69,9 @@ impl Term {
 
     fn of(region: &Region, guest: usize, value: Value) -> Self {
         match (region.constant(value), value.as_guest()) {
-            (Some(Constant::Address(address)), _) => Self::new(Kind::Address, guest, address - region.entry),
+            (Some(Constant::Address(address)), _) => {
+                Self::new(Kind::Address, guest, address - region.entry)
+            }
             (Some(constant), _) => Self::new(Kind::Int, guest, constant.bits() as u64),
             (None, Some(reg)) => Self::new(Kind::Guest, reg.index(), 0),
             (None, None) => Self::new(Kind::PutAside, guest, 0),
@@ -119,12 +122,21 @@ impl Writer {
         &self.bytes
     }
 
-    fn write_entry(&mut self, region: &Region, allocation: &Allocation, offset: u32, index: usize, previous: &Holders) {
-        let (site, snapshot, start) = (&region.sites[index], &allocation.snapshots[index], self.bytes.len());
+    fn write_entry(
+        &mut self,
+        region: &Region,
+        allocation: &Allocation,
+        offset: u32,
+        index: usize,
+        previous: &Holders,
+    ) {
+        let (site, snapshot, start) =
+            (&region.sites[index], &allocation.snapshots[index], self.bytes.len());
         self.bytes.resize(start + size_of::<Head>(), 0);
         let (mut changes, mut constants) = (0, 0);
         for reg in previous.differences(&snapshot.holders).iter() {
-            self.bytes.extend_from_slice(&[reg.index() as u8, Holders::pack(snapshot.holders.get(reg))]);
+            self.bytes
+                .extend_from_slice(&[reg.index() as u8, Holders::pack(snapshot.holders.get(reg))]);
             changes += 1;
         }
         for &(guest, value) in allocation.constants_at(snapshot) {
@@ -132,7 +144,9 @@ impl Writer {
             constants += 1;
             if guest.class() == Class::Vector {
                 let high = region.constant(value).map_or(0, Constant::bits) >> 64;
-                self.bytes.extend_from_slice(Term::new(Kind::HighHalf, guest.index(), high as u64).as_bytes());
+                self.bytes.extend_from_slice(
+                    Term::new(Kind::HighHalf, guest.index(), high as u64).as_bytes(),
+                );
                 constants += 1;
             }
         }
@@ -142,17 +156,26 @@ impl Writer {
             FlagsAt::Recomputed(recipe) => {
                 let Op { opcode, ty, detail, args, .. } = recipe.compare;
                 let operands = [0, 1].map(|index| Term::of(region, index, args[index]));
-                let recipe = Recipe { opcode: opcode as u8, size: ty.width() as u8, detail: detail.into(), operands };
+                let recipe = Recipe {
+                    opcode: opcode as u8,
+                    size: ty.width() as u8,
+                    detail: detail.into(),
+                    operands,
+                };
                 self.bytes.extend_from_slice(recipe.as_bytes());
                 FLAGS_RECIPE
             }
         };
-        let follows_access = |before: usize| region.sites[before].pc == site.pc && self.causes[before] != Cause::Poll;
+        let follows_access = |before: usize| {
+            region.sites[before].pc == site.pc && self.causes[before] != Cause::Poll
+        };
         let head = Head {
             offset: offset.into(),
             pc: ((site.pc - region.entry) as i32).into(),
             cause: self.causes[index] as u8,
-            is_first: (self.causes[index] == Cause::Poll || !index.checked_sub(1).is_some_and(follows_access)).into(),
+            is_first: (self.causes[index] == Cause::Poll
+                || !index.checked_sub(1).is_some_and(follows_access))
+            .into(),
             flags,
             changes,
             constants,
@@ -190,7 +213,8 @@ impl<'a> SafepointTable<'a> {
 
     /// Those at one offset in the code. The last is that of the instruction there, if it has one.
     pub fn at(self, offset: u32) -> impl Iterator<Item = Safepoint<'a>> {
-        self.skip_while(move |point| point.head.offset < offset).take_while(move |point| point.head.offset == offset)
+        self.skip_while(move |point| point.head.offset < offset)
+            .take_while(move |point| point.head.offset == offset)
     }
 }
 
@@ -199,14 +223,24 @@ impl<'a> Iterator for SafepointTable<'a> {
 
     fn next(&mut self) -> Option<Safepoint<'a>> {
         let (head, rest) = Head::ref_from_prefix(self.rest).ok()?;
-        let (changes, rest) = <[Change]>::ref_from_prefix_with_elems(rest, head.changes.into()).ok()?;
-        let (constants, rest) = <[Term]>::ref_from_prefix_with_elems(rest, head.constants.into()).ok()?;
-        let (recipe, rest) = <[Recipe]>::ref_from_prefix_with_elems(rest, (head.flags == FLAGS_RECIPE).into()).ok()?;
+        let (changes, rest) =
+            <[Change]>::ref_from_prefix_with_elems(rest, head.changes.into()).ok()?;
+        let (constants, rest) =
+            <[Term]>::ref_from_prefix_with_elems(rest, head.constants.into()).ok()?;
+        let (recipe, rest) =
+            <[Recipe]>::ref_from_prefix_with_elems(rest, (head.flags == FLAGS_RECIPE).into())
+                .ok()?;
         for &[host, guest] in changes {
             self.holders.set(HostReg::from_index(host.into()), Holders::unpack(guest));
         }
         self.rest = rest;
-        Some(Safepoint { head, entry: self.entry, holders: self.holders, constants, recipe: recipe.first() })
+        Some(Safepoint {
+            head,
+            entry: self.entry,
+            holders: self.holders,
+            constants,
+            recipe: recipe.first(),
+        })
     }
 }
 
@@ -221,25 +255,41 @@ impl Safepoint<'_> {
     }
 
     /// Brings the registers and pc of `cpu` up to date, and returns NZCV unless it is in its home.
-    pub fn rebuild(&self, host: &impl HostState, put_aside: [u64; 2], cpu: &mut CpuState) -> Option<u64> {
+    pub fn rebuild(
+        &self,
+        host: &impl HostState,
+        put_aside: [u64; 2],
+        cpu: &mut CpuState,
+    ) -> Option<u64> {
         cpu.pc = self.entry.offset(self.head.pc.get().into());
         for (guest, reg) in self.holders.pairs() {
             cpu.set(guest, host.register(reg));
         }
         for term in self.constants {
-            let (guest, bits) =
-                (GuestReg::from_index(term.guest.into()), u128::from(term.value(self.entry, cpu, put_aside)));
-            cpu.set(guest, if term.kind == Kind::HighHalf as u8 { cpu.get(guest) | bits << 64 } else { bits });
+            let (guest, bits) = (
+                GuestReg::from_index(term.guest.into()),
+                u128::from(term.value(self.entry, cpu, put_aside)),
+            );
+            cpu.set(
+                guest,
+                if term.kind == Kind::HighHalf as u8 { cpu.get(guest) | bits << 64 } else { bits },
+            );
         }
         let Some(Recipe { opcode, size, detail, operands }) = self.recipe else {
-            return (self.head.flags != FLAGS_HOME).then(|| host.flags(FlagsForm::unpack(self.head.flags.into())));
+            return (self.head.flags != FLAGS_HOME)
+                .then(|| host.flags(FlagsForm::unpack(self.head.flags.into())));
         };
-        let compare =
-            Op::new(Opcode::ALL[usize::from(*opcode)], Type::scalar(Size::unpack((*size).into())), [], detail.get());
+        let compare = Op::new(
+            Opcode::ALL[usize::from(*opcode)],
+            Type::scalar(Size::unpack((*size).into())),
+            [],
+            detail.get(),
+        );
         let [first, second] = operands.map(|term| term.value(self.entry, cpu, put_aside));
         Some(match compare.opcode {
             Opcode::FloatCompare => {
-                eval::evaluate(&compare, [first.into(), second.into(), 0], cpu.fpcr as u32, &mut 0) as u64
+                eval::evaluate(&compare, [first.into(), second.into(), 0], cpu.fpcr as u32, &mut 0)
+                    as u64
             }
             _ => eval::compare_flags(&compare, first, second),
         })

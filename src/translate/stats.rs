@@ -37,7 +37,11 @@ impl TranslationStats {
     }
 
     pub(super) fn add(&mut self, scope: Scope, translation: &Translation) {
-        let totals = if matches!(scope, Scope::Optimized(_)) { &mut self.optimized } else { &mut self.first };
+        let totals = if matches!(scope, Scope::Optimized(_)) {
+            &mut self.optimized
+        } else {
+            &mut self.first
+        };
         let (spills, fills) = translation.allocation.spills_and_fills();
         totals.regions += 1;
         totals.guest_instructions += u64::from(translation.origin.instructions);

@@ -13,7 +13,12 @@ const WARM_RUNS: u32 = 32;
 
 impl Discovery {
     /// Looks only at the paths that have run. Any other leaves by a call to the middle of the function.
-    pub(super) fn is_worth_inlining(&mut self, request: &Request, callee: GuestAddr, runs: u32) -> bool {
+    pub(super) fn is_worth_inlining(
+        &mut self,
+        request: &Request,
+        callee: GuestAddr,
+        runs: u32,
+    ) -> bool {
         let Scope::Optimized(profile) = request.scope else { return false };
         let mut budget = if runs >= WARM_RUNS { MOST_INSTRUCTIONS } else { MOST_STUB_INSTRUCTIONS };
         self.targets.clear();
@@ -22,7 +27,9 @@ impl Discovery {
         while let Some(mut pc) = self.targets.get(searched).copied() {
             searched += 1;
             let onward = loop {
-                let Some(word) = request.source.word(pc).filter(|_| budget > 0) else { return false };
+                let Some(word) = request.source.word(pc).filter(|_| budget > 0) else {
+                    return false;
+                };
                 let next = pc + INSTRUCTION_BYTES;
                 budget -= 1;
                 match Flow::of(word, pc) {

@@ -60,7 +60,8 @@ impl Lifting<'_> {
         self.block = block;
         self.ir.begin_block(block, span.latch.is_some());
         self.count();
-        if self.position == 0 && !matches!(self.request.scope, Scope::Step) || span.latch.is_some() {
+        if self.position == 0 && !matches!(self.request.scope, Scope::Step) || span.latch.is_some()
+        {
             self.ir.emit(Opcode::Poll, Type::I64, [], ());
         }
         let mut id = span.first;
@@ -98,7 +99,9 @@ impl Lifting<'_> {
     /// Returns whether the block goes on.
     fn lift_node(&mut self, node: &Node) -> bool {
         match node.role {
-            Role::Instruction(word, Flow::Next | Flow::Stop) => return self.lift_plain(node.pc, word),
+            Role::Instruction(word, Flow::Next | Flow::Stop) => {
+                return self.lift_plain(node.pc, word);
+            }
             Role::Instruction(_, Flow::Jump(_)) => return true,
             Role::Instruction(_, Flow::Return) if node.returns_to.is_some() => {
                 // A signal may restart the function outside this region, where it does read x30.
@@ -165,7 +168,9 @@ impl Lifting<'_> {
     fn branch(&mut self, node: &Node, test: Test) {
         let (op, negated) = match test {
             Test::Flags(condition) => (Op::new(Opcode::BranchIf, Type::I64, [], condition), false),
-            Test::Zero { reg, ty, negated } => (Op::new(Opcode::BranchIfZero, ty, [self.x(reg)], ()), negated),
+            Test::Zero { reg, ty, negated } => {
+                (Op::new(Opcode::BranchIfZero, ty, [self.x(reg)], ()), negated)
+            }
             Test::BitClear { reg, bit, negated } => {
                 (Op::new(Opcode::BranchIfBitClear, Type::I64, [self.x(reg)], bit), negated)
             }
@@ -185,7 +190,9 @@ impl Lifting<'_> {
             _ if matches!(self.request.scope, Scope::Step) => {
                 Op::new(Opcode::Trap, Type::I64, [target], Trap::Dispatch)
             }
-            Some(address) => Op::new(Opcode::Call, Type::I64, [target, self.ir.address(address)], ()),
+            Some(address) => {
+                Op::new(Opcode::Call, Type::I64, [target, self.ir.address(address)], ())
+            }
             None => Op::new(Opcode::Exit, Type::I64, [target], ()),
         };
         self.end(op, node.successors());

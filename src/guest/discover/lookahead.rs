@@ -11,7 +11,12 @@ pub type Path = (GuestAddr, Option<GuestAddr>);
 
 impl Discovery {
     /// `link` is what x30 holds, if that is known. If they are, the region now depends on the code that shows it.
-    pub(super) fn are_flags_dead_at(&mut self, request: &Request, start: GuestAddr, link: Option<GuestAddr>) -> bool {
+    pub(super) fn are_flags_dead_at(
+        &mut self,
+        request: &Request,
+        start: GuestAddr,
+        link: Option<GuestAddr>,
+    ) -> bool {
         if !matches!(request.scope, Scope::Optimized(_)) {
             return false;
         }

@@ -155,7 +155,8 @@ pub struct Discovery {
 impl Discovery {
     pub fn build(&mut self, request: &Request, cpu: &'static CpuModel, builder: &mut Builder) {
         self.origin.sources.clear();
-        (self.origin.instructions, self.origin.counted_branch, self.origin.untags_addresses) = (0, None, false);
+        (self.origin.instructions, self.origin.counted_branch, self.origin.untags_addresses) =
+            (0, None, false);
         self.walk(request);
         self.origin.lifted_sources = self.origin.sources.len();
         self.order_blocks();

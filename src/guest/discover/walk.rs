@@ -25,8 +25,17 @@ impl Discovery {
     pub(super) fn walk(&mut self, request: &Request) {
         self.nodes.clear();
         self.seen.clear();
-        let runs = if let Scope::Optimized(profile) = request.scope { profile.runs(request.entry) } else { 0 };
-        self.pending.push(Pending { from: None, pc: request.entry, returns_to: None, runs: runs.max(1) });
+        let runs = if let Scope::Optimized(profile) = request.scope {
+            profile.runs(request.entry)
+        } else {
+            0
+        };
+        self.pending.push(Pending {
+            from: None,
+            pc: request.entry,
+            returns_to: None,
+            runs: runs.max(1),
+        });
         while let Some(edge) = self.pending.pop() {
             let (id, is_new) = self.node_for(request, &edge);
             let mut is_joined = !is_new;
@@ -44,7 +53,12 @@ impl Discovery {
 
     /// Adds the instructions that follow a new node, up to one that may not go on to the next. Returns that one, unless
     /// they run into code that the region already has.
-    fn follow_straight(&mut self, request: &Request, mut id: NodeId, mut edge: Pending) -> Option<NodeId> {
+    fn follow_straight(
+        &mut self,
+        request: &Request,
+        mut id: NodeId,
+        mut edge: Pending,
+    ) -> Option<NodeId> {
         while let Role::Instruction(_, Flow::Next) = self.node(id).role {
             edge.pc = edge.pc + INSTRUCTION_BYTES;
             let (next, is_new) = self.node_for(request, &edge);
@@ -96,9 +110,12 @@ impl Discovery {
             Scope::First => MOST_FIRST_INSTRUCTIONS,
             Scope::Optimized(_) => MOST_OPTIMIZED_INSTRUCTIONS,
         };
-        let is_wanted =
-            edge.runs > 0 && self.origin.instructions < limit && edge.pc.0.abs_diff(request.entry.0) < REACH;
-        let Some(word) = is_wanted.then(|| request.source.word(edge.pc)).flatten() else { return Role::Exit };
+        let is_wanted = edge.runs > 0
+            && self.origin.instructions < limit
+            && edge.pc.0.abs_diff(request.entry.0) < REACH;
+        let Some(word) = is_wanted.then(|| request.source.word(edge.pc)).flatten() else {
+            return Role::Exit;
+        };
         match (Flow::of(word, edge.pc), edge.returns_to) {
             // An inlined function's return is a jump only while x30 is as the call left it.
             (Flow::Call(_) | Flow::CallTo { .. } | Flow::Stop, Some(_)) => Role::Exit,
@@ -110,30 +127,39 @@ impl Discovery {
     /// Queues a node's edges, the likeliest last so that it is followed first.
     fn expand(&mut self, request: &Request, id: NodeId, runs: u32) {
         let Node { pc, returns_to, role, .. } = *self.node(id);
-        let profile = if let Scope::Optimized(profile) = request.scope { Some(profile) } else { None };
+        let profile =
+            if let Scope::Optimized(profile) = request.scope { Some(profile) } else { None };
         let next = pc + INSTRUCTION_BYTES;
         let edge = |pc, returns_to, runs| Pending { from: Some((id, 0)), pc, returns_to, runs };
         let jump = |target, runs| {
-            let follows = |profile: &dyn Profile| returns_to.is_some() || !profile.starts_region(target);
+            let follows =
+                |profile: &dyn Profile| returns_to.is_some() || !profile.starts_region(target);
             edge(target, returns_to, if profile.is_some_and(follows) { runs } else { 0 })
         };
         let queued = self.pending.len();
         match role {
             Role::Instruction(_, Flow::Jump(target)) => self.pending.push(jump(target, runs)),
             Role::Instruction(_, Flow::Branch(_, target)) => {
-                let counts = profile.map_or([0; 2], |profile| edge_counts(profile, pc, [target, next]));
-                let mut edges = [jump(target, counts[0]), Pending { from: Some((id, 1)), ..jump(next, counts[1]) }];
+                let counts =
+                    profile.map_or([0; 2], |profile| edge_counts(profile, pc, [target, next]));
+                let mut edges = [
+                    jump(target, counts[0]),
+                    Pending { from: Some((id, 1)), ..jump(next, counts[1]) },
+                ];
                 if counts[0] > counts[1] {
                     edges.reverse();
                 }
                 self.pending.extend(edges);
                 self.nodes[id as usize].first_share = first_share(counts);
             }
-            Role::Instruction(_, Flow::Call(callee)) if self.is_worth_inlining(request, callee, runs) => {
+            Role::Instruction(_, Flow::Call(callee))
+                if self.is_worth_inlining(request, callee, runs) =>
+            {
                 self.nodes[id as usize].role = Role::InlinedCall;
                 self.pending.push(edge(callee, Some(next), runs));
             }
-            Role::Instruction(_, Flow::Call(_) | Flow::CallTo { .. }) if matches!(request.scope, Scope::Step) => {}
+            Role::Instruction(_, Flow::Call(_) | Flow::CallTo { .. })
+                if matches!(request.scope, Scope::Step) => {}
             Role::Instruction(_, Flow::Call(_) | Flow::CallTo { .. }) => {
                 self.pending.push(edge(next, returns_to, runs));
             }
@@ -153,7 +179,8 @@ impl Discovery {
                 self.spans.extend(self.path.pop().map(|(span, _)| span));
                 continue;
             }
-            let index = usize::from(*visited) ^ usize::from(last.successor_count == 2 && last.first_share > 0.5);
+            let index = usize::from(*visited)
+                ^ usize::from(last.successor_count == 2 && last.first_share > 0.5);
             *visited += 1;
             let successor = last.successors[index];
             if self.node(successor).position == UNORDERED {
@@ -174,7 +201,8 @@ impl Discovery {
         {
             last = *next;
         }
-        self.path.push((Span { first, last, latch: None, turns: 1.0, frequency: 0.0, block: None }, 0));
+        self.path
+            .push((Span { first, last, latch: None, turns: 1.0, frequency: 0.0, block: None }, 0));
     }
 }
 
@@ -182,7 +210,8 @@ impl Node {
     /// Whether control goes to other code after this, if only until that returns.
     pub(super) fn leaves_region(&self) -> bool {
         match self.role {
-            Role::Instruction(_, Flow::Next | Flow::Jump(_) | Flow::Branch(..)) | Role::InlinedCall => false,
+            Role::Instruction(_, Flow::Next | Flow::Jump(_) | Flow::Branch(..))
+            | Role::InlinedCall => false,
             Role::Instruction(_, Flow::Return) => self.returns_to.is_none(),
             _ => true,
         }
@@ -191,10 +220,16 @@ impl Node {
 
 /// A branch is no longer counted once it is in an optimized region. If it has gone a new way since, the block there
 /// has counted that.
-pub(super) fn edge_counts(profile: &dyn Profile, pc: GuestAddr, targets: [GuestAddr; 2]) -> [u32; 2] {
+pub(super) fn edge_counts(
+    profile: &dyn Profile,
+    pc: GuestAddr,
+    targets: [GuestAddr; 2],
+) -> [u32; 2] {
     let counts = profile.outcomes(pc);
     let estimate = |target| profile.runs(target).min((counts[0] | counts[1]).div_ceil(64));
-    std::array::from_fn(|edge| if counts[edge] == 0 { estimate(targets[edge]) } else { counts[edge] })
+    std::array::from_fn(
+        |edge| if counts[edge] == 0 { estimate(targets[edge]) } else { counts[edge] },
+    )
 }
 
 fn first_share(counts: [u32; 2]) -> f32 {

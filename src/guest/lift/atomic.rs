@@ -4,7 +4,10 @@ use super::load_store::{LOAD, SIZE};
 use super::{Lifted, Lifter, encodings};
 use crate::guest::decode::Field;
 use crate::guest::model::Feature;
-use crate::ir::{Address, AtomicKind, BitField, Class, Detail, Fence, Opcode, Shift, Size, StateField, Type, Value};
+use crate::ir::{
+    Address, AtomicKind, BitField, Class, Detail, Fence, Opcode, Shift, Size, StateField, Type,
+    Value,
+};
 
 const TWO_DOUBLEWORDS: Type = Type::vector(Size::D64, Size::Q128);
 
@@ -53,7 +56,12 @@ impl Lifter<'_> {
         if load {
             let value = self.load_acquire(size, address);
             self.ir.emit(Opcode::StoreState, Type::I64, [address], StateField::ExclusiveAddress);
-            self.ir.emit(Opcode::StoreState, Type::scalar(size.max(Size::D64)), [value], StateField::ExclusiveValue);
+            self.ir.emit(
+                Opcode::StoreState,
+                Type::scalar(size.max(Size::D64)),
+                [value],
+                StateField::ExclusiveValue,
+            );
             self.split(registers, value);
         } else {
             let value = self.joined(size, registers);
@@ -87,7 +95,8 @@ impl Lifter<'_> {
 
     fn compare_and_swap(&mut self, size: Size, compared: Registers, new: Registers) -> Lifted {
         self.require(Feature::Lse)?;
-        let operands = [self.aligned_base(size, true), self.joined(size, compared), self.joined(size, new)];
+        let operands =
+            [self.aligned_base(size, true), self.joined(size, compared), self.joined(size, new)];
         let opcode = if size == Size::Q128 { Opcode::CompareSwap128 } else { Opcode::CompareSwap };
         let old = self.ir.emit(opcode, Type::scalar(size), operands, ());
         self.split(compared, old);
@@ -141,8 +150,12 @@ impl Lifter<'_> {
             Registers::Pair(low, high) => [low, high],
         };
         let halves = match value.class() {
-            Class::Int => [self.ir.truncated(Type::I32, value), self.modified(Type::I64, value, Shift::Lsr, 32)],
-            Class::Vector => [0u8, 1].map(|lane| self.ir.emit(Opcode::ExtractLane, TWO_DOUBLEWORDS, [value], lane)),
+            Class::Int => [
+                self.ir.truncated(Type::I32, value),
+                self.modified(Type::I64, value, Shift::Lsr, 32),
+            ],
+            Class::Vector => [0u8, 1]
+                .map(|lane| self.ir.emit(Opcode::ExtractLane, TWO_DOUBLEWORDS, [value], lane)),
         };
         for (number, half) in numbers.into_iter().zip(halves) {
             self.set_x(number, Type::I64, half);

@@ -86,8 +86,12 @@ impl Lifter<'_> {
                 let operands = [self.x(word.rd()), self.modified(ty, source, Shift::Lsr, from)];
                 self.ir.emit(Opcode::Insert, ty, operands, BitField::new(to, width))
             }
-            Mnemonic::SBFM => self.field_among_extension(ty, source, BitField::new(from, width), to, true),
-            Mnemonic::UBFM => self.field_among_extension(ty, source, BitField::new(from, width), to, false),
+            Mnemonic::SBFM => {
+                self.field_among_extension(ty, source, BitField::new(from, width), to, true)
+            }
+            Mnemonic::UBFM => {
+                self.field_among_extension(ty, source, BitField::new(from, width), to, false)
+            }
             _ => return Err(Undefined),
         };
         self.set_x(word.rd(), ty, result);
@@ -95,13 +99,25 @@ impl Lifter<'_> {
     }
 
     /// Moves a field of `source` to bit `to`, with zeros below it, and zeros or its sign above.
-    fn field_among_extension(&mut self, ty: Type, source: Value, field: BitField, to: u32, signed: bool) -> Value {
+    fn field_among_extension(
+        &mut self,
+        ty: Type,
+        source: Value,
+        field: BitField,
+        to: u32,
+        signed: bool,
+    ) -> Value {
         let width = u32::from(field.width);
         if to + width == ty.bits() {
             return self.modified(ty, source, Shift::Lsl, to);
         }
         if to > 0 && width >= 8 && width.is_power_of_two() {
-            return self.modified(ty, source, Shift::extending(Size::from_log2((width / 8).ilog2()), signed), to);
+            return self.modified(
+                ty,
+                source,
+                Shift::extending(Size::from_log2((width / 8).ilog2()), signed),
+                to,
+            );
         }
         let opcode = if signed { Opcode::ExtractSigned } else { Opcode::ExtractUnsigned };
         let extracted = self.ir.emit(opcode, ty, [source], field);

@@ -48,15 +48,21 @@ impl Lifter<'_> {
     fn unsigned_offset(&mut self) -> Lifted {
         const IMM12: Field = Field::bits(21, 10);
         let (transfer, size) = self.single_transfer()?;
-        self.transfer_at_offset(transfer, size, (self.word.get(IMM12) * size.bytes()) as i32, Indexing::Offset, false)
+        self.transfer_at_offset(
+            transfer,
+            size,
+            (self.word.get(IMM12) * size.bytes()) as i32,
+            Indexing::Offset,
+            false,
+        )
     }
 
     fn unscaled_offset(&mut self) -> Lifted {
         const IMM9: Field = Field::bits(20, 12);
         const INDEXING: Field = Field::bits(11, 10);
         let (transfer, size) = self.single_transfer()?;
-        let indexing =
-            [Indexing::Offset, Indexing::Post, Indexing::Hinted, Indexing::Pre][self.word.get(INDEXING) as usize];
+        let indexing = [Indexing::Offset, Indexing::Post, Indexing::Hinted, Indexing::Pre]
+            [self.word.get(INDEXING) as usize];
         defined_if(transfer != Transfer::Prefetch || indexing == Indexing::Offset)?;
         defined_if(indexing != Indexing::Hinted || !self.word.has(VECTOR))?;
         self.transfer_at_offset(transfer, size, self.word.signed(IMM9), indexing, false)
@@ -65,8 +71,10 @@ impl Lifter<'_> {
     fn register_offset(&mut self) -> Lifted {
         const SCALED: Field = Field::bit(12);
         let (transfer, size) = self.single_transfer()?;
-        let modifier = Modifier::new(self.extension(Type::I64), self.word.get(SCALED) * size.log2());
-        let address = Address::Indexed(self.x_or_sp(self.word.rn()), self.x(self.word.rm()), modifier);
+        let modifier =
+            Modifier::new(self.extension(Type::I64), self.word.get(SCALED) * size.log2());
+        let address =
+            Address::Indexed(self.x_or_sp(self.word.rn()), self.x(self.word.rm()), modifier);
         self.transfer(transfer, size, self.word.rd(), address);
         Ok(())
     }
@@ -89,7 +97,8 @@ impl Lifter<'_> {
         const INDEXING: Field = Field::bits(24, 23);
         const IMM7: Field = Field::bits(21, 15);
         let word = self.word;
-        let indexing = [Indexing::Hinted, Indexing::Post, Indexing::Offset, Indexing::Pre][word.get(INDEXING) as usize];
+        let indexing = [Indexing::Hinted, Indexing::Post, Indexing::Offset, Indexing::Pre]
+            [word.get(INDEXING) as usize];
         let (transfer, size) = match (word.has(VECTOR), word.get(SIZE)) {
             (false, 0) => (self.plain_transfer(), Size::S32),
             (false, 1) if word.has(LOAD) && indexing != Indexing::Hinted => {
@@ -99,7 +108,13 @@ impl Lifter<'_> {
             (true, opc @ 0..=2) => (self.plain_transfer(), Size::from_log2(2 + opc)),
             _ => return Err(Undefined),
         };
-        self.transfer_at_offset(transfer, size, word.signed(IMM7) * size.bytes() as i32, indexing, true)
+        self.transfer_at_offset(
+            transfer,
+            size,
+            word.signed(IMM7) * size.bytes() as i32,
+            indexing,
+            true,
+        )
     }
 
     /// Reads `size`, `V` and `opc`.
@@ -126,12 +141,24 @@ impl Lifter<'_> {
     }
 
     /// The new base is computed after the last access, so that it can take the old one's place.
-    fn transfer_at_offset(&mut self, transfer: Transfer, size: Size, offset: i32, how: Indexing, pair: bool) -> Lifted {
+    fn transfer_at_offset(
+        &mut self,
+        transfer: Transfer,
+        size: Size,
+        offset: i32,
+        how: Indexing,
+        pair: bool,
+    ) -> Lifted {
         let (word, base) = (self.word, self.x_or_sp(self.word.rn()));
         let start = if how == Indexing::Post { 0 } else { offset };
         self.transfer(transfer, size, word.rd(), Address::Offset(base, start));
         if pair {
-            self.transfer(transfer, size, word.ra(), Address::Offset(base, start + size.bytes() as i32));
+            self.transfer(
+                transfer,
+                size,
+                word.ra(),
+                Address::Offset(base, start + size.bytes() as i32),
+            );
         }
         if matches!(how, Indexing::Pre | Indexing::Post) {
             let offset = self.ir.int(i64::from(offset) as u64);
@@ -144,7 +171,8 @@ impl Lifter<'_> {
     fn transfer(&mut self, transfer: Transfer, size: Size, register: u32, address: Address) {
         match transfer {
             Transfer::Store | Transfer::StoreVector => {
-                let value = if transfer == Transfer::Store { self.x(register) } else { self.v(register) };
+                let value =
+                    if transfer == Transfer::Store { self.x(register) } else { self.v(register) };
                 self.ir.store(size, address, value);
             }
             Transfer::Load(opcode) => {

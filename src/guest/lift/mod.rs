@@ -52,12 +52,18 @@ impl Lifter<'_> {
     /// Lifts any instruction but a branch, which shapes the region and is lifted with it.
     pub fn lift(&mut self) -> Lifted {
         match self.word.class() {
-            EncodingClass::DataProcessingImmediate => self.data_processing_immediate(&self.decoded()?),
-            EncodingClass::DataProcessingRegister => self.data_processing_register(self.decoded()?.opcode),
+            EncodingClass::DataProcessingImmediate => {
+                self.data_processing_immediate(&self.decoded()?)
+            }
+            EncodingClass::DataProcessingRegister => {
+                self.data_processing_register(self.decoded()?.opcode)
+            }
             EncodingClass::LoadStore => self.load_store(),
             EncodingClass::BranchExceptionSystem => self.exception_or_system(),
             EncodingClass::SimdAndFloat => match self.decoded()? {
-                instruction if is_floating_point(&instruction, self.word) => self.float(&instruction),
+                instruction if is_floating_point(&instruction, self.word) => {
+                    self.float(&instruction)
+                }
                 instruction => self.simd(&instruction),
             },
             EncodingClass::Reserved => Err(Undefined),

@@ -48,10 +48,13 @@ impl Lifter<'_> {
             _ => return Err(Undefined),
         };
         if mnemonic == Mnemonic::BICS {
-            (second, modifier) = (self.ir.emit(Opcode::OrNot, ty, [Value::ZERO, second], modifier), Modifier::NONE);
+            (second, modifier) =
+                (self.ir.emit(Opcode::OrNot, ty, [Value::ZERO, second], modifier), Modifier::NONE);
         }
         match flags_alone {
-            Some(compare) if rd == Self::ZERO_REGISTER => _ = self.ir.emit(compare, ty, [first, second], modifier),
+            Some(compare) if rd == Self::ZERO_REGISTER => {
+                _ = self.ir.emit(compare, ty, [first, second], modifier)
+            }
             _ => {
                 let result = self.ir.emit(opcode, ty, [first, second], modifier);
                 write(self, rd, ty, result);
@@ -100,14 +103,17 @@ impl Lifter<'_> {
     fn conditional_compare(&mut self, mnemonic: Mnemonic) -> Lifted {
         const IMMEDIATE: Field = Field::bit(11);
         let (word, ty) = (self.word, self.integer_type());
-        let second = if word.has(IMMEDIATE) { self.ir.int(word.rm().into()) } else { self.x(word.rm()) };
+        let second =
+            if word.has(IMMEDIATE) { self.ir.int(word.rm().into()) } else { self.x(word.rm()) };
         let operands = [self.x(word.rn()), second];
         let (always, conditional) = match mnemonic {
             Mnemonic::CCMP => (Opcode::Compare, Opcode::CompareIf),
             _ => (Opcode::CompareNegated, Opcode::CompareNegatedIf),
         };
         match Condition::decode(word.get(field::COND)) {
-            Some(condition) => self.ir.emit(conditional, ty, operands, (condition, word.get(field::NZCV) as u8)),
+            Some(condition) => {
+                self.ir.emit(conditional, ty, operands, (condition, word.get(field::NZCV) as u8))
+            }
             None => self.ir.emit(always, ty, operands, Modifier::NONE),
         };
         Ok(())
@@ -135,12 +141,15 @@ impl Lifter<'_> {
                 let kept = if source.is_variable() { self.ir.copy(source) } else { source };
                 self.compute(Opcode::ReverseBits, [kept], ())
             }
-            Mnemonic::REV16 | Mnemonic::REV32 | Mnemonic::REV => {
-                self.compute(Opcode::ReverseBytes, [source], Size::from_log2(self.word.get(VARIANT)))
-            }
+            Mnemonic::REV16 | Mnemonic::REV32 | Mnemonic::REV => self.compute(
+                Opcode::ReverseBytes,
+                [source],
+                Size::from_log2(self.word.get(VARIANT)),
+            ),
             Mnemonic::CLZ => self.compute(Opcode::LeadingZeros, [source], ()),
             Mnemonic::CLS => {
-                let changes = self.ir.emit(Opcode::Xor, ty, [source, source], Modifier::new(Shift::Asr, 1));
+                let changes =
+                    self.ir.emit(Opcode::Xor, ty, [source, source], Modifier::new(Shift::Asr, 1));
                 let operands = [self.ir.unary(Opcode::LeadingZeros, ty, changes), self.ir.int(1)];
                 self.compute(Opcode::Sub, operands, Modifier::NONE)
             }
@@ -154,7 +163,9 @@ impl Lifter<'_> {
         match mnemonic {
             UDIV => self.compute(Opcode::DivUnsigned, operands, ()),
             SDIV => self.compute(Opcode::DivSigned, operands, ()),
-            LSLV | LSRV | ASRV | RORV => self.compute(Opcode::ShiftBy, operands, Shift::unpack(variant)),
+            LSLV | LSRV | ASRV | RORV => {
+                self.compute(Opcode::ShiftBy, operands, Shift::unpack(variant))
+            }
             CRC32B | CRC32H | CRC32W | CRC32X => self.checksum(Opcode::Crc32, operands),
             CRC32CB | CRC32CH | CRC32CW | CRC32CX => self.checksum(Opcode::Crc32c, operands),
             _ => Err(Undefined),
@@ -194,7 +205,12 @@ impl Lifter<'_> {
     }
 
     /// Puts the result of one operation in Rd.
-    fn compute<const N: usize>(&mut self, opcode: Opcode, operands: [Value; N], detail: impl Detail) -> Lifted {
+    fn compute<const N: usize>(
+        &mut self,
+        opcode: Opcode,
+        operands: [Value; N],
+        detail: impl Detail,
+    ) -> Lifted {
         let ty = self.integer_type();
         let result = self.ir.emit(opcode, ty, operands, detail);
         self.set_x(self.word.rd(), ty, result);

@@ -55,7 +55,8 @@ const NO_GRANULES: u64 = 0xff00_0000;
 const FPCR_FZ16: u32 = 1 << 19;
 
 fn name(word: Word) -> Name {
-    let [op0, op1, crn, op2] = [Field::bits(20, 19), Field::bits(18, 16), Field::bits(15, 12), Field::bits(7, 5)];
+    let [op0, op1, crn, op2] =
+        [Field::bits(20, 19), Field::bits(18, 16), Field::bits(15, 12), Field::bits(7, 5)];
     (word.get(op0), word.get(op1), word.get(crn), word.get(CRM), word.get(op2))
 }
 
@@ -94,9 +95,9 @@ impl Lifter<'_> {
         let address = self.x(self.word.rd());
         match name(self.word) {
             DC_ZVA => self.zero_block(address),
-            IC_IVAU => {
-                self.set_state(StateField::Subject, address).and_then(|()| self.trap_after(Trap::InvalidateCode))
-            }
+            IC_IVAU => self
+                .set_state(StateField::Subject, address)
+                .and_then(|()| self.trap_after(Trap::InvalidateCode)),
             DC_CVAC | DC_CVAU | DC_CIVAC => self.clean_line(address),
             DC_CVAP => self.require(Feature::Dpb).and_then(|()| self.clean_line(address)),
             _ => Err(Undefined),

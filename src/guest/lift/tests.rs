@@ -9,7 +9,11 @@ use crate::ir::{Builder, Mode, Op, Opcode, Trap, Type, verify};
 const PC: GuestAddr = GuestAddr(0x40_1234);
 
 /// Builds a region of one instruction, and gives its trap.
-fn lift(ir: &mut Builder, cpu: &'static CpuModel, word: u32) -> Result<Option<(Trap, GuestAddr)>, Undefined> {
+fn lift(
+    ir: &mut Builder,
+    cpu: &'static CpuModel,
+    word: u32,
+) -> Result<Option<(Trap, GuestAddr)>, Undefined> {
     ir.begin_region(PC, Mode::DEFAULT, false);
     let block = ir.new_block(PC, 1.0);
     ir.begin_block(block, false);
@@ -89,9 +93,13 @@ fn undefined_words_that_the_decoder_accepts_are_refused() {
 fn every_vector_or_float_word_that_lifts_is_known_to_the_disassembler() {
     use capstone::arch::{BuildsCapstone, arm64::ArchMode};
     let capstone = capstone::Capstone::new().arm64().mode(ArchMode::Arm).build().unwrap();
-    let is_known = |word: u32| capstone.disasm_count(&word.to_le_bytes(), 0, 1).is_ok_and(|found| !found.is_empty());
+    let is_known = |word: u32| {
+        capstone.disasm_count(&word.to_le_bytes(), 0, 1).is_ok_and(|found| !found.is_empty())
+    };
     let mut ir = Builder::default();
-    let words = (0..1 << 22).map(|high| high << 10).filter(|word| Word(*word).class() == EncodingClass::SimdAndFloat);
+    let words = (0..1 << 22)
+        .map(|high| high << 10)
+        .filter(|word| Word(*word).class() == EncodingClass::SimdAndFloat);
     let lifted = words.filter(|word| lift(&mut ir, CpuModel::DEFAULT, *word).is_ok());
     let unknown: Vec<_> = lifted.filter(|word| !is_known(*word)).collect();
     assert!(unknown.is_empty(), "{unknown:08x?}");
@@ -100,9 +108,14 @@ fn every_vector_or_float_word_that_lifts_is_known_to_the_disassembler() {
 #[test]
 fn privileged_and_newer_instructions_are_refused() {
     // hvc, hlt, tlbi vmalle1, dc ivac, msr daifset, mrs sctlr_el1, msr tpidrro_el0, mrs cntpct_el0
-    all_refused(&[0xd4000002, 0xd4400020, 0xd508871f, 0xd5087621, 0xd50342df, 0xd5381003, 0xd51bd063, 0xd53be020]);
+    all_refused(&[
+        0xd4000002, 0xd4400020, 0xd508871f, 0xd5087621, 0xd50342df, 0xd5381003, 0xd51bd063,
+        0xd53be020,
+    ]);
     // sb, cfinv, pacia, ldapur, ldraa, stgp, irg
-    all_refused(&[0xd50330ff, 0xd500401f, 0xdac10020, 0xd9400020, 0xf8200420, 0x69000440, 0x9adf1020]);
+    all_refused(&[
+        0xd50330ff, 0xd500401f, 0xdac10020, 0xd9400020, 0xf8200420, 0x69000440, 0x9adf1020,
+    ]);
 }
 
 #[test]

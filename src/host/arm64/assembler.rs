@@ -70,8 +70,12 @@ impl Test {
             Self::Flags(condition) => (word!(b.eq 0).branch_cond(condition), Field::Imm19),
             Self::Zero(size, reg, true) => (word!(cbz w0, 0).sf(size).rd(reg), Field::Imm19),
             Self::Zero(size, reg, false) => (word!(cbnz w0, 0).sf(size).rd(reg), Field::Imm19),
-            Self::BitClear(reg, bit, true) => (word!(tbz w0, 0, 0).tested_bit(bit).rd(reg), Field::Imm14),
-            Self::BitClear(reg, bit, false) => (word!(tbnz w0, 0, 0).tested_bit(bit).rd(reg), Field::Imm14),
+            Self::BitClear(reg, bit, true) => {
+                (word!(tbz w0, 0, 0).tested_bit(bit).rd(reg), Field::Imm14)
+            }
+            Self::BitClear(reg, bit, false) => {
+                (word!(tbnz w0, 0, 0).tested_bit(bit).rd(reg), Field::Imm14)
+            }
         }
     }
 }
@@ -202,11 +206,16 @@ impl Assembler {
     }
 
     pub fn load_literal(&mut self, reg: Vreg, bits: u128) {
-        let label =
-            self.literals.iter().find(|(known, _)| *known == bits).map(|(_, label)| *label).unwrap_or_else(|| {
+        let label = self
+            .literals
+            .iter()
+            .find(|(known, _)| *known == bits)
+            .map(|(_, label)| *label)
+            .unwrap_or_else(|| {
                 let label = self.label();
                 self.labels[label.0 as usize] = Some(self.end_of(Stream::Literals));
-                self.streams[Stream::Literals as usize].extend([0, 32, 64, 96].map(|shift| (bits >> shift) as u32));
+                self.streams[Stream::Literals as usize]
+                    .extend([0, 32, 64, 96].map(|shift| (bits >> shift) as u32));
                 self.literals.push((bits, label));
                 label
             });
@@ -223,7 +232,8 @@ impl Assembler {
     /// In bytes from the start of the finished code.
     pub fn offset(&self, position: Position) -> u32 {
         let [hot, cold, _] = self.streams.each_ref().map(|words| words.len() * WORD_BYTES);
-        let start = [0, hot, (hot + cold).next_multiple_of(Code::ALIGNMENT)][position.stream as usize];
+        let start =
+            [0, hot, (hot + cold).next_multiple_of(Code::ALIGNMENT)][position.stream as usize];
         (start + position.index as usize * WORD_BYTES) as u32
     }
 
@@ -233,18 +243,21 @@ impl Assembler {
 
     pub fn finish(&mut self, code: &mut Code) -> Result<(), OutOfReach> {
         for &(position, field, label) in &self.references {
-            let words = (self.label_offset(label) as i32 - self.offset(position) as i32) / WORD_BYTES as i32;
+            let words = (self.label_offset(label) as i32 - self.offset(position) as i32)
+                / WORD_BYTES as i32;
             let word = &mut self.streams[position.stream as usize][position.index as usize];
             *word = field.fill(Word(*word), words)?.0;
         }
         for stream in [Stream::Hot, Stream::Cold, Stream::Literals] {
             code.bytes.resize(self.offset(Position { stream, index: 0 }) as usize, 0);
-            code.bytes.extend(self.streams[stream as usize].iter().flat_map(|word| word.to_le_bytes()));
+            code.bytes
+                .extend(self.streams[stream as usize].iter().flat_map(|word| word.to_le_bytes()));
         }
         code.hot_instructions = self.end_of(Stream::Hot).index;
         code.cold_start = self.offset(self.end_of(Stream::Hot));
         code.literals_start = self.offset(self.end_of(Stream::Cold));
-        let relocation = |&(position, symbol): &_| Relocation { offset: self.offset(position), bias: 0, symbol };
+        let relocation =
+            |&(position, symbol): &_| Relocation { offset: self.offset(position), bias: 0, symbol };
         code.relocations.extend(self.symbols.iter().map(relocation));
         Ok(())
     }
@@ -267,7 +280,12 @@ mod tests {
         asm.finish(&mut code).ok()?;
         let disassembler = Backend::disassembler().unwrap();
         let instructions = disassembler.disasm_count(&code.bytes, 0, 2).unwrap();
-        Some(instructions.iter().map(|one| format!("{} {}", one.mnemonic().unwrap(), one.op_str().unwrap())).collect())
+        Some(
+            instructions
+                .iter()
+                .map(|one| format!("{} {}", one.mnemonic().unwrap(), one.op_str().unwrap()))
+                .collect(),
+        )
     }
 
     #[test]

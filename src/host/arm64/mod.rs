@@ -48,7 +48,8 @@ impl super::Backend for Backend {
     const HOLDS_GUEST_FLAGS: bool = true;
 
     fn new(features: Option<&str>, policy: Policy) -> Result<Self, FeatureError> {
-        let features = Features::available() & features.map_or(Ok(Features::all()), Features::parse)?;
+        let features =
+            Features::available() & features.map_or(Ok(Features::all()), Features::parse)?;
         let convention = registers::convention(policy != Policy::BlockLocal);
         Ok(Self { features, convention, buffers: Buffers::default() })
     }
@@ -69,9 +70,16 @@ impl super::Backend for Backend {
         Capstone::new().arm64().mode(ArchMode::Arm).build()
     }
 
-    fn emit(&mut self, region: &Region, allocation: &Allocation, layout: &[BlockId], code: &mut Code) {
+    fn emit(
+        &mut self,
+        region: &Region,
+        allocation: &Allocation,
+        layout: &[BlockId],
+        code: &mut Code,
+    ) {
         let fits = [Span::Short, Span::Long].into_iter().any(|span| {
-            let emitter = Emitter::new(&mut self.buffers, region, self.features, &self.convention, span);
+            let emitter =
+                Emitter::new(&mut self.buffers, region, self.features, &self.convention, span);
             emitter.emit_region(allocation, layout, code).is_ok()
         });
         assert!(fits, "a plain branch reaches across any region");

@@ -35,12 +35,17 @@ const RENAMED: [(GuestReg, Gpr); 2] = [(GuestReg::LINK, Gpr(14)), (GuestReg::SP,
 const VECTOR_RESIDENTS: u8 = 24;
 
 pub fn convention(has_residents: bool) -> Convention {
-    let ints = (0..ZERO.0).map(Gpr).filter(|reg| *reg != CONTEXT && !SCRATCH.contains(reg)).map(HostReg::from);
+    let ints = (0..ZERO.0)
+        .map(Gpr)
+        .filter(|reg| *reg != CONTEXT && !SCRATCH.contains(reg))
+        .map(HostReg::from);
     let vectors = (0..32).map(Vreg).filter(|reg| !VECTOR_SCRATCH.contains(reg)).map(HostReg::from);
     let namesakes = (0..=12).chain(19..=29).map(|number| (GuestReg::x(number.into()), Gpr(number)));
     let int_residents = namesakes.chain(RENAMED).map(|(guest, host)| (guest, host.into()));
-    let vector_residents = (0..VECTOR_RESIDENTS).map(|number| (GuestReg::v(number.into()), Vreg(number).into()));
-    let residents: Vec<_> = int_residents.chain(vector_residents).filter(|_| has_residents).collect();
+    let vector_residents =
+        (0..VECTOR_RESIDENTS).map(|number| (GuestReg::v(number.into()), Vreg(number).into()));
+    let residents: Vec<_> =
+        int_residents.chain(vector_residents).filter(|_| has_residents).collect();
     Convention::new(ints.chain(vectors).collect(), SCRATCH[0].into(), &residents)
 }
 

@@ -19,7 +19,8 @@ const FLOOR: &str = "x86-64-v3";
 
 impl Features {
     pub fn parse(list: &str) -> Result<Self, FeatureError> {
-        let mut features = features::parse(list, &[(FLOOR, Self::empty()), ("x86-64-v4", Self::AVX512)])?;
+        let mut features =
+            features::parse(list, &[(FLOOR, Self::empty()), ("x86-64-v4", Self::AVX512)])?;
         if !features.contains(Self::AVX512) {
             features -= Self::BITALG;
         }
@@ -43,7 +44,8 @@ impl Features {
             (Self::SHA, &detected!("sha")),
             (Self::PCLMUL, &detected!("pclmulqdq")),
         ];
-        let present = extensions.into_iter().filter(|(_, parts)| parts.iter().all(|(_, present)| *present));
+        let present =
+            extensions.into_iter().filter(|(_, parts)| parts.iter().all(|(_, present)| *present));
         Ok(present.map(|(feature, _)| feature).collect())
     }
 
@@ -62,7 +64,15 @@ mod tests {
     fn a_list_adds_and_takes_away() {
         assert_eq!(Features::parse("x86-64-v3").unwrap(), Features::empty());
         assert_eq!(Features::parse("x86-64-v3,aes, SHA").unwrap(), Features::AES | Features::SHA);
-        assert_eq!(Features::parse("-avx512,-gfni").unwrap(), Features::AES | Features::SHA | Features::PCLMUL);
-        assert!(Features::parse("avx9").unwrap_err().to_string().contains("\"avx9\": the names are x86-64-v3, "));
+        assert_eq!(
+            Features::parse("-avx512,-gfni").unwrap(),
+            Features::AES | Features::SHA | Features::PCLMUL
+        );
+        assert!(
+            Features::parse("avx9")
+                .unwrap_err()
+                .to_string()
+                .contains("\"avx9\": the names are x86-64-v3, ")
+        );
     }
 }

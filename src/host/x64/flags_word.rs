@@ -50,7 +50,9 @@ pub fn from_eflags(eflags: u64, form: FlagsForm) -> u8 {
         FlagsForm::Float if is_set(CF) => LESS,
         FlagsForm::Float => GREATER,
         _ => {
-            let nzcv = [SF, ZF, CF, OF].into_iter().fold(0, |nzcv, flag| nzcv << 1 | u8::from(is_set(flag)));
+            let nzcv = [SF, ZF, CF, OF]
+                .into_iter()
+                .fold(0, |nzcv, flag| nzcv << 1 | u8::from(is_set(flag)));
             if form == FlagsForm::Subtract { nzcv ^ CARRY } else { nzcv }
         }
     }

@@ -34,8 +34,10 @@ pub fn rounding_control(rounding: Rounding) -> Option<u8> {
 /// The MXCSR under which code of this mode runs, with no flag raised.
 pub fn mxcsr(mode: Mode) -> u32 {
     let control = mode.control();
-    let rounding = rounding_control(control.rounding()).expect("the FPCR has only IEEE's four roundings");
-    let flush = if control.flushes(Format::SINGLE) { DENORMALS_ARE_ZERO | FLUSH_TO_ZERO } else { 0 };
+    let rounding =
+        rounding_control(control.rounding()).expect("the FPCR has only IEEE's four roundings");
+    let flush =
+        if control.flushes(Format::SINGLE) { DENORMALS_ARE_ZERO | FLUSH_TO_ZERO } else { 0 };
     ALL_MASKED | u32::from(rounding) << ROUNDING_SHIFT | flush
 }
 

@@ -53,7 +53,8 @@ impl super::Backend for Backend {
     const NAME: &str = "x64";
 
     fn new(features: Option<&str>, policy: Policy) -> Result<Self, FeatureError> {
-        let features = Features::available()? & features.map_or(Ok(Features::all()), Features::parse)?;
+        let features =
+            Features::available()? & features.map_or(Ok(Features::all()), Features::parse)?;
         Ok(Self::with_features(features, policy))
     }
 
@@ -78,10 +79,17 @@ impl super::Backend for Backend {
         Capstone::new().x86().mode(ArchMode::Mode64).build()
     }
 
-    fn emit(&mut self, region: &Region, allocation: &Allocation, layout: &[BlockId], code: &mut Code) {
+    fn emit(
+        &mut self,
+        region: &Region,
+        allocation: &Allocation,
+        layout: &[BlockId],
+        code: &mut Code,
+    ) {
         // Hot code is worth writing twice, for shorter jumps.
         for is_draft in [true, false].into_iter().filter(|is_draft| region.is_hot || !is_draft) {
-            let mut emitter = Emitter::new(&mut self.buffers, region, self.features, &self.convention, is_draft);
+            let mut emitter =
+                Emitter::new(&mut self.buffers, region, self.features, &self.convention, is_draft);
             emitter.emit_blocks(allocation, layout);
             if !is_draft {
                 emitter.finish(code);

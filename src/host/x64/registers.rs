@@ -42,11 +42,18 @@ const VECTOR_RESIDENTS: u8 = 4;
 
 pub fn convention(features: Features, has_residents: bool) -> Convention {
     let vectors = if features.contains(Features::AVX512) { 32 } else { 16 };
-    let ints = (0..16).map(Gpr).filter(|reg| ![SCRATCH, CONTEXT, Gpr::RSP].contains(reg)).map(HostReg::from);
-    let vectors = (0..vectors).map(Xmm).filter(|reg| !VECTOR_SCRATCH.contains(reg)).map(HostReg::from);
-    let int_residents = INT_RESIDENTS.into_iter().map(|(guest, host)| (GuestReg::x(guest), host.into()));
-    let vector_residents = (0..VECTOR_RESIDENTS).map(|number| (GuestReg::v(number.into()), Xmm(number).into()));
-    let residents: Vec<_> = int_residents.chain(vector_residents).filter(|_| has_residents).collect();
+    let ints = (0..16)
+        .map(Gpr)
+        .filter(|reg| ![SCRATCH, CONTEXT, Gpr::RSP].contains(reg))
+        .map(HostReg::from);
+    let vectors =
+        (0..vectors).map(Xmm).filter(|reg| !VECTOR_SCRATCH.contains(reg)).map(HostReg::from);
+    let int_residents =
+        INT_RESIDENTS.into_iter().map(|(guest, host)| (GuestReg::x(guest), host.into()));
+    let vector_residents =
+        (0..VECTOR_RESIDENTS).map(|number| (GuestReg::v(number.into()), Xmm(number).into()));
+    let residents: Vec<_> =
+        int_residents.chain(vector_residents).filter(|_| has_residents).collect();
     Convention::new(ints.chain(vectors).collect(), SCRATCH.into(), &residents)
 }
 

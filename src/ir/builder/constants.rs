@@ -15,13 +15,17 @@ impl Default for Recent {
 
 impl Builder {
     pub fn int(&mut self, bits: u64) -> Value {
-        Value::small(bits as i64).unwrap_or_else(|| Value::pooled(Constant::Int(bits), self.intern(bits, bits)))
+        Value::small(bits as i64)
+            .unwrap_or_else(|| Value::pooled(Constant::Int(bits), self.intern(bits, bits)))
     }
 
     /// An address that the guest forms from its pc.
     pub fn address(&mut self, address: GuestAddr) -> Value {
         if self.relocatable {
-            Value::pooled(Constant::Address(address), self.intern(address.0, address - self.region.entry))
+            Value::pooled(
+                Constant::Address(address),
+                self.intern(address.0, address - self.region.entry),
+            )
         } else {
             self.int(address.0)
         }

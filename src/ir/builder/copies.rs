@@ -26,7 +26,8 @@ impl Copies {
         if reg.class() == Class::Int || value == Value::guest(reg) {
             return;
         }
-        self.copies = self.copies.iter().filter(|copy| *copy != reg && self.original(*copy) != reg).collect();
+        self.copies =
+            self.copies.iter().filter(|copy| *copy != reg && self.original(*copy) != reg).collect();
         if let Some(original) = value.as_guest() {
             self.copies.insert(reg);
             self.originals[reg.number()] = original;

@@ -49,10 +49,15 @@ impl Builder {
                 Address::Offset(self.untagged(sum), 0)
             }
             Address::Indexed(base, index, modifier) => {
-                let offset = self.region.int(index).map(|index| modifier.apply(Size::D64, index) as i64);
+                let offset =
+                    self.region.int(index).map(|index| modifier.apply(Size::D64, index) as i64);
                 match offset.map(i16::try_from) {
                     Some(Ok(offset)) => self.simplified(Address::Offset(base, offset.into())),
-                    _ => Address::Indexed(base, index, self.without_needless_extension(index, modifier)),
+                    _ => Address::Indexed(
+                        base,
+                        index,
+                        self.without_needless_extension(index, modifier),
+                    ),
                 }
             }
             Address::Offset(..) => address,
@@ -69,7 +74,9 @@ impl Builder {
     }
 
     fn untagged(&mut self, address: Value) -> Value {
-        if !self.untag_addresses || matches!(self.region.constant(address), Some(Constant::Address(_))) {
+        if !self.untag_addresses
+            || matches!(self.region.constant(address), Some(Constant::Address(_)))
+        {
             return address;
         }
         // If the access still faults, the host may not say where.

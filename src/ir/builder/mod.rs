@@ -13,7 +13,10 @@ pub use memory::Address;
 
 use super::detail::Detail;
 use super::opcode::{Effects, Operand};
-use super::{Block, BlockId, Class, GuestReg, GuestSet, Mode, Op, Opcode, Region, Site, Type, Value, ValueKind};
+use super::{
+    Block, BlockId, Class, GuestReg, GuestSet, Mode, Op, Opcode, Region, Site, Type, Value,
+    ValueKind,
+};
 use crate::address::GuestAddr;
 
 /// For each guest register, how many of its low bits can be other than zero.
@@ -108,7 +111,11 @@ impl Builder {
         self.region[block].ops.start = self.region.ops.len() as u32;
         self.temps.clear();
         self.constants = [Value::NONE; GuestReg::COUNT];
-        self.widths = if open || block == BlockId::ENTRY { UNKNOWN_WIDTHS } else { self.entry_widths[block.index()] };
+        self.widths = if open || block == BlockId::ENTRY {
+            UNKNOWN_WIDTHS
+        } else {
+            self.entry_widths[block.index()]
+        };
         self.first_site = self.region.sites.len();
         self.begin_instruction(self.region[block].pc);
     }
@@ -131,8 +138,10 @@ impl Builder {
 
     /// Whether one more instruction is sure to fit the 16-bit operands.
     pub fn has_room(&self) -> bool {
-        let pooled = self.region.ints.len().max(self.region.vectors.len()).max(self.region.sites.len());
-        self.temps.len() + INSTRUCTION_RESERVE < Value::TEMP_LIMIT / 2 && pooled < Value::POOL_LIMIT / 2
+        let pooled =
+            self.region.ints.len().max(self.region.vectors.len()).max(self.region.sites.len());
+        self.temps.len() + INSTRUCTION_RESERVE < Value::TEMP_LIMIT / 2
+            && pooled < Value::POOL_LIMIT / 2
     }
 
     pub fn begin_instruction(&mut self, pc: GuestAddr) {
@@ -144,7 +153,8 @@ impl Builder {
 
     /// Takes back all that was built for an instruction that turned out to be undefined.
     pub fn abandon_instruction(&mut self) {
-        let sites = self.region.ops.drain(self.first_op..).filter(|op| op.has(Effects::SAFEPOINT)).count();
+        let sites =
+            self.region.ops.drain(self.first_op..).filter(|op| op.has(Effects::SAFEPOINT)).count();
         self.region.sites.truncate(self.region.sites.len() - sites);
         self.begin_instruction(self.pc);
     }
@@ -166,7 +176,10 @@ impl Builder {
         let written: GuestSet = self.writes.iter().map(|(reg, _)| *reg).collect();
         for index in 0..self.writes.len() {
             let (reg, value) = self.writes[index];
-            if self.writes.len() > 1 && value != Value::guest(reg) && !(value.guest_set() & written).is_empty() {
+            if self.writes.len() > 1
+                && value != Value::guest(reg)
+                && !(value.guest_set() & written).is_empty()
+            {
                 self.writes[index].1 = self.copy(value);
             }
         }
@@ -174,7 +187,9 @@ impl Builder {
             let (reg, value) = self.writes[index];
             let width = self.width(value);
             if value != Value::guest(reg) && !self.retarget(reg, value) {
-                self.region.ops.push(Op::new(Opcode::Move, Type::I64, [value], ()).with_result(Value::guest(reg)));
+                self.region.ops.push(
+                    Op::new(Opcode::Move, Type::I64, [value], ()).with_result(Value::guest(reg)),
+                );
             }
             self.copies.note_write(reg, value);
             self.widths[reg.index()] = width as u8;
@@ -191,17 +206,28 @@ impl Builder {
 
     /// Makes the operation that computed `value` write `reg` itself, unless the old contents are needed after it.
     fn retarget(&mut self, reg: GuestReg, value: Value) -> bool {
-        let (ValueKind::Temp(number), target) = (value.kind(), Value::guest(reg)) else { return false };
-        let Some((definition, later)) = self.region.ops[self.temps[number].definition as usize..].split_first_mut()
+        let (ValueKind::Temp(number), target) = (value.kind(), Value::guest(reg)) else {
+            return false;
+        };
+        let Some((definition, later)) =
+            self.region.ops[self.temps[number].definition as usize..].split_first_mut()
         else {
             return false;
         };
-        let needs_old = |op: &Op| op.args.contains(&target) || op.has(Effects::SAFEPOINT) && self.reads.contains(reg);
-        if self.writes.iter().filter(|(_, other)| *other == value).count() > 1 || later.iter().any(needs_old) {
+        let needs_old = |op: &Op| {
+            op.args.contains(&target) || op.has(Effects::SAFEPOINT) && self.reads.contains(reg)
+        };
+        if self.writes.iter().filter(|(_, other)| *other == value).count() > 1
+            || later.iter().any(needs_old)
+        {
             return false;
         }
         definition.result = target;
-        later.iter_mut().flat_map(|op| &mut op.args).filter(|arg| **arg == value).for_each(|arg| *arg = target);
+        later
+            .iter_mut()
+            .flat_map(|op| &mut op.args)
+            .filter(|arg| **arg == value)
+            .for_each(|arg| *arg = target);
         true
     }
 
@@ -218,7 +244,13 @@ impl Builder {
     }
 
     /// Adds an operation, or what it folds to, and returns its result, if it has one.
-    pub fn emit<const N: usize>(&mut self, opcode: Opcode, ty: Type, args: [Value; N], detail: impl Detail) -> Value {
+    pub fn emit<const N: usize>(
+        &mut self,
+        opcode: Opcode,
+        ty: Type,
+        args: [Value; N],
+        detail: impl Detail,
+    ) -> Value {
         self.fold(Op::new(opcode, ty, args, detail))
     }
 
@@ -249,10 +281,16 @@ impl Builder {
             op.aux = self.region.sites.len() as u16;
             self.region.sites.push(Site { pc: self.pc, ..Site::default() });
         } else if op.opcode >= Opcode::IntToVector && !op.has(Effects::READS_FLAGS) {
-            op.aux = (0..3).map(|index| u16::from(self.width(op.args[index]) <= op.ty.bits()) << index).sum();
+            op.aux = (0..3)
+                .map(|index| u16::from(self.width(op.args[index]) <= op.ty.bits()) << index)
+                .sum();
         }
         if let Some(result) = op.opcode.result() {
-            let class = if result == Operand::Any { op.args[0].class() } else { result.class().unwrap_or(Class::Int) };
+            let class = if result == Operand::Any {
+                op.args[0].class()
+            } else {
+                result.class().unwrap_or(Class::Int)
+            };
             op.result = Value::temp(self.temps.len(), class);
             let width = self.result_width(&op) as u8;
             self.temps.push(Temp { definition: self.region.ops.len() as u32, width });

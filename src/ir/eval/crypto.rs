@@ -22,7 +22,11 @@ pub(super) fn evaluate(op: &Op, args @ [a, b, _]: [u128; 3]) -> u128 {
             if op.ty.lane() == Size::Q128 {
                 return carryless(a, b);
             }
-            (0..8).map(|lane| carryless(a >> (8 * lane) & 0xff, b >> (8 * lane) & 0xff) << (16 * lane)).sum()
+            (0..8)
+                .map(|lane| {
+                    carryless(a >> (8 * lane) & 0xff, b >> (8 * lane) & 0xff) << (16 * lane)
+                })
+                .sum()
         }
         Opcode::AesRound => {
             let (cipher, mixed) = op.detail();
@@ -36,17 +40,25 @@ pub(super) fn evaluate(op: &Op, args @ [a, b, _]: [u128; 3]) -> u128 {
             words[3] ^= words[0].rotate_left(1);
             transmute!(words.map(|word| word.rotate_left(1)))
         }
-        Opcode::Sha256Rounds => transmute!(sha256_rounds(first, second, third)[op.detail::<Sha256Part>() as usize]),
+        Opcode::Sha256Rounds => {
+            transmute!(sha256_rounds(first, second, third)[op.detail::<Sha256Part>() as usize])
+        }
         Opcode::Sha256Schedule0 => {
             let next: Words = transmute!(a >> 32 | b << 96);
-            let words: Words = from_fn(|index| first[index].wrapping_add(small_sigma(next[index], [7, 18, 3])));
+            let words: Words =
+                from_fn(|index| first[index].wrapping_add(small_sigma(next[index], [7, 18, 3])));
             transmute!(words)
         }
         Opcode::Sha256Schedule1 => {
-            let (seventh_last, mut words): (Words, _) = (transmute!(b >> 32 | args[2] << 96), first);
+            let (seventh_last, mut words): (Words, _) =
+                (transmute!(b >> 32 | args[2] << 96), first);
             for index in 0..4 {
                 let second_last = if index < 2 { third[index + 2] } else { words[index - 2] };
-                words[index] = sum([words[index], seventh_last[index], small_sigma(second_last, [17, 19, 10])]);
+                words[index] = sum([
+                    words[index],
+                    seventh_last[index],
+                    small_sigma(second_last, [17, 19, 10]),
+                ]);
             }
             transmute!(words)
         }
@@ -77,8 +89,10 @@ const SUBSTITUTIONS: [[u8; 256]; 2] = {
     while exponent > 0 {
         exponent -= 1;
         let (byte, inverse) = (powers[exponent], powers[255 - exponent]);
-        let rotations =
-            inverse.rotate_left(1) ^ inverse.rotate_left(2) ^ inverse.rotate_left(3) ^ inverse.rotate_left(4);
+        let rotations = inverse.rotate_left(1)
+            ^ inverse.rotate_left(2)
+            ^ inverse.rotate_left(3)
+            ^ inverse.rotate_left(4);
         let substitute = inverse ^ rotations ^ AFFINE_CONSTANT;
         boxes[0][byte as usize] = substitute;
         boxes[1][substitute as usize] = byte;
@@ -93,10 +107,13 @@ fn shift_and_substitute(cipher: Cipher, state: Bytes) -> Bytes {
 }
 
 fn mix_columns(cipher: Cipher, mut state: Bytes) -> Bytes {
-    let below = |state: &Bytes, index: usize, rows: usize| state[index / 4 * 4 + (index + rows) % 4];
+    let below =
+        |state: &Bytes, index: usize, rows: usize| state[index / 4 * 4 + (index + rows) % 4];
     if cipher == Cipher::Decrypt {
         // The inverse polynomial is the forward one times 4x² + 5.
-        state = from_fn(|index| state[index] ^ doubled(doubled(state[index] ^ below(&state, index, 2))));
+        state = from_fn(|index| {
+            state[index] ^ doubled(doubled(state[index] ^ below(&state, index, 2)))
+        });
     }
     from_fn(|index| {
         let [first, second, third] = [1, 2, 3].map(|rows| below(&state, index, rows));
@@ -124,7 +141,12 @@ fn big_sigma(word: u32, rotations: [u32; 3]) -> u32 {
     rotations.into_iter().fold(0, |mixed, rotation| mixed ^ word.rotate_right(rotation))
 }
 
-fn sha1_rounds(function: Sha1Function, [mut a, mut b, mut c, mut d]: Words, mut e: u32, schedule: Words) -> Words {
+fn sha1_rounds(
+    function: Sha1Function,
+    [mut a, mut b, mut c, mut d]: Words,
+    mut e: u32,
+    schedule: Words,
+) -> Words {
     for word in schedule {
         let mixed = match function {
             Sha1Function::Choose => choose(b, c, d),
@@ -139,6 +161,9 @@ fn sha1_rounds(function: Sha1Function, [mut a, mut b, mut c, mut d]: Words, mut 
 fn sha256_rounds(abcd: Words, efgh: Words, schedule: Words) -> [Words; 2] {
     schedule.into_iter().fold([abcd, efgh], |[[a, b, c, d], [e, f, g, h]], word| {
         let shared = sum([h, big_sigma(e, [6, 11, 25]), choose(e, f, g), word]);
-        [[sum([shared, big_sigma(a, [2, 13, 22]), majority(a, b, c)]), a, b, c], [sum([shared, d]), e, f, g]]
+        [
+            [sum([shared, big_sigma(a, [2, 13, 22]), majority(a, b, c)]), a, b, c],
+            [sum([shared, d]), e, f, g],
+        ]
     })
 }

@@ -8,7 +8,8 @@ use crate::softfloat::{self, Fixed, Fpcr, Fpu, Rounding};
 
 pub(super) fn evaluate(op: &Op, args: [u128; 3], fpcr: u32, fpsr: &mut u32) -> u128 {
     let (from, to) = (op.ty.lane(), result_type(op).lane());
-    let float = if matches!(op.opcode, Opcode::IntToFloat | Opcode::LanesToFloat) { to } else { from };
+    let float =
+        if matches!(op.opcode, Opcode::IntToFloat | Opcode::LanesToFloat) { to } else { from };
     let mut fpu = Fpu::new(float.format(), Fpcr::from_bits_retain(fpcr));
     let mut result = 0;
     for lane in 0..op.ty.lanes() {
@@ -27,7 +28,9 @@ fn result_type(op: &Op) -> Type {
     use Opcode::*;
     match op.opcode {
         FloatConvert => op.ty.converted(op.detail::<(Size, Rounding)>().0),
-        FloatToInt | FloatToLanes | IntToFloat | LanesToFloat => op.ty.converted(op.detail::<Conversion>().to),
+        FloatToInt | FloatToLanes | IntToFloat | LanesToFloat => {
+            op.ty.converted(op.detail::<Conversion>().to)
+        }
         _ => op.ty,
     }
 }
@@ -62,7 +65,9 @@ fn evaluate_lane(op: &Op, fpu: &mut Fpu, [a, b, c]: [u64; 3]) -> u64 {
         },
         UnsignedEstimate => match op.detail() {
             Inverse::Reciprocal => softfloat::unsigned_reciprocal_estimate(a as u32).into(),
-            Inverse::ReciprocalSqrt => softfloat::unsigned_reciprocal_sqrt_estimate(a as u32).into(),
+            Inverse::ReciprocalSqrt => {
+                softfloat::unsigned_reciprocal_sqrt_estimate(a as u32).into()
+            }
         },
         FloatStep => match op.detail() {
             Inverse::Reciprocal => fpu.reciprocal_step(a, b),
@@ -92,7 +97,9 @@ fn convert_lane(op: &Op, fpu: &mut Fpu, operand: u64) -> u64 {
             let conversion: Conversion = op.detail();
             fpu.convert_to_fixed(operand, fixed(conversion.to, conversion), conversion.rounding)
         }
-        Opcode::IntToFloat | Opcode::LanesToFloat => fpu.convert_from_fixed(operand, fixed(op.ty.lane(), op.detail())),
+        Opcode::IntToFloat | Opcode::LanesToFloat => {
+            fpu.convert_from_fixed(operand, fixed(op.ty.lane(), op.detail()))
+        }
         opcode => unreachable!("{opcode:?} needs the flags or the FPSR, which only a back end has"),
     }
 }

@@ -27,13 +27,17 @@ pub fn integer(op: &Op, args: [u64; 3]) -> u64 {
         Opcode::Mul => a.wrapping_mul(b),
         Opcode::MulAdd => c.wrapping_add(a.wrapping_mul(b)),
         Opcode::MulSub => c.wrapping_sub(a.wrapping_mul(b)),
-        Opcode::MulHighSigned => ((i128::from(signed_a) * i128::from(signed_b)) >> size.bits()) as u64,
+        Opcode::MulHighSigned => {
+            ((i128::from(signed_a) * i128::from(signed_b)) >> size.bits()) as u64
+        }
         Opcode::MulHighUnsigned => ((u128::from(a) * u128::from(b)) >> size.bits()) as u64,
         Opcode::DivSigned if b == 0 => 0,
         Opcode::DivSigned => signed_a.wrapping_div(signed_b) as u64,
         Opcode::DivUnsigned => a.checked_div(b).unwrap_or(0),
         Opcode::ExtractUnsigned => (a & field().mask()) >> field().lsb,
-        Opcode::ExtractSigned => ((a << (64 - field().lsb - field().width)) as i64 >> (64 - field().width)) as u64,
+        Opcode::ExtractSigned => {
+            ((a << (64 - field().lsb - field().width)) as i64 >> (64 - field().width)) as u64
+        }
         Opcode::Insert => a & !field().mask() | b << field().lsb & field().mask(),
         Opcode::Funnel => ((u128::from(a) << size.bits() | u128::from(b)) >> op.detail) as u64,
         Opcode::LeadingZeros => (a.leading_zeros() - (64 - size.bits())).into(),
@@ -61,7 +65,8 @@ pub fn compare_flags(op: &Op, a: u64, b: u64) -> u64 {
     let (a, b) = (a & size.mask(), op.modifier().apply(size, b));
     let sum = |b: u64, carry: u8| {
         let unsigned = u128::from(a) + u128::from(b) + u128::from(carry);
-        let signed = i128::from(size.sign_extend(a)) + i128::from(size.sign_extend(b)) + i128::from(carry);
+        let signed =
+            i128::from(size.sign_extend(a)) + i128::from(size.sign_extend(b)) + i128::from(carry);
         let result = unsigned as u64 & size.mask();
         (result, unsigned != result.into(), signed != size.sign_extend(result).into())
     };

@@ -31,7 +31,9 @@ fn lanes<const N: usize>(registers: [u128; N], size: Size, sign: Sign) -> [Lanes
 /// A vector of the low bits of what `lane` gives for each index.
 fn collect(ty: Type, mut lane: impl FnMut(u32) -> i128) -> u128 {
     let size = ty.lane();
-    (0..ty.lanes()).fold(0, |bits, index| bits | u128::from(lane(index) as u64 & size.mask()) << (index * size.bits()))
+    (0..ty.lanes()).fold(0, |bits, index| {
+        bits | u128::from(lane(index) as u64 & size.mask()) << (index * size.bits())
+    })
 }
 
 pub(super) fn evaluate(op: &Op, args: [u128; 3], fpsr: &mut u32) -> u128 {
@@ -59,7 +61,9 @@ fn rearranged(op: &Op, args: [u128; 3]) -> u128 {
     let (ty, size) = (op.ty, op.ty.lane());
     let sources @ [a, b, _] = lanes(args, size, Sign::Unsigned);
     let replaced = |lane: u8, value: i128| {
-        collect(Type::vector(size, Size::Q128), |index| if index == u32::from(lane) { value } else { a.get(index) })
+        collect(Type::vector(size, Size::Q128), |index| {
+            if index == u32::from(lane) { value } else { a.get(index) }
+        })
     };
     match op.opcode {
         Opcode::IntToVector | Opcode::ClearUpper => a.bits,
@@ -79,8 +83,12 @@ fn rearranged(op: &Op, args: [u128; 3]) -> u128 {
             let low = a.bits & u128::MAX >> (128 - ty.bits());
             low >> (8 * op.detail) | b.bits.unbounded_shl(ty.bits() - 8 * op.detail)
         }
-        Opcode::ReverseLanes => collect(ty, |index| a.get(index ^ (op.detail::<Size>().bytes() / size.bytes() - 1))),
-        Opcode::TableLookup => collect(ty, |index| if b.get(index) < 16 { a.get(b.get(index) as u32) } else { 0 }),
+        Opcode::ReverseLanes => {
+            collect(ty, |index| a.get(index ^ (op.detail::<Size>().bytes() / size.bytes() - 1)))
+        }
+        Opcode::TableLookup => {
+            collect(ty, |index| if b.get(index) < 16 { a.get(b.get(index) as u32) } else { 0 })
+        }
         other => unreachable!("{other:?} does not rearrange lanes"),
     }
 }
@@ -101,7 +109,9 @@ fn bitwise(op: &Op, [a, b, c]: [u128; 3]) -> u128 {
         Opcode::CountBits => match op.detail() {
             BitCount::Ones => each(Sign::Unsigned, &|lane| lane.count_ones().into()),
             BitCount::LeadingZeros => each(Sign::Unsigned, &leading_zeros),
-            BitCount::LeadingSigns => each(Sign::Signed, &|lane| leading_zeros(lane.max(!lane)) - 1),
+            BitCount::LeadingSigns => {
+                each(Sign::Signed, &|lane| leading_zeros(lane.max(!lane)) - 1)
+            }
         },
         Opcode::VectorReverseBits => a.reverse_bits().swap_bytes(),
         other => unreachable!("{other:?} is not bitwise"),
@@ -116,7 +126,8 @@ fn arithmetic(op: &Op, args: [u128; 3]) -> u128 {
     };
     let across = |sign, reduction| {
         let [a, ..] = lanes(args, size, sign);
-        (1..ty.lanes()).fold(a.get(0), |so_far, index| combined(reduction, so_far, a.get(index))) as u128
+        (1..ty.lanes()).fold(a.get(0), |so_far, index| combined(reduction, so_far, a.get(index)))
+            as u128
     };
     match op.opcode {
         Opcode::VectorAdd => each(Sign::Signed, &|a, b| a + b),
@@ -185,7 +196,9 @@ fn resized(op: &Op, args: [u128; 3]) -> u128 {
     let narrow = |(sign, half)| lanes(args, size, sign).map(|operand| operand.narrow(half));
     match op.opcode {
         Opcode::Widen => collect(ty, |index| narrow(op.detail())[0].get(index)),
-        Opcode::Narrow => collect(ty, |index| lanes(args, size.doubled(), Sign::Unsigned)[0].get(index)),
+        Opcode::Narrow => {
+            collect(ty, |index| lanes(args, size.doubled(), Sign::Unsigned)[0].get(index))
+        }
         Opcode::MulLong => {
             let [a, b, _] = narrow(op.detail());
             collect(ty, |index| a.get(index) * b.get(index))
@@ -200,8 +213,12 @@ fn resized(op: &Op, args: [u128; 3]) -> u128 {
             collect(ty, |index| a.get(2 * index) + a.get(2 * index + 1))
         }
         Opcode::DotProduct => {
-            let ([a, b, _], [.., sums]) = (lanes(args, Size::B8, op.detail()), lanes(args, size, op.detail()));
-            collect(ty, |index| (4 * index..4 * index + 4).fold(sums.get(index), |sum, at| sum + a.get(at) * b.get(at)))
+            let ([a, b, _], [.., sums]) =
+                (lanes(args, Size::B8, op.detail()), lanes(args, size, op.detail()));
+            collect(ty, |index| {
+                (4 * index..4 * index + 4)
+                    .fold(sums.get(index), |sum, at| sum + a.get(at) * b.get(at))
+            })
         }
         other => unreachable!("{other:?} does not resize lanes"),
     }
@@ -236,9 +253,15 @@ fn saturating(op: &Op, args: [u128; 3], fpsr: &mut u32) -> u128 {
         }
         Opcode::SaturatingNarrow => {
             let saturation: Saturation = op.detail();
-            each(lanes(args, size.doubled(), saturation.operand()), saturation.result(), &|[a, ..]| a)
+            each(
+                lanes(args, size.doubled(), saturation.operand()),
+                saturation.result(),
+                &|[a, ..]| a,
+            )
         }
-        Opcode::DoublingMulHigh => each(signed, Sign::Signed, &|[a, b, _]| doubled_high(a * b, op.detail())),
+        Opcode::DoublingMulHigh => {
+            each(signed, Sign::Signed, &|[a, b, _]| doubled_high(a * b, op.detail()))
+        }
         Opcode::DoublingMulAddHigh => {
             let factor = if op.detail() { -1 } else { 1 };
             each(signed, Sign::Signed, &|[a, b, sum]| sum + doubled_high(factor * a * b, true))

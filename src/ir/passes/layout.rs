@@ -19,7 +19,8 @@ impl Layout {
         self.placed.resize(region.blocks.len(), false);
         for take_rare in [false, true] {
             for &block in &region.order {
-                if !self.placed[block.index()] && (take_rare || !self.is_rare(region, graph, block)) {
+                if !self.placed[block.index()] && (take_rare || !self.is_rare(region, graph, block))
+                {
                     self.place_chain(region, graph, block);
                 }
             }
@@ -30,7 +31,8 @@ impl Layout {
     /// Whether no placed block is likely to come here.
     fn is_rare(&self, region: &Region, graph: &Graph, block: BlockId) -> bool {
         let likely = |edge: &super::Edge| {
-            self.placed[edge.from.index()] && region[edge.from].share(edge.index.into()) >= RARE_SHARE
+            self.placed[edge.from.index()]
+                && region[edge.from].share(edge.index.into()) >= RARE_SHARE
         };
         block != BlockId::ENTRY && !graph.forward_edges(block).iter().any(likely)
     }
@@ -52,8 +54,10 @@ impl Layout {
     fn can_follow(&self, region: &Region, graph: &Graph, block: BlockId, edge: usize) -> bool {
         let successor = region[block].successors()[edge];
         let frequency = region[block].frequency * region[block].share(edge);
-        let has_better_claim =
-            |other: &super::Edge| !self.placed[other.from.index()] && other.frequency(region) > frequency;
-        !self.placed[successor.index()] && !graph.forward_edges(successor).iter().any(has_better_claim)
+        let has_better_claim = |other: &super::Edge| {
+            !self.placed[other.from.index()] && other.frequency(region) > frequency
+        };
+        !self.placed[successor.index()]
+            && !graph.forward_edges(successor).iter().any(has_better_claim)
     }
 }

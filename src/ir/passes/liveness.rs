@@ -9,7 +9,9 @@ use crate::ir::{BlockId, Effects, GuestReg, GuestSet, Region, Value};
 /// What a signal's handler may need even if it is dead: sp, and the registers that a call preserves. Handlers find their
 /// stack, frames and thread in these, and one that throws hands them all to a landing pad that no branch leads to.
 const WATCHED: GuestSet = GuestSet(
-    GuestSet::of(GuestReg::SP).0 | between(GuestReg::x(19), GuestReg::x(29)) | between(GuestReg::v(8), GuestReg::v(15)),
+    GuestSet::of(GuestReg::SP).0
+        | between(GuestReg::x(19), GuestReg::x(29))
+        | between(GuestReg::v(8), GuestReg::v(15)),
 );
 
 const fn between(first: GuestReg, last: GuestReg) -> u64 {
@@ -36,8 +38,12 @@ pub struct OpLife {
 }
 
 impl OpLife {
-    const MARKER: Self =
-        Self { dead: false, live_after: GuestSet::ALL, args: [NextUse::NEVER; 3], result: NextUse::NEVER };
+    const MARKER: Self = Self {
+        dead: false,
+        live_after: GuestSet::ALL,
+        args: [NextUse::NEVER; 3],
+        result: NextUse::NEVER,
+    };
 }
 
 #[derive(Clone)]
@@ -87,7 +93,9 @@ impl Liveness {
     /// What is live on the way that a block most often takes.
     pub fn likely_live_out(&self, region: &Region, id: BlockId) -> GuestSet {
         match region[id].successors() {
-            [first, second] => self.live_in(if region[id].first_share >= 0.5 { *first } else { *second }),
+            [first, second] => {
+                self.live_in(if region[id].first_share >= 0.5 { *first } else { *second })
+            }
             _ => self.blocks[id.index()].live_out,
         }
     }
@@ -107,13 +115,18 @@ impl Liveness {
         for &id in region.order.iter().rev() {
             let block = &region[id];
             let leaves = region.terminator(id).has(Effects::LEAVES);
-            let has_way_out = leaves || block.successors().iter().any(|next| self.blocks[next.index()].has_way_out);
+            let has_way_out = leaves
+                || block.successors().iter().any(|next| self.blocks[next.index()].has_way_out);
             let live_out = if leaves || (endless_needs_all && !has_way_out) {
                 GuestSet::ALL
             } else {
-                block.successors().iter().fold(GuestSet::EMPTY, |live, next| live | self.live_in(*next))
+                block
+                    .successors()
+                    .iter()
+                    .fold(GuestSet::EMPTY, |live, next| live | self.live_in(*next))
             };
-            has_loops |= block.successors().iter().any(|next| !self.blocks[next.index()].is_visited);
+            has_loops |=
+                block.successors().iter().any(|next| !self.blocks[next.index()].is_visited);
             let life = &mut self.blocks[id.index()];
             life.is_visited = true;
             let live_in = block.reads | WATCHED | (live_out - block.writes);
@@ -133,14 +146,17 @@ impl Liveness {
         next.clear();
         next.extend_from_slice(&life.first_uses);
         next.resize(GuestReg::COUNT + 2 * usize::from(region[block].temps), NextUse::NEVER);
-        let next_of =
-            |next: &[NextUse], value: Value| next.get(value.variable_index()).copied().unwrap_or(NextUse::NEVER);
+        let next_of = |next: &[NextUse], value: Value| {
+            next.get(value.variable_index()).copied().unwrap_or(NextUse::NEVER)
+        };
 
         let lives = &mut self.ops[region[block].op_range()];
         for (position, (op, life)) in region.ops_of(block).iter().zip(lives).enumerate().rev() {
             let result = next_of(next, op.result);
-            let is_used = op.result.as_guest().map_or(result != NextUse::NEVER, |reg| needed.contains(reg));
-            let effects = Effects::KEEP | Effects::SAFEPOINT | Effects::CONTROL | Effects::WRITES_FLAGS;
+            let is_used =
+                op.result.as_guest().map_or(result != NextUse::NEVER, |reg| needed.contains(reg));
+            let effects =
+                Effects::KEEP | Effects::SAFEPOINT | Effects::CONTROL | Effects::WRITES_FLAGS;
             life.dead = !is_used && !op.has(effects);
             if life.dead {
                 continue;
@@ -148,7 +164,8 @@ impl Liveness {
             if let Some(reg) = op.result.as_guest() {
                 next[reg.index()] = NextUse::NEVER;
             }
-            (life.live_after, life.result, life.args) = (needed, result, op.args.map(|arg| next_of(next, arg)));
+            (life.live_after, life.result, life.args) =
+                (needed, result, op.args.map(|arg| next_of(next, arg)));
             needed -= op.result.guest_set();
             for arg in op.args.iter().filter(|arg| arg.is_variable()) {
                 next[arg.variable_index()] = NextUse(position as u16);

@@ -105,6 +105,12 @@ impl From<HostSemaphoreSet> for SemaphoreSet {
     fn from(host: HostSemaphoreSet) -> Self {
         let [changed, count] = differences::SEMAPHORE_WORDS.map(|word| host[word]);
         let sem_perm = std::array::from_fn(|word| host[word]);
-        Self { sem_perm, sem_otime: host[6] as i64, sem_ctime: changed as i64, sem_nsems: count, unused: [0; 2] }
+        Self {
+            sem_perm,
+            sem_otime: host[6] as i64,
+            sem_ctime: changed as i64,
+            sem_nsems: count,
+            unused: [0; 2],
+        }
     }
 }

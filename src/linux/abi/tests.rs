@@ -47,12 +47,18 @@ fn assert_in_c(facts: impl IntoIterator<Item = (String, u64)>) {
     let mut source = PRELUDE.to_owned();
     for (expression, value) in facts {
         let value = value as u32;
-        writeln!(source, "_Static_assert((unsigned)({expression}) == {value}u, \"{expression} is not {value}\");")
-            .unwrap();
+        writeln!(
+            source,
+            "_Static_assert((unsigned)({expression}) == {value}u, \"{expression} is not {value}\");"
+        )
+        .unwrap();
     }
     let mut command = Command::new("aarch64-linux-gnu-gcc");
-    let mut compiler =
-        command.args(["-fsyntax-only", "-xc", "-"]).stdin(Stdio::piped()).spawn().expect("a cross compiler");
+    let mut compiler = command
+        .args(["-fsyntax-only", "-xc", "-"])
+        .stdin(Stdio::piped())
+        .spawn()
+        .expect("a cross compiler");
     compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
     assert!(compiler.wait().unwrap().success());
 }

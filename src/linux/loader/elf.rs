@@ -49,11 +49,16 @@ impl Elf {
     pub fn parse(file: File, size: u64, start: &[u8]) -> Result<Self, Refusal> {
         let header = parse_header(start)?;
         let table_bytes = usize::from(header.e_phnum) * SIZEOF_PHDR;
-        if usize::from(header.e_phentsize) != SIZEOF_PHDR || !(1..=MAX_HEADER_BYTES).contains(&table_bytes) {
+        if usize::from(header.e_phentsize) != SIZEOF_PHDR
+            || !(1..=MAX_HEADER_BYTES).contains(&table_bytes)
+        {
             return Err(Refusal::Malformed("its table of program headers has an impossible size"));
         }
         let read = |offset: u64, length: usize| {
-            let end = offset.checked_add(length as u64).filter(|&end| end <= size).ok_or(Refusal::Truncated)?;
+            let end = offset
+                .checked_add(length as u64)
+                .filter(|&end| end <= size)
+                .ok_or(Refusal::Truncated)?;
             if let Some(known) = start.get(offset as usize..end as usize) {
                 return Ok(known.to_vec());
             }
@@ -61,15 +66,24 @@ impl Elf {
             file.read_exact_at(&mut bytes, offset).map(|()| bytes).map_err(Refusal::from)
         };
         let context = Ctx::new(Container::Big, Endian::Little);
-        let mut segments = ProgramHeader::parse(&read(header.e_phoff, table_bytes)?, 0, header.e_phnum.into(), context)
-            .map_err(|_| Refusal::Truncated)?;
-        let interpreter = segments.iter().find(|segment| segment.p_type == PT_INTERP).map(|segment| {
-            let name = read(segment.p_offset, segment.p_filesz.min(libc::PATH_MAX as u64) as usize)?;
-            let name = CStr::from_bytes_until_nul(&name).ok().filter(|name| !name.is_empty());
-            name.map(CString::from).ok_or(Refusal::Malformed("the name of its dynamic linker is damaged"))
-        });
+        let mut segments = ProgramHeader::parse(
+            &read(header.e_phoff, table_bytes)?,
+            0,
+            header.e_phnum.into(),
+            context,
+        )
+        .map_err(|_| Refusal::Truncated)?;
+        let interpreter =
+            segments.iter().find(|segment| segment.p_type == PT_INTERP).map(|segment| {
+                let name =
+                    read(segment.p_offset, segment.p_filesz.min(libc::PATH_MAX as u64) as usize)?;
+                let name = CStr::from_bytes_until_nul(&name).ok().filter(|name| !name.is_empty());
+                name.map(CString::from)
+                    .ok_or(Refusal::Malformed("the name of its dynamic linker is damaged"))
+            });
         let interpreter = interpreter.transpose()?;
-        let wants_executable_stack = segments.iter().any(|stack| stack.p_type == PT_GNU_STACK && stack.is_executable());
+        let wants_executable_stack =
+            segments.iter().any(|stack| stack.p_type == PT_GNU_STACK && stack.is_executable());
         segments.retain(|segment| segment.p_type == PT_LOAD && segment.p_memsz > 0);
         if segments.is_empty() {
             return Err(Refusal::Malformed("it has nothing to load"));
@@ -81,25 +95,33 @@ impl Elf {
     pub fn load(&self, space: &mut AddressSpace) -> Result<Loaded, Refusal> {
         let span = self.span();
         let bias = if self.header.e_type == header::ET_DYN {
-            let alignments =
-                self.segments.iter().map(|segment| segment.p_align).filter(|bytes| bytes.is_power_of_two());
+            let alignments = self
+                .segments
+                .iter()
+                .map(|segment| segment.p_align)
+                .filter(|bytes| bytes.is_power_of_two());
             let alignment = alignments.fold(page_size(), u64::max).min(MAX_ALIGNMENT);
-            let slot =
-                space.place_image(span.end - span.start + alignment).ok_or(Refusal::Unmappable(Errno::ENOMEM))?;
+            let slot = space
+                .place_image(span.end - span.start + alignment)
+                .ok_or(Refusal::Unmappable(Errno::ENOMEM))?;
             (GuestAddr(slot.0.wrapping_sub(span.start)) + (alignment - 1)).align_down(alignment).0
         } else {
             0
         };
         for segment in &self.segments {
-            self.map_segment(space, segment, GuestAddr(segment.p_vaddr) + bias).map_err(Refusal::Unmappable)?;
+            self.map_segment(space, segment, GuestAddr(segment.p_vaddr) + bias)
+                .map_err(Refusal::Unmappable)?;
         }
         let table = self.header.e_phoff;
-        let holder = self.segments.iter().find(|segment| segment.file_range().contains(&(table as usize)));
+        let holder =
+            self.segments.iter().find(|segment| segment.file_range().contains(&(table as usize)));
         Ok(Loaded {
             bias,
             range: GuestAddr(span.start) + bias..GuestAddr(span.end) + bias,
             entry: GuestAddr(self.header.e_entry) + bias,
-            headers: GuestAddr(holder.map_or(0, |segment| segment.p_vaddr + (table - segment.p_offset))) + bias,
+            headers: GuestAddr(
+                holder.map_or(0, |segment| segment.p_vaddr + (table - segment.p_offset)),
+            ) + bias,
             header_count: self.header.e_phnum.into(),
         })
     }
@@ -107,14 +129,24 @@ impl Elf {
     /// The whole pages that the segments lie in, by the file's own addresses.
     fn span(&self) -> Range<u64> {
         let start = self.segments.iter().map(|segment| segment.p_vaddr).fold(TASK_SIZE, u64::min);
-        let end = self.segments.iter().map(|segment| segment.p_vaddr + segment.p_memsz).fold(0, u64::max);
+        let end =
+            self.segments.iter().map(|segment| segment.p_vaddr + segment.p_memsz).fold(0, u64::max);
         start - start % page_size()..end.next_multiple_of(page_size())
     }
 
-    fn map_segment(&self, space: &mut AddressSpace, segment: &ProgramHeader, start: GuestAddr) -> Result<(), Errno> {
-        let rights =
-            [(segment.is_read(), PROT_READ), (segment.is_write(), PROT_WRITE), (segment.is_executable(), PROT_EXEC)];
-        let protection = rights.iter().filter(|(granted, _)| *granted).map(|(_, right)| right).sum();
+    fn map_segment(
+        &self,
+        space: &mut AddressSpace,
+        segment: &ProgramHeader,
+        start: GuestAddr,
+    ) -> Result<(), Errno> {
+        let rights = [
+            (segment.is_read(), PROT_READ),
+            (segment.is_write(), PROT_WRITE),
+            (segment.is_executable(), PROT_EXEC),
+        ];
+        let protection =
+            rights.iter().filter(|(granted, _)| *granted).map(|(_, right)| right).sum();
         let (address, data_end) = (start.align_down(page_size()), start + segment.p_filesz);
         let mut zeros = address..page_end(start + segment.p_memsz);
         if segment.p_filesz > 0 {
@@ -128,7 +160,12 @@ impl Elf {
         }
         if !zeros.is_empty() {
             let protection = protection | PROT_READ | PROT_WRITE;
-            space.map(Mapping::anonymous(zeros.start, zeros.end - zeros.start, protection, MAP_FIXED))?;
+            space.map(Mapping::anonymous(
+                zeros.start,
+                zeros.end - zeros.start,
+                protection,
+                MAP_FIXED,
+            ))?;
         }
         Ok(())
     }
@@ -141,11 +178,14 @@ fn parse_header(start: &[u8]) -> Result<Header, Refusal> {
     if start.len() < header::header64::SIZEOF_EHDR {
         return Err(Refusal::Truncated);
     }
-    let header = goblin::elf::Elf::parse_header(start).map_err(|_| Refusal::Malformed("its header is damaged"))?;
+    let header = goblin::elf::Elf::parse_header(start)
+        .map_err(|_| Refusal::Malformed("its header is damaged"))?;
     match (header.e_machine, header.e_ident[header::EI_CLASS], header.e_ident[header::EI_DATA]) {
         (header::EM_AARCH64, header::ELFCLASS64, header::ELFDATA2LSB) => {}
         (_, _, header::ELFDATA2MSB) => return Err(Refusal::Foreign("a big-endian program")),
-        (header::EM_AARCH64 | header::EM_ARM, ..) => return Err(Refusal::Foreign("a 32-bit Arm program")),
+        (header::EM_AARCH64 | header::EM_ARM, ..) => {
+            return Err(Refusal::Foreign("a 32-bit Arm program"));
+        }
         (header::EM_X86_64, ..) => return Err(Refusal::Foreign("an x86-64 program")),
         (header::EM_386, ..) => return Err(Refusal::Foreign("a 32-bit x86 program")),
         _ => return Err(Refusal::Foreign("a program for another kind of CPU")),
@@ -159,13 +199,17 @@ fn parse_header(start: &[u8]) -> Result<Header, Refusal> {
 }
 
 fn check_segment(segment: &ProgramHeader, file_size: u64) -> Result<(), Refusal> {
-    if segment.p_filesz > segment.p_memsz || segment.p_vaddr.saturating_add(segment.p_memsz) > TASK_SIZE {
+    if segment.p_filesz > segment.p_memsz
+        || segment.p_vaddr.saturating_add(segment.p_memsz) > TASK_SIZE
+    {
         return Err(Refusal::Malformed("a segment has an impossible size or address"));
     }
     if segment.p_filesz > 0 && segment.p_offset.saturating_add(segment.p_filesz) > file_size {
         return Err(Refusal::Truncated);
     }
-    if segment.p_filesz > 0 && segment.p_offset % kernel::page_size() != segment.p_vaddr % kernel::page_size() {
+    if segment.p_filesz > 0
+        && segment.p_offset % kernel::page_size() != segment.p_vaddr % kernel::page_size()
+    {
         return Err(Refusal::Malformed("a segment is not aligned for this machine's page size"));
     }
     Ok(())

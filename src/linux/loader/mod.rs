@@ -106,7 +106,12 @@ impl Executable {
         Self::find_nested(file, path, sysroot, MAX_NESTED_SCRIPTS)
     }
 
-    fn find_nested(file: OwnedFd, path: &CStr, sysroot: Option<&Sysroot>, scripts: usize) -> Result<Self, Refusal> {
+    fn find_nested(
+        file: OwnedFd,
+        path: &CStr,
+        sysroot: Option<&Sysroot>,
+        scripts: usize,
+    ) -> Result<Self, Refusal> {
         let (file, size, start) = read_start(file)?;
         let Some((interpreter, argument)) = script_line(&start) else {
             return Ok(Self { elf: Elf::parse(file, size, &start)?, script_words: Vec::new() });
@@ -118,7 +123,8 @@ impl Executable {
             kernel::access(file.as_raw_fd(), c"", libc::X_OK)?;
             Self::find_nested(file, &interpreter, sysroot, scripts)
         };
-        let mut found = nested().map_err(|cause| Refusal::ScriptInterpreter(interpreter.clone(), cause.into()))?;
+        let mut found = nested()
+            .map_err(|cause| Refusal::ScriptInterpreter(interpreter.clone(), cause.into()))?;
         if found.script_words.is_empty() {
             found.script_words.push(interpreter);
         }
@@ -162,14 +168,18 @@ fn read_start(file: OwnedFd) -> Result<(File, u64, Vec<u8>), Refusal> {
 fn script_line(start: &[u8]) -> Option<(CString, Option<CString>)> {
     let is_blank = |byte: &u8| matches!(byte, b' ' | b'\t');
     let trim = |text: &[u8]| {
-        let (first, last) =
-            (text.iter().position(|byte| !is_blank(byte))?, text.iter().rposition(|byte| !is_blank(byte))?);
+        let (first, last) = (
+            text.iter().position(|byte| !is_blank(byte))?,
+            text.iter().rposition(|byte| !is_blank(byte))?,
+        );
         Some(text[first..=last].to_vec())
     };
     let text = start[..start.len().min(SCRIPT_LINE_BYTES - 1)].strip_prefix(b"#!")?;
     let line = trim(text.split(|byte| matches!(byte, b'\n' | 0)).next()?)?;
     let (name, rest) = line.split_at(line.iter().position(is_blank).unwrap_or(line.len()));
-    let is_cut_short =
-        start.len() >= SCRIPT_LINE_BYTES && rest.is_empty() && text.ends_with(name) && !text.contains(&b'\n');
+    let is_cut_short = start.len() >= SCRIPT_LINE_BYTES
+        && rest.is_empty()
+        && text.ends_with(name)
+        && !text.contains(&b'\n');
     (!is_cut_short).then(|| (c_string(name), trim(rest).map(c_string)))
 }

@@ -33,7 +33,8 @@ pub fn extent(wanted: Option<u64>) -> GuestRange {
         let name = getauxval(libc::AT_EXECFN);
         page_end(GuestAddr(name) + CStr::from_ptr(name as *const c_char).count_bytes() as u64 + 1)
     };
-    GuestAddr(top.0 - limit.current.unwrap_or(u64::MAX).min(MAX_EXTENT)).align_down(kernel::page_size())..top
+    GuestAddr(top.0 - limit.current.unwrap_or(u64::MAX).min(MAX_EXTENT))
+        .align_down(kernel::page_size())..top
 }
 
 /// What a program finds on its stack.
@@ -150,6 +151,7 @@ impl Stack {
             executable: -1,
         };
         // SAFETY: `map` is a `prctl_mm_map`, and apart from the break these values are only ever displayed.
-        unsafe { syscall!(prctl, libc::PR_SET_MM, libc::PR_SET_MM_MAP, &map, size_of_val(&map)) }.is_ok()
+        unsafe { syscall!(prctl, libc::PR_SET_MM, libc::PR_SET_MM_MAP, &map, size_of_val(&map)) }
+            .is_ok()
     }
 }

@@ -32,7 +32,8 @@ const FUNCTIONS: [(&str, Sysno); 4] = [
 /// With the null symbol.
 const SYMBOLS: usize = FUNCTIONS.len() + 1;
 
-const NAMES: &[u8; 120] = b"\0linux-vdso.so.1\0LINUX_2.6.39\0__kernel_rt_sigreturn\0__kernel_clock_gettime\0\
+const NAMES: &[u8; 120] =
+    b"\0linux-vdso.so.1\0LINUX_2.6.39\0__kernel_rt_sigreturn\0__kernel_clock_gettime\0\
     __kernel_clock_getres\0__kernel_gettimeofday\0\0";
 
 #[derive(IntoBytes, Immutable)]
@@ -102,7 +103,8 @@ struct Version {
 
 pub fn map(space: &mut AddressSpace, engine: &Engine) -> SysResult<GuestRange> {
     let (image, slot) = (image(), space.place_image(page_size()).unwrap_or_default());
-    let start = space.map(Mapping::anonymous(slot, page_size(), libc::PROT_READ | libc::PROT_WRITE, 0))?;
+    let start =
+        space.map(Mapping::anonymous(slot, page_size(), libc::PROT_READ | libc::PROT_WRITE, 0))?;
     let range = start..start + page_size();
     user::write(start, &image)?;
     space.protect(range.clone(), libc::PROT_READ | libc::PROT_EXEC)?;
@@ -158,13 +160,17 @@ fn image() -> Image {
             [DT_VERSYM, offset_of!(Image, symbol_versions) as u64],
             [0, 0],
         ],
-        symbols: std::array::from_fn(|index| index.checked_sub(1).map_or_else(Symbol::default, symbol)),
+        symbols: std::array::from_fn(|index| {
+            index.checked_sub(1).map_or_else(Symbol::default, symbol)
+        }),
         hash: [1, SYMBOLS as u32, 1, 0, 2, 3, 4, 0],
         versions: [version(1, LIBRARY), version(2, VERSION)],
         symbol_versions: [0, 2, 2, 2, 2, 0, 0, 0],
         names: *NAMES,
         before_code: [Word::NOP.0; 2],
-        code: FUNCTIONS.map(|(_, number)| syscall_code(number)).map(|[set_number, call]| [set_number, call, RET]),
+        code: FUNCTIONS
+            .map(|(_, number)| syscall_code(number))
+            .map(|[set_number, call]| [set_number, call, RET]),
     }
 }
 

@@ -31,31 +31,44 @@ impl Layout {
         let slide = random % (top / 64) / HUGE_PAGE * HUGE_PAGE;
         let eighths = |count| GuestAddr(top / 8 * count - slide);
         let images = eighths(3)..eighths(4);
-        Self { top: GuestAddr(top), mappings: eighths(4)..eighths(7), next_image: images.start, images }
+        Self {
+            top: GuestAddr(top),
+            mappings: eighths(4)..eighths(7),
+            next_image: images.start,
+            images,
+        }
     }
 
     /// The highest free place, or else the one below all others. Whole huge pages are aligned, as the kernel aligns them.
     pub fn place(&self, used: &RangeSet, length: u64) -> Option<GuestAddr> {
         let alignment = if length.is_multiple_of(HUGE_PAGE) { HUGE_PAGE } else { 1 };
-        let (highest, lowest) = (used.gaps(&self.mappings).take(HOLES_TRIED), used.free_start(&self.mappings));
+        let (highest, lowest) =
+            (used.gaps(&self.mappings).take(HOLES_TRIED), used.free_start(&self.mappings));
         highest.chain([lowest]).chain(used.gaps(&self.mappings)).find_map(|gap| {
-            Some(GuestAddr(gap.end.0.checked_sub(length)?).align_down(alignment)).filter(|&start| start >= gap.start)
+            Some(GuestAddr(gap.end.0.checked_sub(length)?).align_down(alignment))
+                .filter(|&start| start >= gap.start)
         })
     }
 
     /// A slot for a program or a library. Slots are taken in turn, so one is reused as late as can be.
     pub fn place_image(&mut self, used: &RangeSet, length: u64) -> Option<GuestAddr> {
-        let slots = |from: GuestAddr, to: GuestAddr| (from.0..to.0).step_by(SLOT_BYTES as usize).map(GuestAddr);
+        let slots = |from: GuestAddr, to: GuestAddr| {
+            (from.0..to.0).step_by(SLOT_BYTES as usize).map(GuestAddr)
+        };
         let taken = length.checked_add(ROOM_BELOW_IMAGE)?.checked_next_multiple_of(SLOT_BYTES)?;
-        let fits = |&slot: &GuestAddr| taken <= self.images.end - slot && !used.overlaps(&(slot..slot + taken));
-        let slot =
-            slots(self.next_image, self.images.end).chain(slots(self.images.start, self.next_image)).find(fits)?;
+        let fits = |&slot: &GuestAddr| {
+            taken <= self.images.end - slot && !used.overlaps(&(slot..slot + taken))
+        };
+        let slot = slots(self.next_image, self.images.end)
+            .chain(slots(self.images.start, self.next_image))
+            .find(fits)?;
         self.next_image = slot + taken;
         Some(slot + ROOM_BELOW_IMAGE)
     }
 
     /// Passes over some slots, so that the heap can grow after the latest image.
     pub fn leave_room_for_heap(&mut self) {
-        self.next_image = self.next_image + ((self.images.end - self.images.start) / 16).next_multiple_of(SLOT_BYTES);
+        self.next_image = self.next_image
+            + ((self.images.end - self.images.start) / 16).next_multiple_of(SLOT_BYTES);
     }
 }

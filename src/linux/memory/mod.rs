@@ -10,7 +10,9 @@ mod ranges;
 use std::collections::BTreeMap;
 use std::os::fd::{BorrowedFd, RawFd};
 
-use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
+use libc::{
+    MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE,
+};
 
 pub use self::layout::Layout;
 pub use self::ranges::RangeSet;
@@ -31,7 +33,14 @@ pub struct Mapping {
 
 impl Mapping {
     pub fn anonymous(address: GuestAddr, length: u64, protection: i32, flags: i32) -> Self {
-        Self { address, length, protection, flags: flags | MAP_PRIVATE | MAP_ANONYMOUS, file: -1, offset: 0 }
+        Self {
+            address,
+            length,
+            protection,
+            flags: flags | MAP_PRIVATE | MAP_ANONYMOUS,
+            file: -1,
+            offset: 0,
+        }
     }
 
     /// # Safety
@@ -39,7 +48,8 @@ impl Mapping {
     unsafe fn make(&self) -> SysResult<GuestAddr> {
         let Self { address, length, protection, flags, file, offset } = *self;
         // SAFETY: the caller's.
-        unsafe { syscall!(mmap, address, length, host_protection(protection), flags, file, offset) }.map(GuestAddr)
+        unsafe { syscall!(mmap, address, length, host_protection(protection), flags, file, offset) }
+            .map(GuestAddr)
     }
 
     /// What the kernel rounds the length up to.
@@ -53,10 +63,13 @@ impl Mapping {
     }
 
     fn backing(&self) -> Option<FileBacking<'_>> {
-        let is_constant =
-            self.flags & (MAP_ANONYMOUS | libc::MAP_TYPE) == MAP_PRIVATE && self.protection & PROT_WRITE == 0;
+        let is_constant = self.flags & (MAP_ANONYMOUS | libc::MAP_TYPE) == MAP_PRIVATE
+            && self.protection & PROT_WRITE == 0;
         // SAFETY: the kernel has just mapped this descriptor, so it is open.
-        is_constant.then(|| FileBacking { file: unsafe { BorrowedFd::borrow_raw(self.file) }, offset: self.offset })
+        is_constant.then(|| FileBacking {
+            file: unsafe { BorrowedFd::borrow_raw(self.file) },
+            offset: self.offset,
+        })
     }
 }
 
@@ -70,7 +83,8 @@ pub enum Locking {
 impl Locking {
     pub fn apply(self, range: &GuestRange) -> SysResult<()> {
         // SAFETY: locking changes no contents.
-        let lock = |flags: u32| unsafe { syscall!(mlock2, range.start, range.end - range.start, flags) };
+        let lock =
+            |flags: u32| unsafe { syscall!(mlock2, range.start, range.end - range.start, flags) };
         lock(libc::MLOCK_ONFAULT)?;
         if self == Self::AtOnce {
             // This fails at a page that cannot be touched, which is no error for `mlockall`.
@@ -130,7 +144,8 @@ impl AddressSpace {
     }
 
     pub fn map(&mut self, mut mapping: Mapping) -> SysResult<GuestAddr> {
-        let length = mapping.length.checked_next_multiple_of(mapping.page_size()).ok_or(Errno::ENOMEM)?;
+        let length =
+            mapping.length.checked_next_multiple_of(mapping.page_size()).ok_or(Errno::ENOMEM)?;
         let start = if mapping.flags & (MAP_FIXED | MAP_FIXED_NOREPLACE) == MAP_FIXED {
             self.map_fixed(Mapping { length, ..mapping })?
         } else {
@@ -154,7 +169,8 @@ impl AddressSpace {
 
     /// The guest's hint if it is free, or else a place of our own. The kernel takes either as a hint.
     fn choose(&self, hint: GuestAddr, length: u64) -> GuestAddr {
-        let is_free = |range: GuestRange| range.end <= self.layout.top && !self.owned.overlaps(&range);
+        let is_free =
+            |range: GuestRange| range.end <= self.layout.top && !self.owned.overlaps(&range);
         if hint.0 != 0 && pages(hint.align_down(page_size()), length).is_some_and(is_free) {
             return hint;
         }
@@ -162,22 +178,30 @@ impl AddressSpace {
     }
 
     fn map_fixed(&mut self, mapping: Mapping) -> SysResult<GuestAddr> {
-        let misplaced = if pages(mapping.address, 0).is_none() { Errno::EINVAL } else { Errno::ENOMEM };
+        let misplaced =
+            if pages(mapping.address, 0).is_none() { Errno::EINVAL } else { Errno::ENOMEM };
         let range = pages(mapping.address, mapping.length).ok_or(misplaced)?;
         if !self.owned.overlaps(&range) {
             // SAFETY: this replaces nothing.
-            return unsafe { Mapping { flags: mapping.flags | MAP_FIXED_NOREPLACE, ..mapping }.make() }
-                .map_err(no_room);
+            return unsafe {
+                Mapping { flags: mapping.flags | MAP_FIXED_NOREPLACE, ..mapping }.make()
+            }
+            .map_err(no_room);
         }
         // SAFETY: all of the range is the guest's by then.
         self.replace(range, || unsafe { mapping.make() })
     }
 
     /// Lets `overwrite` map over `range`, once it is certain that nothing there is dbt's, nor can become so.
-    fn replace<T>(&mut self, range: GuestRange, overwrite: impl FnOnce() -> SysResult<T>) -> SysResult<T> {
+    fn replace<T>(
+        &mut self,
+        range: GuestRange,
+        overwrite: impl FnOnce() -> SysResult<T>,
+    ) -> SysResult<T> {
         let mut reserved = Vec::new();
         let reservation = self.owned.gaps(&range).try_for_each(|gap| {
-            let placeholder = Mapping::anonymous(gap.start, gap.end - gap.start, 0, MAP_FIXED_NOREPLACE);
+            let placeholder =
+                Mapping::anonymous(gap.start, gap.end - gap.start, 0, MAP_FIXED_NOREPLACE);
             // SAFETY: this replaces nothing.
             unsafe { placeholder.make() }.map(|_| reserved.push(gap)).map_err(no_room)
         });
@@ -185,7 +209,9 @@ impl AddressSpace {
         self.forget_code(&range);
         reservation.and_then(|()| overwrite()).inspect_err(|_| {
             // SAFETY: these are the placeholders.
-            reserved.iter().for_each(|gap| _ = unsafe { syscall!(munmap, gap.start, gap.end - gap.start) });
+            reserved
+                .iter()
+                .for_each(|gap| _ = unsafe { syscall!(munmap, gap.start, gap.end - gap.start) });
             code.into_iter().for_each(|part| self.add(part, true, None));
         })
     }
@@ -216,7 +242,9 @@ impl AddressSpace {
     pub fn unmap(&mut self, range: GuestRange) -> SysResult<()> {
         for part in self.owned.parts(&range).collect::<Vec<_>>() {
             // SAFETY: the part is the guest's.
-            self.replace(part.clone(), || unsafe { syscall!(munmap, part.start, part.end - part.start) })?;
+            self.replace(part.clone(), || unsafe {
+                syscall!(munmap, part.start, part.end - part.start)
+            })?;
             self.owned.remove(part);
         }
         Ok(())
@@ -227,7 +255,9 @@ impl AddressSpace {
         let mut mapped = self.owned.covered_start(&range);
         let is_whole = mapped == range;
         // SAFETY: the range is the guest's.
-        unsafe { syscall!(mprotect, mapped.start, mapped.end - mapped.start, host_protection(protection)) }?;
+        unsafe {
+            syscall!(mprotect, mapped.start, mapped.end - mapped.start, host_protection(protection))
+        }?;
         if protection & libc::PROT_GROWSDOWN != 0 && self.stack.contains(&mapped.start) {
             mapped.start = self.stack.start;
         }
@@ -235,7 +265,11 @@ impl AddressSpace {
             self.forget_code(&mapped);
         } else {
             self.executable.parts(&mapped).for_each(|part| self.engine.code_reprotected(part));
-            self.executable.gaps(&mapped).collect::<Vec<_>>().into_iter().for_each(|gap| self.add(gap, true, None));
+            self.executable
+                .gaps(&mapped)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|gap| self.add(gap, true, None));
         }
         if is_whole { Ok(()) } else { Err(Errno::ENOMEM) }
     }
@@ -246,14 +280,21 @@ impl AddressSpace {
     }
 
     /// `mremap`. An empty `old` range asks for a second view of a shared mapping.
-    pub fn remap(&mut self, old: GuestRange, length: u64, flags: i32, target: GuestAddr) -> SysResult<GuestAddr> {
+    pub fn remap(
+        &mut self,
+        old: GuestRange,
+        length: u64,
+        flags: i32,
+        target: GuestAddr,
+    ) -> SysResult<GuestAddr> {
         let old_length = old.end - old.start;
         if !self.owned.contains(old.start) || !self.owned.covers(&old) {
             return Err(Errno::EFAULT);
         }
         let is_code = self.executable.contains(old.start);
         // SAFETY: the source is the guest's, and a fixed target goes through `replace`.
-        let host_remap = |flags: i32, to| unsafe { syscall!(mremap, old.start, old_length, length, flags, to) };
+        let host_remap =
+            |flags: i32, to| unsafe { syscall!(mremap, old.start, old_length, length, flags, to) };
         let mut move_to = |target| {
             let range = pages(target, length).ok_or(Errno::EINVAL)?;
             self.replace(range, || host_remap(flags | libc::MREMAP_FIXED, target))
@@ -263,9 +304,13 @@ impl AddressSpace {
         } else if flags == libc::MREMAP_MAYMOVE && old_length != 0 {
             // Left to itself, the kernel would move the mapping in among dbt's.
             host_remap(0, target).or_else(|_| {
-                let moved = self.layout.place(&self.owned, length).ok_or(Errno::ENOMEM).and_then(|target| {
-                    self.replace(target..target + length, || host_remap(flags | libc::MREMAP_FIXED, target))
-                });
+                let moved = self.layout.place(&self.owned, length).ok_or(Errno::ENOMEM).and_then(
+                    |target| {
+                        self.replace(target..target + length, || {
+                            host_remap(flags | libc::MREMAP_FIXED, target)
+                        })
+                    },
+                );
                 moved.or_else(|_| host_remap(flags, target))
             })?
         } else {
@@ -289,8 +334,17 @@ impl AddressSpace {
     pub fn set_break(&mut self, wanted: GuestAddr) -> GuestAddr {
         if (self.heap.start..self.layout.top).contains(&wanted) {
             let (old_end, new_end) = (page_end(self.heap.end), page_end(wanted));
-            let growth = Mapping::anonymous(old_end, new_end - old_end, PROT_READ | PROT_WRITE, MAP_FIXED_NOREPLACE);
-            let moved = if new_end > old_end { self.map(growth).map(drop) } else { self.unmap(new_end..old_end) };
+            let growth = Mapping::anonymous(
+                old_end,
+                new_end - old_end,
+                PROT_READ | PROT_WRITE,
+                MAP_FIXED_NOREPLACE,
+            );
+            let moved = if new_end > old_end {
+                self.map(growth).map(drop)
+            } else {
+                self.unmap(new_end..old_end)
+            };
             if moved.is_ok() {
                 self.heap.end = wanted;
             }
@@ -299,12 +353,20 @@ impl AddressSpace {
     }
 
     /// `shmat`, for a segment of `length` bytes.
-    pub fn attach(&mut self, id: i32, address: GuestAddr, length: u64, flags: i32) -> SysResult<GuestAddr> {
+    pub fn attach(
+        &mut self,
+        id: i32,
+        address: GuestAddr,
+        length: u64,
+        flags: i32,
+    ) -> SysResult<GuestAddr> {
         let length = length.next_multiple_of(page_size());
         // SAFETY: only SHM_REMAP replaces anything, and that goes through `replace`.
         let host_attach = || unsafe { syscall!(shmat, id, address, flags) };
         let start = GuestAddr(match pages(address.align_down(page_size()), length) {
-            Some(range) if flags & libc::SHM_REMAP != 0 && address.0 != 0 => self.replace(range, host_attach)?,
+            Some(range) if flags & libc::SHM_REMAP != 0 && address.0 != 0 => {
+                self.replace(range, host_attach)?
+            }
             _ => host_attach()?,
         });
         self.segments.insert(start, length);

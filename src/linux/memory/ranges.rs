@@ -15,7 +15,9 @@ impl RangeSet {
         if start >= end {
             return;
         }
-        while let Some((&from, &to)) = self.ends.range(..=end).next_back().filter(|&(_, &to)| to >= start) {
+        while let Some((&from, &to)) =
+            self.ends.range(..=end).next_back().filter(|&(_, &to)| to >= start)
+        {
             self.ends.remove(&from);
             (start, end) = (start.min(from), end.max(to));
         }
@@ -40,13 +42,18 @@ impl RangeSet {
 
     /// How far the set reaches into `range` from its start with no gap.
     pub fn covered_start(&self, range: &GuestRange) -> GuestRange {
-        let reach = self.ends.range(..=range.start).next_back().map_or(range.start, |(_, &end)| end);
+        let reach =
+            self.ends.range(..=range.start).next_back().map_or(range.start, |(_, &end)| end);
         range.start..reach.min(range.end).max(range.start)
     }
 
     /// How far `range` goes from its start before it meets the set.
     pub fn free_start(&self, range: &GuestRange) -> GuestRange {
-        let next = self.ends.range(range.start..).next().map_or(range.end, |(&start, _)| start.min(range.end));
+        let next = self
+            .ends
+            .range(range.start..)
+            .next()
+            .map_or(range.end, |(&start, _)| start.min(range.end));
         range.start..if self.contains(range.start) { range.start } else { next }
     }
 
@@ -58,13 +65,16 @@ impl RangeSet {
     pub fn parts(&self, range: &GuestRange) -> impl Iterator<Item = GuestRange> {
         let GuestRange { start, end } = *range;
         let below_end = self.ends.range(..end).rev();
-        below_end.map(move |(&from, &to)| from.max(start)..to.min(end)).take_while(|part| !part.is_empty())
+        below_end
+            .map(move |(&from, &to)| from.max(start)..to.min(end))
+            .take_while(|part| !part.is_empty())
     }
 
     /// The parts of `range` that are not in the set, from the highest down.
     pub fn gaps(&self, range: &GuestRange) -> impl Iterator<Item = GuestRange> {
         let parts = self.parts(range).chain([range.start..range.start]);
-        let gaps = parts.scan(range.end, |top, part| Some(part.end..std::mem::replace(top, part.start)));
+        let gaps =
+            parts.scan(range.end, |top, part| Some(part.end..std::mem::replace(top, part.start)));
         gaps.filter(|gap| !gap.is_empty())
     }
 
@@ -86,7 +96,10 @@ mod tests {
         for step in 0..20_000 {
             let start = random.u64(0..48);
             let range = GuestAddr(start)..GuestAddr(start + random.u64(0..16));
-            assert_eq!(set.parts(&range).map(|part| bits(&part)).sum::<u64>(), model & bits(&range));
+            assert_eq!(
+                set.parts(&range).map(|part| bits(&part)).sum::<u64>(),
+                model & bits(&range)
+            );
             assert_eq!(set.gaps(&range).map(|gap| bits(&gap)).sum::<u64>(), !model & bits(&range));
             let free = (model >> start).trailing_zeros().min((range.end - range.start) as u32);
             assert_eq!(set.free_start(&range), range.start..range.start + free.into());

@@ -38,14 +38,20 @@ impl Area {
     }
 
     fn part(&self, range: GuestRange) -> Self {
-        let offset =
-            if self.name.starts_with(b"/") { self.offset + (range.start - self.range.start) } else { self.offset };
+        let offset = if self.name.starts_with(b"/") {
+            self.offset + (range.start - self.range.start)
+        } else {
+            self.offset
+        };
         Self { range, offset, ..self.clone() }
     }
 
     fn write(&self, text: &mut Vec<u8>) {
         let Self { range, permissions, offset, device_and_inode: [device, inode], .. } = self;
-        let numbers = format!("{:08x}-{:08x} {permissions} {offset:08x} {device} {inode} ", range.start.0, range.end.0);
+        let numbers = format!(
+            "{:08x}-{:08x} {permissions} {offset:08x} {device} {inode} ",
+            range.start.0, range.end.0
+        );
         let width = if self.name.is_empty() { 0 } else { NAME_COLUMN };
         let _ = write!(text, "{numbers:width$}");
         text.extend([&self.name[..], b"\n", &self.details].concat());
@@ -65,7 +71,9 @@ pub fn text(file: &str) -> Vec<u8> {
 fn read(file: &str) -> Vec<Area> {
     let space = process().space();
     let mut hosts: Vec<Area> = Vec::new();
-    for line in fs::read(format!("/proc/thread-self/{file}")).unwrap_or_default().split_inclusive(|&byte| byte == b'\n')
+    for line in fs::read(format!("/proc/thread-self/{file}"))
+        .unwrap_or_default()
+        .split_inclusive(|&byte| byte == b'\n')
     {
         match (Area::parse(line.trim_ascii_end()), hosts.last_mut()) {
             (Some(area), _) => hosts.push(area),
@@ -81,7 +89,10 @@ fn read(file: &str) -> Vec<Area> {
         for mut area in space.owned().parts(&host.range).map(|range| host.part(range)) {
             if area.range == process().vdso {
                 area.name = "[vdso]".into();
-            } else if area.name.is_empty() && area.range.start < heap.end && heap.start < area.range.end {
+            } else if area.name.is_empty()
+                && area.range.start < heap.end
+                && heap.start < area.range.end
+            {
                 area.name = "[heap]".into();
             }
             areas.push(area);

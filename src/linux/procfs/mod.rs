@@ -34,7 +34,8 @@ pub fn descriptor_path(descriptor: RawFd) -> SysResult<CString> {
 /// Whether `path` is the `exe` link of this process or one of its threads.
 pub fn is_own_executable(folder: RawFd, path: &CStr) -> bool {
     let is_candidate = path == c"exe" || path.to_bytes().ends_with(b"/exe");
-    let entry = || Entry::of(kernel::open(folder, path, libc::O_PATH | libc::O_NOFOLLOW).ok()?.as_raw_fd());
+    let entry =
+        || Entry::of(kernel::open(folder, path, libc::O_PATH | libc::O_NOFOLLOW).ok()?.as_raw_fd());
     is_candidate && (path == c"/proc/self/exe" || entry().is_some_and(|entry| entry.is_own()))
 }
 
@@ -42,14 +43,25 @@ pub fn is_own_executable(folder: RawFd, path: &CStr) -> bool {
 pub fn leads_to_own_executable(folder: RawFd, path: &CStr) -> bool {
     let follow = |link: &CString| {
         let target = kernel::read_link(folder, link).ok()?;
-        let parent = link.to_bytes().iter().rposition(|&byte| byte == b'/').filter(|_| !target.starts_with(b"/"));
+        let parent = link
+            .to_bytes()
+            .iter()
+            .rposition(|&byte| byte == b'/')
+            .filter(|_| !target.starts_with(b"/"));
         Some(c_string([&link.to_bytes()[..parent.map_or(0, |slash| slash + 1)], &target].concat()))
     };
-    iter::successors(Some(path.into()), follow).take(MAX_LINKS as usize).any(|link| is_own_executable(folder, &link))
+    iter::successors(Some(path.into()), follow)
+        .take(MAX_LINKS as usize)
+        .any(|link| is_own_executable(folder, &link))
 }
 
 /// If the guest has just opened a file that must differ from the host's, puts the right one in its place.
-pub fn substitute(descriptor: RawFd, host_flags: i32, folder: RawFd, path: GuestAddr) -> SysResult<()> {
+pub fn substitute(
+    descriptor: RawFd,
+    host_flags: i32,
+    folder: RawFd,
+    path: GuestAddr,
+) -> SysResult<()> {
     if host_flags & (libc::O_ACCMODE | libc::O_PATH | libc::O_DIRECTORY) != libc::O_RDONLY {
         if Entry::of(descriptor).is_some_and(|entry| entry.name == "mem" && entry.is_own()) {
             // Any code may now come to differ from its file, and so from what the store has.
@@ -62,7 +74,9 @@ pub fn substitute(descriptor: RawFd, host_flags: i32, folder: RawFd, path: Guest
     let flags = host_flags & libc::O_NONBLOCK;
     // Nearly all other files fail these cheap tests.
     let replacement = if status.st_size == 0 && libc::major(status.st_dev) == 0 {
-        let Some(contents) = Entry::of(descriptor).and_then(|entry| entry.contents()) else { return Ok(()) };
+        let Some(contents) = Entry::of(descriptor).and_then(|entry| entry.contents()) else {
+            return Ok(());
+        };
         // With no room for a copy, the host's own file serves better than none.
         let Ok(copy) = snapshot(&contents, flags) else { return Ok(()) };
         copy
@@ -72,7 +86,8 @@ pub fn substitute(descriptor: RawFd, host_flags: i32, folder: RawFd, path: Guest
         return Ok(());
     };
     // SAFETY: the descriptor that this replaces is the guest's.
-    unsafe { syscall!(dup3, replacement.as_raw_fd(), descriptor, host_flags & libc::O_CLOEXEC) }.map(drop)
+    unsafe { syscall!(dup3, replacement.as_raw_fd(), descriptor, host_flags & libc::O_CLOEXEC) }
+        .map(drop)
 }
 
 /// A read-only file with these contents.
@@ -81,7 +96,8 @@ fn snapshot(contents: &[u8], flags: i32) -> SysResult<OwnedFd> {
         return Err(kernel::Errno::EFBIG);
     }
     // SAFETY: the name is a C string, and the new descriptor has no other owner.
-    let mut file = unsafe { File::from_raw_fd(syscall!(memfd_create, c"proc", libc::MFD_CLOEXEC)? as RawFd) };
+    let mut file =
+        unsafe { File::from_raw_fd(syscall!(memfd_create, c"proc", libc::MFD_CLOEXEC)? as RawFd) };
     file.write_all(contents).map_err(kernel::errno)?;
     kernel::open(libc::AT_FDCWD, &descriptor_link(file.as_raw_fd()), flags)
 }
@@ -90,8 +106,10 @@ fn could_be_dbt(file: &libc::stat) -> bool {
     static OWN_INODE: AtomicU64 = AtomicU64::new(0);
     let is_executable = file.st_mode & libc::S_IXUSR != 0;
     if is_executable && OWN_INODE.load(Ordering::Relaxed) == 0 {
-        OWN_INODE
-            .store(status(libc::AT_FDCWD, c"/proc/self/exe").map_or(u64::MAX, |own| own.st_ino), Ordering::Relaxed);
+        OWN_INODE.store(
+            status(libc::AT_FDCWD, c"/proc/self/exe").map_or(u64::MAX, |own| own.st_ino),
+            Ordering::Relaxed,
+        );
     }
     is_executable && file.st_ino == OWN_INODE.load(Ordering::Relaxed)
 }
@@ -116,7 +134,8 @@ impl Entry {
         // SAFETY: all zeros is a `statfs`, and the kernel writes no more than one.
         let is_proc = unsafe {
             let mut system: libc::statfs = mem::zeroed();
-            syscall!(fstatfs, descriptor, &mut system).is_ok() && system.f_type == libc::PROC_SUPER_MAGIC
+            syscall!(fstatfs, descriptor, &mut system).is_ok()
+                && system.f_type == libc::PROC_SUPER_MAGIC
         };
         let path = is_proc.then(|| descriptor_path(descriptor))?.ok()?;
         let (folder, name) = path.to_str().ok()?.rsplit_once('/')?;
@@ -138,7 +157,9 @@ impl Entry {
         match &*self.name {
             "cpuinfo" => Some(cpuinfo::text(process.cpu).into()),
             "arch" if is_kernels => Some("aarch64\n".into()),
-            "osrelease" if is_kernels => process.release.as_ref().map(|release| format!("{release}\n").into()),
+            "osrelease" if is_kernels => {
+                process.release.as_ref().map(|release| format!("{release}\n").into())
+            }
             "maps" | "smaps" if self.is_own() => Some(maps::text(&self.name)),
             _ if process.is_published || !self.is_own() => None,
             "auxv" => Some(process.stack.auxv.as_bytes().into()),

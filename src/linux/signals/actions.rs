@@ -1,6 +1,8 @@
 //! What the guest wants done with each signal, and what the host is told in its place.
 
-use libc::{SA_NOCLDSTOP, SA_NOCLDWAIT, SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SA_SIGINFO};
+use libc::{
+    SA_NOCLDSTOP, SA_NOCLDWAIT, SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SA_SIGINFO,
+};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::inbox;
@@ -13,8 +15,9 @@ use crate::linux::kernel::syscall;
 const SHARED_FLAGS: u64 = (SA_NOCLDSTOP | SA_NOCLDWAIT | SA_RESTART) as u64;
 
 /// The kernel clears any other, so that a program can tell what is supported.
-const KNOWN_FLAGS: u64 =
-    SHARED_FLAGS | (SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESETHAND) as u32 as u64 | SA_RESTORER;
+const KNOWN_FLAGS: u64 = SHARED_FLAGS
+    | (SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESETHAND) as u32 as u64
+    | SA_RESTORER;
 
 /// The kernel's `struct sigaction`.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -104,7 +107,11 @@ impl Actions {
 
     /// Returns the action before.
     pub fn set(&mut self, signal: i32, action: Action) -> Action {
-        let action = Action { flags: action.flags & KNOWN_FLAGS, mask: action.mask - SigSet::UNBLOCKABLE, ..action };
+        let action = Action {
+            flags: action.flags & KNOWN_FLAGS,
+            mask: action.mask - SigSet::UNBLOCKABLE,
+            ..action
+        };
         let inherited = self.for_host(signal, &action).install(signal);
         self.known[signal as usize - 1].replace(action).unwrap_or(inherited)
     }
@@ -123,11 +130,17 @@ impl Actions {
     }
 
     fn for_host(&self, signal: i32, action: &Action) -> Action {
-        let is_watched = SigSet::ENGINE.contains(signal) || (action.is_default() && self.watched.contains(signal));
+        let is_watched = SigSet::ENGINE.contains(signal)
+            || (action.is_default() && self.watched.contains(signal));
         if !action.has_handler() && !is_watched {
-            return Action { handler: action.handler, flags: action.flags & SHARED_FLAGS, ..Action::default() };
+            return Action {
+                handler: action.handler,
+                flags: action.flags & SHARED_FLAGS,
+                ..Action::default()
+            };
         }
-        let shared = if action.has_handler() { action.flags & SHARED_FLAGS } else { SA_RESTART as u64 };
+        let shared =
+            if action.has_handler() { action.flags & SHARED_FLAGS } else { SA_RESTART as u64 };
         Action {
             handler: inbox::handler as *const () as u64,
             flags: shared | (SA_SIGINFO | SA_ONSTACK) as u64 | SA_RESTORER,

@@ -61,15 +61,21 @@ pub fn force(thread: &mut Thread, info: SigInfo, syndrome: Syndrome) -> bool {
 
 fn ask_debugger(thread: &mut Thread, info: SigInfo) -> Option<SigInfo> {
     let Some(debugger) = thread.debugger() else { return Some(info) };
-    let signal = debugger.signal(thread.view(), &info).filter(|&signal| SigSet::ALL.contains(signal))?;
-    Some(if signal == info.signal { info } else { SigInfo::new(signal, libc::SI_USER, GuestAddr(0)) })
+    let signal =
+        debugger.signal(thread.view(), &info).filter(|&signal| SigSet::ALL.contains(signal))?;
+    Some(if signal == info.signal {
+        info
+    } else {
+        SigInfo::new(signal, libc::SI_USER, GuestAddr(0))
+    })
 }
 
 /// A signal that has a syndrome is the guest's own fault.
 fn act(thread: &mut Thread, info: &SigInfo, syndrome: Option<Syndrome>) {
     let signal = info.signal;
     let action = thread.signals.take_action(signal);
-    let is_forced_fatal = syndrome.is_some() && (!action.has_handler() || thread.signals.mask.contains(signal));
+    let is_forced_fatal =
+        syndrome.is_some() && (!action.has_handler() || thread.signals.mask.contains(signal));
     if action.is_ignored() && !is_forced_fatal {
         return;
     }
@@ -91,10 +97,18 @@ fn act(thread: &mut Thread, info: &SigInfo, syndrome: Option<Syndrome>) {
     }
 }
 
-fn enter_handler(thread: &mut Thread, info: &SigInfo, action: &Action, syndrome: Syndrome) -> SysResult<()> {
+fn enter_handler(
+    thread: &mut Thread,
+    info: &SigInfo,
+    action: &Action,
+    syndrome: Syndrome,
+) -> SysResult<()> {
     let (signals, state) = (&mut thread.signals, thread.vcpu.state_mut());
     let top = if action.has(libc::SA_ONSTACK) { signals.alt_stack.top(state.sp) } else { state.sp };
-    let around = Surroundings { mask: signals.saved_mask.unwrap_or(signals.mask), alt_stack: signals.alt_stack };
+    let around = Surroundings {
+        mask: signals.saved_mask.unwrap_or(signals.mask),
+        alt_stack: signals.alt_stack,
+    };
     let pushed = frame::push(top, state, info, syndrome, around)?;
 
     state.x[0] = info.signal as u64;
@@ -102,12 +116,16 @@ fn enter_handler(thread: &mut Thread, info: &SigInfo, action: &Action, syndrome:
         (state.x[1], state.x[2]) = (pushed.info, pushed.context);
     }
     state.x[29] = pushed.frame_record;
-    state.x[30] =
-        if action.flags & SA_RESTORER != 0 { action.restorer } else { vdso::signal_return(&process().vdso).0 };
+    state.x[30] = if action.flags & SA_RESTORER != 0 {
+        action.restorer
+    } else {
+        vdso::signal_return(&process().vdso).0
+    };
     (state.sp, state.pc, state.exclusive_address) = (pushed.info, GuestAddr(action.handler), 0);
     thread.vcpu.expect_return();
 
-    let itself = if action.has(libc::SA_NODEFER) { SigSet::EMPTY } else { SigSet::of(&[info.signal]) };
+    let itself =
+        if action.has(libc::SA_NODEFER) { SigSet::EMPTY } else { SigSet::of(&[info.signal]) };
     (signals.mask, signals.saved_mask) = (signals.mask | action.mask | itself, None);
     if signals.alt_stack.disarms_itself() {
         signals.alt_stack = AltStack::DISABLED;
@@ -120,9 +138,11 @@ fn report_crash(thread: &Thread, info: &SigInfo) {
     if let Some(reporter) = process().observers.crash_reporter {
         return reporter.report(info, state);
     }
-    let word = user::read::<u32>(state.pc).map_or("unreadable".into(), |word| format!("{word:08x}"));
+    let word =
+        user::read::<u32>(state.pc).map_or("unreadable".into(), |word| format!("{word:08x}"));
     let name = signal_name(info.signal).unwrap_or_default();
-    let _ = io::stderr().write_all(format!("dbt: {name} at pc {}, instruction {word}\n", state.pc).as_bytes());
+    let _ = io::stderr()
+        .write_all(format!("dbt: {name} at pc {}, instruction {word}\n", state.pc).as_bytes());
 }
 
 /// Ends the process by `signal`.

@@ -41,16 +41,23 @@ pub fn fault(thread: &mut Thread, Fault { kind, address }: Fault) {
     let unmapped = |class| (SIGSEGV, SEGV_MAPERR, class | esr::TRANSLATION_FAULT);
     let is_guests = || process().space().owned().contains(address.untagged());
     let (signal, code, esr) = match kind {
-        FaultKind::Data { signal: SIGSEGV, code: SEGV_ACCERR, write } if is_guests() => denied(data_abort(write)),
-        // An address that x86-64 cannot even form comes from its kernel as either signal.
-        FaultKind::Data { signal: SIGSEGV, write, .. } | FaultKind::Data { code: libc::SI_KERNEL, write, .. } => {
-            unmapped(data_abort(write))
+        FaultKind::Data { signal: SIGSEGV, code: SEGV_ACCERR, write } if is_guests() => {
+            denied(data_abort(write))
         }
-        FaultKind::Data { signal, code, write } => (signal, code, data_abort(write) | esr::TRANSLATION_FAULT),
-        FaultKind::Misaligned { write } => (SIGBUS, BUS_ADRALN, data_abort(write) | esr::ALIGNMENT_FAULT),
+        // An address that x86-64 cannot even form comes from its kernel as either signal.
+        FaultKind::Data { signal: SIGSEGV, write, .. }
+        | FaultKind::Data { code: libc::SI_KERNEL, write, .. } => unmapped(data_abort(write)),
+        FaultKind::Data { signal, code, write } => {
+            (signal, code, data_abort(write) | esr::TRANSLATION_FAULT)
+        }
+        FaultKind::Misaligned { write } => {
+            (SIGBUS, BUS_ADRALN, data_abort(write) | esr::ALIGNMENT_FAULT)
+        }
         FaultKind::NotExecutable if is_guests() => denied(esr::INSTRUCTION_ABORT),
         FaultKind::NotExecutable => unmapped(esr::INSTRUCTION_ABORT),
-        FaultKind::Unreadable => (SIGBUS, BUS_ADRERR, esr::INSTRUCTION_ABORT | esr::TRANSLATION_FAULT),
+        FaultKind::Unreadable => {
+            (SIGBUS, BUS_ADRERR, esr::INSTRUCTION_ABORT | esr::TRANSLATION_FAULT)
+        }
         FaultKind::MisalignedPc => (SIGBUS, BUS_ADRALN, esr::PC_ALIGNMENT),
     };
     let address = address.without_user_tag();

@@ -52,7 +52,8 @@ impl AltStack {
 
     /// As `sigaltstack` reports it.
     pub fn seen_from(&self, sp: u64) -> Self {
-        let state = if self.size == 0 { SS_DISABLE } else { i32::from(self.is_in_use(sp)) * SS_ONSTACK };
+        let state =
+            if self.size == 0 { SS_DISABLE } else { i32::from(self.is_in_use(sp)) * SS_ONSTACK };
         Self { flags: state | self.flags & SS_AUTODISARM, ..*self }
     }
 
@@ -130,7 +131,13 @@ pub struct Pushed {
     pub frame_record: u64,
 }
 
-pub fn push(top: u64, state: &CpuState, info: &SigInfo, syndrome: Syndrome, around: Surroundings) -> SysResult<Pushed> {
+pub fn push(
+    top: u64,
+    state: &CpuState,
+    info: &SigInfo,
+    syndrome: Syndrome,
+    around: Surroundings,
+) -> SysResult<Pushed> {
     let frame_record = GuestAddr(top).offset(-16).align_down(16);
     let records = frame_record.offset(-(RECORDS_BYTES as i64));
     let start = records.offset(-(size_of::<Frame>() as i64));
@@ -149,16 +156,22 @@ pub fn push(top: u64, state: &CpuState, info: &SigInfo, syndrome: Syndrome, arou
         padding: 0,
     };
     let head = RecordHead { magic: FPSIMD_MAGIC, size: size_of::<FpsimdRecord>() as u32 };
-    let fpsimd = FpsimdRecord { head, fpsr: state.fpsr as u32, fpcr: state.fpcr as u32, vregs: state.v };
+    let fpsimd =
+        FpsimdRecord { head, fpsr: state.fpsr as u32, fpcr: state.fpcr as u32, vregs: state.v };
     let mut last_records = [EsrRecord::default(), EsrRecord::default()];
     if syndrome.esr != 0 {
-        last_records[0] = EsrRecord { head: [ESR_MAGIC, size_of::<EsrRecord>() as u32], esr: syndrome.esr };
+        last_records[0] =
+            EsrRecord { head: [ESR_MAGIC, size_of::<EsrRecord>() as u32], esr: syndrome.esr };
     }
     user::write(frame_record.untagged(), &state.x[29..])?;
     user::write(records.untagged() + size_of::<FpsimdRecord>() as u64, &last_records)?;
     user::write(records.untagged(), &fpsimd)?;
     user::write(start.untagged(), &frame)?;
-    Ok(Pushed { info: start.0, context: start.0 + offset_of!(Frame, uc_flags) as u64, frame_record: frame_record.0 })
+    Ok(Pushed {
+        info: start.0,
+        context: start.0 + offset_of!(Frame, uc_flags) as u64,
+        frame_record: frame_record.0,
+    })
 }
 
 /// Reads the frame that `state` is about to return through, and checks it as the kernel does.
@@ -180,7 +193,10 @@ pub fn read(state: &CpuState) -> SysResult<(CpuState, Surroundings)> {
         tpidr: state.tpidr,
         ..CpuState::default()
     };
-    Ok((restored.without_reserved_bits(), Surroundings { mask: frame.uc_sigmask, alt_stack: frame.uc_stack }))
+    Ok((
+        restored.without_reserved_bits(),
+        Surroundings { mask: frame.uc_sigmask, alt_stack: frame.uc_stack },
+    ))
 }
 
 fn find_fpsimd(records: GuestAddr) -> SysResult<GuestAddr> {

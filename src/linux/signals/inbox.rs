@@ -33,11 +33,17 @@ pub struct Held {
 
 impl Held {
     pub const fn empty() -> Self {
-        Self { ordinary: Cell::new(NOTHING), engine: [const { Cell::new(NOTHING) }; ENGINE_SIGNALS.len()] }
+        Self {
+            ordinary: Cell::new(NOTHING),
+            engine: [const { Cell::new(NOTHING) }; ENGINE_SIGNALS.len()],
+        }
     }
 
     fn place(&self, signal: i32) -> &Cell<SigInfo> {
-        ENGINE_SIGNALS.iter().position(|&own| own == signal).map_or(&self.ordinary, |index| &self.engine[index])
+        ENGINE_SIGNALS
+            .iter()
+            .position(|&own| own == signal)
+            .map_or(&self.ordinary, |index| &self.engine[index])
     }
 }
 
@@ -71,7 +77,10 @@ pub fn ordinary() -> Option<i32> {
 /// The engine's signals that were sent to the guest.
 pub fn engine_signals() -> SigSet {
     let signals = with_held(|held| held.engine.each_ref().map(|place| place.get().signal));
-    signals.into_iter().filter(|&signal| signal != 0).fold(SigSet::EMPTY, |set, signal| set | SigSet::of(&[signal]))
+    signals
+        .into_iter()
+        .filter(|&signal| signal != 0)
+        .fold(SigSet::EMPTY, |set, signal| set | SigSet::of(&[signal]))
 }
 
 pub fn take(signal: i32) -> SigInfo {
@@ -93,7 +102,9 @@ pub fn exchange(other: Held) -> Held {
 /// As for [`kernel::call`].
 pub unsafe fn call_unless_signalled(number: Sysno, args: &[u64; 6]) -> SysResult {
     // SAFETY: the caller's.
-    kernel::decode(ATTENTION.with(|flag| unsafe { sys::cancellable_syscall(flag, number.id() as u64, args) }))
+    kernel::decode(
+        ATTENTION.with(|flag| unsafe { sys::cancellable_syscall(flag, number.id() as u64, args) }),
+    )
 }
 
 /// Stops a thread as a signal would, but gives it none.
@@ -105,25 +116,36 @@ pub fn pause(tid: i32) {
 
 /// # Safety
 /// Only the kernel calls it, as an `SA_SIGINFO` handler with every signal blocked.
-pub unsafe extern "C" fn handler(signal: i32, raw_info: *mut libc::siginfo_t, raw_context: *mut c_void) {
+pub unsafe extern "C" fn handler(
+    signal: i32,
+    raw_info: *mut libc::siginfo_t,
+    raw_context: *mut c_void,
+) {
     let is_engines = SigSet::ENGINE.contains(signal);
     // SAFETY: these are a handler's arguments.
     if is_engines && unsafe { engine::claim_signal(signal, raw_info, raw_context) } {
         return;
     }
     // SAFETY: the kernel passes valid pointers, and nothing else uses them meanwhile.
-    let (info, context) = unsafe { (*raw_info.cast::<SigInfo>(), &mut *raw_context.cast::<libc::ucontext_t>()) };
+    let (info, context) =
+        unsafe { (*raw_info.cast::<SigInfo>(), &mut *raw_context.cast::<libc::ucontext_t>()) };
     let pc = sys::context_pc(context);
     // A guest can send itself what looks like a fault. That arrives as its call returns.
     if is_engines && info.code > 0 && pc != sys::cancellable_code().end {
         return own_fault(&info, context);
     }
     if !is_pause(&info) {
-        with_held(|held| Some(held.place(signal)).filter(|place| place.get().signal == 0).map(|place| place.set(info)));
+        with_held(|held| {
+            Some(held.place(signal))
+                .filter(|place| place.get().signal == 0)
+                .map(|place| place.set(info))
+        });
     }
     if !is_engines {
         // SAFETY: the kernel's mask is the first word of libc's.
-        unsafe { (&raw mut context.uc_sigmask).cast::<SigSet>().write(SigSet::ALL - SigSet::ENGINE) };
+        unsafe {
+            (&raw mut context.uc_sigmask).cast::<SigSet>().write(SigSet::ALL - SigSet::ENGINE)
+        };
     }
     call_attention();
     if sys::cancellable_code().contains(&pc) {
@@ -135,7 +157,8 @@ pub unsafe extern "C" fn handler(signal: i32, raw_info: *mut libc::siginfo_t, ra
 
 fn is_pause(info: &SigInfo) -> bool {
     let is_tools = |descriptor| process().observers.descriptors.contains(&descriptor);
-    info.signal == libc::SIGTRAP && (info.code == PAUSE_CODE || info.descriptor().is_some_and(is_tools))
+    info.signal == libc::SIGTRAP
+        && (info.code == PAUSE_CODE || info.descriptor().is_some_and(is_tools))
 }
 
 /// A fault in dbt's own code: a guest's bad pointer, or a bug.
@@ -148,7 +171,11 @@ fn own_fault(info: &SigInfo, context: &mut libc::ucontext_t) {
     }
     let mut line = std::io::Cursor::new([0; 128]);
     let (signal, address) = (info.signal, info.address());
-    let _ = writeln!(line, "dbt: internal error: signal {signal} at host pc {:#x}, address {address}", pc.0);
+    let _ = writeln!(
+        line,
+        "dbt: internal error: signal {signal} at host pc {:#x}, address {address}",
+        pc.0
+    );
     // SAFETY: the line is that long. With the default action back, the fault ends the process when it comes again.
     unsafe {
         libc::write(libc::STDERR_FILENO, line.get_ref().as_ptr().cast(), line.position() as usize);

@@ -31,7 +31,8 @@ impl SigSet {
     pub const ENGINE: Self = Self::of(&ENGINE_SIGNALS);
     pub const UNBLOCKABLE: Self = Self::of(&[SIGKILL, SIGSTOP]);
     /// Those whose default action does not end the process.
-    pub const HARMLESS: Self = Self::of(&[SIGCHLD, SIGCONT, SIGURG, SIGWINCH, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU]);
+    pub const HARMLESS: Self =
+        Self::of(&[SIGCHLD, SIGCONT, SIGURG, SIGWINCH, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU]);
 
     pub const fn of(signals: &[i32]) -> Self {
         match signals {

@@ -38,8 +38,15 @@ impl Signals {
         let actions = Actions::inherit(observers.tracer.is_some() || observers.debugger.is_some());
         let mut mask = SigSet::EMPTY;
         // SAFETY: both are sets in the kernel's layout.
-        let _ = unsafe { syscall!(rt_sigprocmask, libc::SIG_UNBLOCK, &SigSet::ENGINE, &mut mask, SigSet::BYTES) };
-        Self { alt_stack: AltStack::DISABLED, mask, saved_mask: None, actions: Arc::new(actions.into()) }
+        let _ = unsafe {
+            syscall!(rt_sigprocmask, libc::SIG_UNBLOCK, &SigSet::ENGINE, &mut mask, SigSet::BYTES)
+        };
+        Self {
+            alt_stack: AltStack::DISABLED,
+            mask,
+            saved_mask: None,
+            actions: Arc::new(actions.into()),
+        }
     }
 
     /// A copy with actions of its own, for another process.
@@ -84,7 +91,11 @@ impl Signals {
     }
 
     /// Makes a call that swaps masks while it waits. `wait` is given the mask for the host.
-    pub fn with_temporary_mask(&mut self, mask: SigSet, wait: impl FnOnce(&SigSet) -> SysResult) -> SysResult {
+    pub fn with_temporary_mask(
+        &mut self,
+        mask: SigSet,
+        wait: impl FnOnce(&SigSet) -> SysResult,
+    ) -> SysResult {
         let mask = mask - SigSet::UNBLOCKABLE;
         let is_due = (inbox::engine_signals() & self.mask) - mask != SigSet::EMPTY;
         let result = if is_due { Err(Errno::EINTR) } else { wait(&(mask - SigSet::ENGINE)) };
@@ -149,15 +160,18 @@ impl Signals {
     /// Makes an execve, which passes on the guest's real mask and ignored signals: the engine's are no exception.
     pub fn across_exec(&self, exec: impl FnOnce() -> SysResult) -> SysResult {
         set_host_mask_unless_signalled(self.mask)?;
-        let ignored = SigSet::ENGINE.signals().filter(|&signal| self.actions().get(signal).is_ignored());
+        let ignored =
+            SigSet::ENGINE.signals().filter(|&signal| self.actions().get(signal).is_ignored());
         let ignored = ignored.fold(SigSet::EMPTY, |set, signal| set | SigSet::of(&[signal]));
-        ignored
-            .signals()
-            .for_each(|signal| _ = Action { handler: libc::SIG_IGN as u64, ..Action::default() }.install(signal));
+        ignored.signals().for_each(|signal| {
+            _ = Action { handler: libc::SIG_IGN as u64, ..Action::default() }.install(signal)
+        });
         let result = exec();
         ignored.signals().for_each(|signal| self.actions().reinstall(signal));
         // SAFETY: it is a set in the kernel's layout.
-        let _ = unsafe { syscall!(rt_sigprocmask, libc::SIG_UNBLOCK, &SigSet::ENGINE, 0, SigSet::BYTES) };
+        let _ = unsafe {
+            syscall!(rt_sigprocmask, libc::SIG_UNBLOCK, &SigSet::ENGINE, 0, SigSet::BYTES)
+        };
         result
     }
 }

@@ -22,7 +22,8 @@ pub fn reach_sigreturn(thread: &mut Thread) -> bool {
     let (state, code) = (thread.vcpu.state_mut(), vdso::syscall_code(Sysno::rt_sigreturn));
     let is_next = user::read(state.pc) == Ok(code);
     if is_next {
-        (state.x[8], state.pc) = (Sysno::rt_sigreturn.id() as u64, state.pc + size_of_val(&code) as u64);
+        (state.x[8], state.pc) =
+            (Sysno::rt_sigreturn.id() as u64, state.pc + size_of_val(&code) as u64);
     }
     is_next
 }
@@ -31,7 +32,10 @@ pub fn reach_sigreturn(thread: &mut Thread) -> bool {
 pub fn leave_handler(thread: &mut Thread) -> SysResult {
     match frame::read(thread.vcpu.state()) {
         Ok((state, around)) => {
-            thread.signals.set_mask(around.mask).or_else(|_| overtake_held(&mut thread.signals, around.mask))?;
+            thread
+                .signals
+                .set_mask(around.mask)
+                .or_else(|_| overtake_held(&mut thread.signals, around.mask))?;
             // As in the kernel, a stack that cannot be taken is no error here.
             let _ = thread.signals.alt_stack.replace(around.alt_stack, state.sp);
             *thread.vcpu.state_mut() = state;

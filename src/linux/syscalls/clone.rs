@@ -43,18 +43,22 @@ const THREAD_FLAGS: i32 = OPTIONAL_SHARING
 
 pub fn clone(thread: &mut Thread, request: Request) -> SysResult {
     let [flags, stack, parent_tid, tls, child_tid, _] = request.args;
-    let (flags, exit_signal) = (u64::from(flags as u32) & !EXIT_SIGNAL_BITS, flags & EXIT_SIGNAL_BITS);
-    let args = CloneArgs { flags, exit_signal, stack, parent_tid, tls, child_tid, ..CloneArgs::default() };
+    let (flags, exit_signal) =
+        (u64::from(flags as u32) & !EXIT_SIGNAL_BITS, flags & EXIT_SIGNAL_BITS);
+    let args =
+        CloneArgs { flags, exit_signal, stack, parent_tid, tls, child_tid, ..CloneArgs::default() };
     Child { args, call: Sysno::clone }.start(thread)
 }
 
 pub fn clone3(thread: &mut Thread, request: Request) -> SysResult {
     const FIRST_SIZE: u64 = 64;
-    let child =
-        Child { args: user::read_extensible(request.address(0), request.args[1], FIRST_SIZE)?, call: Sysno::clone3 };
+    let child = Child {
+        args: user::read_extensible(request.address(0), request.args[1], FIRST_SIZE)?,
+        call: Sysno::clone3,
+    };
     let CloneArgs { flags, stack, stack_size, exit_signal, .. } = child.args;
-    let is_signal_right =
-        exit_signal == 0 || (SigSet::ALL.contains(exit_signal as i32) && !child.has(libc::CLONE_THREAD));
+    let is_signal_right = exit_signal == 0
+        || (SigSet::ALL.contains(exit_signal as i32) && !child.has(libc::CLONE_THREAD));
     if (stack == 0) != (stack_size == 0)
         || !is_signal_right
         || (flags & CLONE_CLEAR_SIGHAND != 0 && child.has(libc::CLONE_SIGHAND))
@@ -65,14 +69,17 @@ pub fn clone3(thread: &mut Thread, request: Request) -> SysResult {
 }
 
 pub fn unshare(thread: &mut Thread, request: Request) -> SysResult {
-    request.forward().inspect(|_| thread.may_have_left_pid_namespace |= request.int(0) & libc::CLONE_NEWPID != 0)
+    request
+        .forward()
+        .inspect(|_| thread.may_have_left_pid_namespace |= request.int(0) & libc::CLONE_NEWPID != 0)
 }
 
 pub fn setns(thread: &mut Thread, request: Request) -> SysResult {
     request.forward()?;
     let kinds = match request.int(1) {
         // SAFETY: the descriptor has just proved to be a namespace's, and this request takes no pointer.
-        0 => unsafe { syscall!(ioctl, request.int(0), libc::NS_GET_NSTYPE) }.unwrap_or_default() as i32,
+        0 => unsafe { syscall!(ioctl, request.int(0), libc::NS_GET_NSTYPE) }.unwrap_or_default()
+            as i32,
         named => named,
     };
     thread.may_have_left_pid_namespace |= kinds & libc::CLONE_NEWPID != 0;
@@ -101,7 +108,9 @@ impl Child {
                     Self { args: CloneArgs { flags, ..self.args }, ..*self }.fork(parent)
                 })
             }
-            (false, true) if self.has(libc::CLONE_VFORK) => without_breakpoints(parent, |parent| self.vfork(parent)),
+            (false, true) if self.has(libc::CLONE_VFORK) => {
+                without_breakpoints(parent, |parent| self.vfork(parent))
+            }
             (false, true) => self.spawn_sibling(parent),
         };
         parent.signals.unblock_host();
@@ -110,7 +119,8 @@ impl Child {
 
     /// Threads that share the engine stop each other with signals, which cannot be aimed across pid namespaces.
     fn would_lose_touch(&self, parent: &Thread) -> bool {
-        (self.has(libc::CLONE_NEWPID) || parent.may_have_left_pid_namespace) && Roster::lock().guest_threads > 1
+        (self.has(libc::CLONE_NEWPID) || parent.may_have_left_pid_namespace)
+            && Roster::lock().guest_threads > 1
     }
 
     fn prepare_registers(&self, state: &mut CpuState) {
@@ -126,13 +136,15 @@ impl Child {
     fn new_thread(&self, parent: &Thread, signals: Signals) -> SysResult<Thread> {
         let mut state = parent.vcpu.state().clone();
         self.prepare_registers(&mut state);
-        let mut thread = Thread::new(Vcpu::new(process().engine, state).map_err(|_| Errno::ENOMEM)?, signals);
+        let mut thread =
+            Thread::new(Vcpu::new(process().engine, state).map_err(|_| Errno::ENOMEM)?, signals);
         thread.takes_tagged_pointers = parent.takes_tagged_pointers;
         Ok(thread)
     }
 
     fn spawn_thread(&self, parent: &Thread) -> SysResult {
-        let is_plain = self.args.flags & !u64::from(THREAD_FLAGS as u32) == 0 && self.args.set_tid_size == 0;
+        let is_plain =
+            self.args.flags & !u64::from(THREAD_FLAGS as u32) == 0 && self.args.set_tid_size == 0;
         if !is_plain || !self.has(libc::CLONE_VM | libc::CLONE_SIGHAND) || parent.borrows_memory {
             return Err(Errno::EINVAL);
         }
@@ -164,7 +176,9 @@ impl Child {
         let args = CloneArgs { flags, stack: 0, stack_size: 0, tls: 0, ..self.args };
         match self.call {
             Sysno::clone => call(self.call, &host::clone_registers(&args)),
-            _ => call(self.call, &kernel::registers([(&args).register(), size_of_val(&args) as u64])),
+            _ => {
+                call(self.call, &kernel::registers([(&args).register(), size_of_val(&args) as u64]))
+            }
         }
     }
 
@@ -220,8 +234,10 @@ impl Child {
         if self.has(libc::CLONE_NEWPID) || parent.borrows_memory {
             return Err(Errno::EINVAL);
         }
-        let flags = self.args.flags | if self.has(libc::CLONE_PARENT) { libc::CLONE_VFORK as u64 } else { 0 };
-        let mut borrower = Self { args: CloneArgs { flags, ..self.args }, ..*self }.borrower(parent)?;
+        let flags = self.args.flags
+            | if self.has(libc::CLONE_PARENT) { libc::CLONE_VFORK as u64 } else { 0 };
+        let mut borrower =
+            Self { args: CloneArgs { flags, ..self.args }, ..*self }.borrower(parent)?;
         let (started, signals) = (Arc::new(OnceLock::new()), parent.signals.clone());
         let report = borrower.started.insert(started.clone()).clone();
         Roster::lock().spawn(move |_| {
@@ -232,14 +248,31 @@ impl Child {
     }
 
     fn borrower(&self, parent: &Thread) -> SysResult<Borrower> {
-        let signals = if self.has(libc::CLONE_SIGHAND) { parent.signals.clone() } else { parent.signals.separate() };
+        let signals = if self.has(libc::CLONE_SIGHAND) {
+            parent.signals.clone()
+        } else {
+            parent.signals.separate()
+        };
         let thread = Thread { borrows_memory: true, ..self.new_thread(parent, signals)? };
-        Ok(Borrower { child: *self, thread, stack: HostStack::new()?, parent: kernel::pid(), started: None })
+        Ok(Borrower {
+            child: *self,
+            thread,
+            stack: HostStack::new()?,
+            parent: kernel::pid(),
+            started: None,
+        })
     }
 }
 
-fn without_breakpoints(parent: &mut Thread, make: impl FnOnce(&mut Thread) -> SysResult) -> SysResult {
-    if parent.debugger().is_some() { breakpoints::lifted_for(|| make(parent)) } else { make(parent) }
+fn without_breakpoints(
+    parent: &mut Thread,
+    make: impl FnOnce(&mut Thread) -> SysResult,
+) -> SysResult {
+    if parent.debugger().is_some() {
+        breakpoints::lifted_for(|| make(parent))
+    } else {
+        make(parent)
+    }
 }
 
 /// A child in its parent's memory. The parent makes and frees all that it needs, since it leaves with no clean-up.
@@ -255,10 +288,13 @@ struct Borrower {
 impl Borrower {
     /// Returns once the child has ended, or after a vfork has made an execve.
     fn run(&mut self) -> SysResult {
-        let (child, top, data) = (self.child, self.stack.main_range().end, std::ptr::from_mut(self).cast());
+        let (child, top, data) =
+            (self.child, self.stack.main_range().end, std::ptr::from_mut(self).cast());
         // SAFETY: the stack is fresh, signals are blocked, and this thread waits while the child runs.
         let pid = child.on_host(|call, args| {
-            kernel::decode(unsafe { sys::clone_onto_stack(call.id() as u64, args, top, run_borrower, data) })
+            kernel::decode(unsafe {
+                sys::clone_onto_stack(call.id() as u64, args, top, run_borrower, data)
+            })
         })?;
         if !child.has(libc::CLONE_VFORK) {
             kernel::watch_child(pid as i32, libc::WEXITED);
@@ -269,7 +305,8 @@ impl Borrower {
 
 unsafe extern "C" fn run_borrower(borrower: *mut c_void, _: usize) -> ! {
     // SAFETY: `Borrower::run` passes this type, and does not touch it until the child has gone.
-    let Borrower { child, thread, stack, parent, started } = unsafe { &mut *borrower.cast::<Borrower>() };
+    let Borrower { child, thread, stack, parent, started } =
+        unsafe { &mut *borrower.cast::<Borrower>() };
     // SAFETY: as above.
     unsafe { stack.take_signals() };
     // The two processes share dbt's locks, so neither may die with one held while the other lives on.

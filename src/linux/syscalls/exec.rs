@@ -44,39 +44,70 @@ pub fn execveat(thread: &mut Thread, request: Request) -> SysResult {
     let (exec, _program) = prepare(&request, thread.takes_tagged_pointers)?;
     thread.finish_program();
     let HostExec { folder, path, argv, envp, flags, if_unknown, .. } = &*thread.exec.insert(exec);
-    let args =
-        [*folder as u64, path.as_c_str().register(), (&argv[..]).register(), (&envp[..]).register(), *flags as u64, 0];
-    let at_parents_death = |signal| thread.dies_with_parent.then(|| kernel::signal_at_parents_death(signal));
+    let args = [
+        *folder as u64,
+        path.as_c_str().register(),
+        (&argv[..]).register(),
+        (&envp[..]).register(),
+        *flags as u64,
+        0,
+    ];
+    let at_parents_death =
+        |signal| thread.dies_with_parent.then(|| kernel::signal_at_parents_death(signal));
     let result = thread.signals.across_exec(|| {
         at_parents_death(0);
         // SAFETY: the vectors are null-terminated, and a failure changes nothing.
-        unsafe { call_unless_signalled(Sysno::execveat, &args) }.inspect_err(|_| _ = at_parents_death(libc::SIGKILL))
+        unsafe { call_unless_signalled(Sysno::execveat, &args) }
+            .inspect_err(|_| _ = at_parents_death(libc::SIGKILL))
     });
     result.map_err(|error| if error == Errno::ENOEXEC { *if_unknown } else { error })
 }
 
 /// Also returns the descriptor that the next dbt is to inherit.
 fn prepare(request: &Request, is_tagged: bool) -> SysResult<(HostExec, Option<OwnedFd>)> {
-    let (folder, named, flags) = (request.int(0), user::read_path(request.address(1))?, request.int(4));
+    let (folder, named, flags) =
+        (request.int(0), user::read_path(request.address(1))?, request.int(4));
     let last = paths::last_link(flags, libc::AT_SYMLINK_NOFOLLOW);
     let is_itself = last == LastLink::Follow && procfs::leads_to_own_executable(folder, &named);
-    let path = if is_itself { Some(process().executable.clone()) } else { process().redirect(folder, &named, last) };
+    let path = if is_itself {
+        Some(process().executable.clone())
+    } else {
+        process().redirect(folder, &named, last)
+    };
     let path = path.unwrap_or_else(|| named.clone());
-    let (argv, envp) = (read_vector(request.address(2), is_tagged)?, read_vector(request.address(3), is_tagged)?);
-    let mut exec = HostExec { folder, path, argv, envp, flags, if_unknown: Errno::ENOEXEC, strings: Vec::new() };
+    let (argv, envp) =
+        (read_vector(request.address(2), is_tagged)?, read_vector(request.address(3), is_tagged)?);
+    let mut exec = HostExec {
+        folder,
+        path,
+        argv,
+        envp,
+        flags,
+        if_unknown: Errno::ENOEXEC,
+        strings: Vec::new(),
+    };
 
     let is_plain = flags & !(libc::AT_EMPTY_PATH | libc::AT_SYMLINK_NOFOLLOW) == 0;
     let file = match exec.open(last) {
-        Err(missing @ (Errno::ENOENT | Errno::ENOTDIR)) if is_plain && !named.is_empty() => return Err(missing),
+        Err(missing @ (Errno::ENOENT | Errno::ENOTDIR)) if is_plain && !named.is_empty() => {
+            return Err(missing);
+        }
         Ok(file) if is_plain && !process().relaunch.through_kernel => file,
-        other => return Ok((HostExec { if_unknown: other.err().unwrap_or(Errno::ENOEXEC), ..exec }, None)),
+        other => {
+            return Ok((
+                HostExec { if_unknown: other.err().unwrap_or(Errno::ENOEXEC), ..exec },
+                None,
+            ));
+        }
     };
     kernel::access(file.as_raw_fd(), c"", libc::X_OK)?;
     let (name, is_reachable) = program_name(folder, &named);
     let mut sysroot = process().sysroot.clone();
     let found = match Executable::find(file, &name, sysroot.as_ref()) {
         Ok(found) => found,
-        Err(refusal) => return if is_the_hosts(&refusal) { Ok((exec, None)) } else { Err(refusal.errno()) },
+        Err(refusal) => {
+            return if is_the_hosts(&refusal) { Ok((exec, None)) } else { Err(refusal.errno()) };
+        }
     };
     if !found.script_words.is_empty() && !is_reachable {
         return Err(Errno::ENOENT);
@@ -93,7 +124,10 @@ fn prepare(request: &Request, is_tagged: bool) -> SysResult<(HostExec, Option<Ow
 fn is_the_hosts(refusal: &Refusal) -> bool {
     match refusal {
         Refusal::ScriptInterpreter(_, cause) => is_the_hosts(cause),
-        _ => matches!(refusal, Refusal::Foreign(_) | Refusal::NotElf | Refusal::System(Errno::EACCES)),
+        _ => matches!(
+            refusal,
+            Refusal::Foreign(_) | Refusal::NotElf | Refusal::System(Errno::EACCES)
+        ),
     }
 }
 
@@ -105,7 +139,10 @@ fn program_name(folder: RawFd, path: &CStr) -> (CString, bool) {
     let separator = if path.is_empty() { "" } else { "/" };
     // SAFETY: it only reads the descriptor's flags.
     let stays_open = unsafe { syscall!(fcntl, folder, libc::F_GETFD) } == Ok(0);
-    (c_string([format!("/dev/fd/{folder}{separator}").as_bytes(), path.to_bytes()].concat()), stays_open)
+    (
+        c_string([format!("/dev/fd/{folder}{separator}").as_bytes(), path.to_bytes()].concat()),
+        stays_open,
+    )
 }
 
 /// With its null pointer.
@@ -115,7 +152,8 @@ fn read_vector(address: GuestAddr, is_tagged: bool) -> SysResult<Vec<u64>> {
         if vector.len() == MAX_STRINGS {
             return Err(Errno::E2BIG);
         }
-        let pointer = if address.0 == 0 { 0 } else { user::read(address + size_of_val(&vector[..]) as u64)? };
+        let pointer =
+            if address.0 == 0 { 0 } else { user::read(address + size_of_val(&vector[..]) as u64)? };
         vector.push(if is_tagged { tags::strip(pointer) } else { pointer });
     }
     Ok(vector)
@@ -124,7 +162,11 @@ fn read_vector(address: GuestAddr, is_tagged: bool) -> SysResult<Vec<u64>> {
 impl HostExec {
     fn open(&self, last: LastLink) -> SysResult<OwnedFd> {
         if self.path.is_empty() && self.flags & libc::AT_EMPTY_PATH != 0 {
-            return kernel::open(libc::AT_FDCWD, &procfs::descriptor_link(self.folder), loader::OPEN_FLAGS);
+            return kernel::open(
+                libc::AT_FDCWD,
+                &procfs::descriptor_link(self.folder),
+                loader::OPEN_FLAGS,
+            );
         }
         kernel::open(
             self.folder,
@@ -142,10 +184,20 @@ impl HostExec {
         } else if arguments.is_empty() {
             first_words.push(CString::default());
         }
-        self.strings = handover::preamble(program, name, &relaunch.options, first_words.len() + arguments.len());
+        self.strings = handover::preamble(
+            program,
+            name,
+            &relaunch.options,
+            first_words.len() + arguments.len(),
+        );
         self.strings.append(&mut first_words);
         let pointer = |string: &CString| string.as_c_str().register();
-        self.argv = self.strings.iter().map(pointer).chain(arguments.iter().chain(&self.envp).copied()).collect();
+        self.argv = self
+            .strings
+            .iter()
+            .map(pointer)
+            .chain(arguments.iter().chain(&self.envp).copied())
+            .collect();
         self.envp = relaunch.variables.iter().map(pointer).chain([0]).collect();
         (self.folder, self.path, self.flags) = (libc::AT_FDCWD, c"/proc/thread-self/exe".into(), 0);
     }

@@ -12,16 +12,25 @@ use crate::linux::{procfs, user};
 
 pub fn openat(_: &mut Thread, request: Request) -> SysResult {
     let flags = open_flags_to_host(request.args[2]);
-    opened(&request, paths::forward(request.with(2, flags), paths::last_link(flags as i32, libc::O_NOFOLLOW))?, flags)
+    opened(
+        &request,
+        paths::forward(request.with(2, flags), paths::last_link(flags as i32, libc::O_NOFOLLOW))?,
+        flags,
+    )
 }
 
 pub fn openat2(_: &mut Thread, request: Request) -> SysResult {
-    let mut how: OpenHow = user::read_extensible(request.address(2), request.args[3], size_of::<OpenHow>() as u64)?;
+    let mut how: OpenHow =
+        user::read_extensible(request.address(2), request.args[3], size_of::<OpenHow>() as u64)?;
     how.flags = open_flags_to_host(how.flags);
     let request = request.with(2, &how).with(3, size_of::<OpenHow>());
     // A caller that restricts the lookup must get the kernel's own.
     let last = paths::last_link(how.flags as i32, libc::O_NOFOLLOW);
-    opened(&request, if how.resolve == 0 { paths::forward(request, last) } else { request.forward() }?, how.flags)
+    opened(
+        &request,
+        if how.resolve == 0 { paths::forward(request, last) } else { request.forward() }?,
+        how.flags,
+    )
 }
 
 fn opened(request: &Request, descriptor: u64, host_flags: u64) -> SysResult {
@@ -83,7 +92,9 @@ pub fn close_range(_: &mut Thread, request: Request) -> SysResult {
 fn close_around_tools(request: Request) -> SysResult {
     let [first, last] = [0, 1].map(|index| request.int(index) as u32);
     let mut kept = process().observers.descriptors.iter().map(|&descriptor| descriptor as u32);
-    let Some(kept) = kept.find(|descriptor| (first..=last).contains(descriptor)) else { return request.forward() };
+    let Some(kept) = kept.find(|descriptor| (first..=last).contains(descriptor)) else {
+        return request.forward();
+    };
     if first < kept {
         close_around_tools(request.with(1, kept - 1))?;
     }

@@ -11,7 +11,9 @@ use crate::linux::thread::Thread;
 
 pub fn mlockall(_: &mut Thread, request: Request) -> SysResult {
     let flags = request.int(0);
-    if flags & !(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) != 0 || flags & (MCL_CURRENT | MCL_FUTURE) == 0 {
+    if flags & !(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) != 0
+        || flags & (MCL_CURRENT | MCL_FUTURE) == 0
+    {
         return Err(Errno::EINVAL);
     }
     let locking = if flags & MCL_ONFAULT == 0 { Locking::AtOnce } else { Locking::OnFault };

@@ -2,7 +2,9 @@
 
 use std::mem;
 
-use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
+use libc::{
+    MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE,
+};
 
 use super::Request;
 use crate::address::GuestRange;
@@ -43,7 +45,12 @@ fn starts_image(mapping: &Mapping) -> bool {
     let is_code = mapping.protection & PROT_EXEC != 0 || mapping.flags & libc::MAP_DENYWRITE != 0;
     let is_file = mapping.flags & (MAP_ANONYMOUS | libc::MAP_TYPE) == MAP_PRIVATE;
     let is_reservation = mapping.flags == MAP_PRIVATE | MAP_ANONYMOUS && mapping.protection == 0;
-    is_free && if is_file { is_code } else { is_reservation && !mapping.length.is_multiple_of(page_size()) }
+    is_free
+        && if is_file {
+            is_code
+        } else {
+            is_reservation && !mapping.length.is_multiple_of(page_size())
+        }
 }
 
 /// The pages that the first two arguments name.
@@ -63,7 +70,9 @@ pub fn munmap(_: &mut Thread, request: Request) -> SysResult {
 pub fn mprotect(_: &mut Thread, request: Request) -> SysResult {
     let range = named_pages(&request, Errno::ENOMEM)?;
     // That leaves out PROT_BTI and PROT_MTE, which none of our CPUs has.
-    if request.args[2] & !((ACCESS | PROT_SEM | libc::PROT_GROWSDOWN | libc::PROT_GROWSUP) as u64) != 0 {
+    if request.args[2] & !((ACCESS | PROT_SEM | libc::PROT_GROWSDOWN | libc::PROT_GROWSUP) as u64)
+        != 0
+    {
         return Err(Errno::EINVAL);
     }
     process().space().protect(range, request.int(2)).map(|()| 0)
@@ -71,8 +80,10 @@ pub fn mprotect(_: &mut Thread, request: Request) -> SysResult {
 
 pub fn mremap(_: &mut Thread, request: Request) -> SysResult {
     let old = named_pages(&request, Errno::EINVAL)?;
-    let length =
-        request.args[2].checked_next_multiple_of(page_size()).filter(|&length| length > 0).ok_or(Errno::EINVAL)?;
+    let length = request.args[2]
+        .checked_next_multiple_of(page_size())
+        .filter(|&length| length > 0)
+        .ok_or(Errno::EINVAL)?;
     process().space().remap(old, length, request.int(3), request.address(4)).map(|start| start.0)
 }
 
@@ -80,8 +91,13 @@ pub fn mremap(_: &mut Thread, request: Request) -> SysResult {
 pub fn madvise(_: &mut Thread, request: Request) -> SysResult {
     const MADV_GUARD_INSTALL: i32 = 102;
     let range = named_pages(&request, Errno::EINVAL)?;
-    let discards =
-        [libc::MADV_DONTNEED, libc::MADV_DONTNEED_LOCKED, libc::MADV_FREE, libc::MADV_REMOVE, MADV_GUARD_INSTALL];
+    let discards = [
+        libc::MADV_DONTNEED,
+        libc::MADV_DONTNEED_LOCKED,
+        libc::MADV_FREE,
+        libc::MADV_REMOVE,
+        MADV_GUARD_INSTALL,
+    ];
     let owned = || process().space().owned().parts(&range).collect::<Vec<_>>();
     // The address space is not locked meanwhile, as populating or discarding much memory takes long.
     let parts = if range.is_empty() { vec![range.clone()] } else { owned() };
@@ -99,11 +115,16 @@ pub fn madvise(_: &mut Thread, request: Request) -> SysResult {
 pub fn if_mapped(_: &mut Thread, request: Request) -> SysResult {
     let range = request.address(0)..request.address(0) + request.args[1];
     let is_foreign = range.start < range.end && !process().space().owned().covers(&range);
-    if is_foreign && pages(range.start, 0).is_some() { Err(Errno::ENOMEM) } else { request.forward() }
+    if is_foreign && pages(range.start, 0).is_some() {
+        Err(Errno::ENOMEM)
+    } else {
+        request.forward()
+    }
 }
 
 pub fn remap_file_pages(_: &mut Thread, request: Request) -> SysResult {
-    let (range, space) = (request.address(0)..request.address(0) + request.args[1], process().space());
+    let (range, space) =
+        (request.address(0)..request.address(0) + request.args[1], process().space());
     if range.is_empty() || !space.owned().covers(&range) {
         return Err(Errno::EINVAL);
     }
@@ -117,7 +138,10 @@ pub fn shmat(_: &mut Thread, request: Request) -> SysResult {
         syscall!(shmctl, request.int(0), libc::IPC_STAT, &mut segment)?;
         segment.shm_segsz as u64
     };
-    process().space().attach(request.int(0), request.address(1), length, request.int(2)).map(|start| start.0)
+    process()
+        .space()
+        .attach(request.int(0), request.address(1), length, request.int(2))
+        .map(|start| start.0)
 }
 
 pub fn shmdt(_: &mut Thread, request: Request) -> SysResult {

@@ -80,19 +80,22 @@ pub fn serve(thread: &mut Thread) {
     let call = || Call { number: number.into(), signature: row.map(|row| &row.signature), args };
     tracer.inspect(|tracer| tracer.syscall_entry(&call()));
 
-    let result = match row.map_or(Err(Errno::ENOSYS), |row| tags::handle(thread, Request { row, args })) {
-        Ok(value) => Some(value as i64),
-        Err(RESTART) => None,
-        // Only dbt's own signals came.
-        Err(Errno::EINTR) if thread.signals.next_held().is_none() => None,
-        Err(errno) => Some(-i64::from(errno.into_raw())),
-    };
+    let result =
+        match row.map_or(Err(Errno::ENOSYS), |row| tags::handle(thread, Request { row, args })) {
+            Ok(value) => Some(value as i64),
+            Err(RESTART) => None,
+            // Only dbt's own signals came.
+            Err(Errno::EINTR) if thread.signals.next_held().is_none() => None,
+            Err(errno) => Some(-i64::from(errno.into_raw())),
+        };
     let state = thread.vcpu.state_mut();
     match result {
         Some(value) => state.x[0] = value as u64,
         None => state.pc = state.pc.offset(-INSTRUCTION_BYTES.cast_signed()),
     }
-    tracer.filter(|_| thread.exit_status.is_none()).inspect(|tracer| tracer.syscall_exit(&call(), result));
+    tracer
+        .filter(|_| thread.exit_status.is_none())
+        .inspect(|tracer| tracer.syscall_exit(&call(), result));
 }
 
 /// On real Linux these never reach the kernel.

@@ -35,7 +35,9 @@ pub fn last_link(flags: i32, no_follow: i32) -> LastLink {
 /// `last` is for the first path. No call follows a link at the end of its second.
 pub fn forward(mut request: Request, mut last: LastLink) -> SysResult {
     let mut redirected: [Option<CString>; 6] = Default::default();
-    for (index, _) in request.row.signature.args.iter().enumerate().filter(|&(_, &kind)| kind == Arg::Path) {
+    for (index, _) in
+        request.row.signature.args.iter().enumerate().filter(|&(_, &kind)| kind == Arg::Path)
+    {
         redirected[index] = redirect(&request, index, std::mem::replace(&mut last, LastLink::Keep));
         if let Some(path) = &redirected[index] {
             request = request.with(index, path.as_c_str());
@@ -56,7 +58,8 @@ pub fn readlinkat(_: &mut Thread, request: Request) -> SysResult {
     if !procfs::is_own_executable(request.int(0), &user::read_path(request.address(1))?) {
         return forward(request, LastLink::Keep);
     }
-    let room = usize::try_from(request.int(3)).ok().filter(|&room| room > 0).ok_or(Errno::EINVAL)?;
+    let room =
+        usize::try_from(request.int(3)).ok().filter(|&room| room > 0).ok_or(Errno::EINVAL)?;
     let target = process().executable.to_bytes();
     let target = &target[..target.len().min(room)];
     user::write(request.address(2), target).map(|()| target.len() as u64)

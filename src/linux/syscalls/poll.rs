@@ -10,14 +10,18 @@ use crate::linux::thread::Thread;
 use crate::linux::user;
 
 pub fn ppoll(thread: &mut Thread, request: Request) -> SysResult {
-    wait_with_mask(thread, request.address(3), request.args[4], |mask| request.with(3, mask).forward())
+    wait_with_mask(thread, request.address(3), request.args[4], |mask| {
+        request.with(3, mask).forward()
+    })
 }
 
 /// For `pselect6` and `io_pgetevents`, whose last argument points to a mask's address and size.
 pub fn with_packed_mask(thread: &mut Thread, request: Request) -> SysResult {
     let [mask, size] = user::read_optional(request.address(5))?.unwrap_or([0u64; 2]);
     let mask = if thread.takes_tagged_pointers { tags::strip(mask) } else { mask };
-    wait_with_mask(thread, GuestAddr(mask), size, |mask| request.with(5, &[mask.register(), SigSet::BYTES]).forward())
+    wait_with_mask(thread, GuestAddr(mask), size, |mask| {
+        request.with(5, &[mask.register(), SigSet::BYTES]).forward()
+    })
 }
 
 pub fn epoll_ctl(_: &mut Thread, request: Request) -> SysResult {
@@ -30,7 +34,9 @@ pub fn epoll_ctl(_: &mut Thread, request: Request) -> SysResult {
 
 /// The host's events are no larger than the guest's, so it writes them to the guest's array and they spread out there.
 pub fn epoll_pwait(thread: &mut Thread, request: Request) -> SysResult {
-    let count = wait_with_mask(thread, request.address(4), request.args[5], |mask| request.with(4, mask).forward())?;
+    let count = wait_with_mask(thread, request.address(4), request.args[5], |mask| {
+        request.with(4, mask).forward()
+    })?;
     let array = request.address(1);
     for index in (0..count).rev() {
         let bytes: [u8; size_of::<libc::epoll_event>()] =

@@ -4,7 +4,8 @@ use zerocopy::IntoBytes;
 
 use super::Request;
 use crate::linux::abi::{
-    PR_GET_AUXV, PR_GET_TAGGED_ADDR_CTRL, PR_SET_SYSCALL_USER_DISPATCH, PR_SET_TAGGED_ADDR_CTRL, PR_TAGGED_ADDR_ENABLE,
+    PR_GET_AUXV, PR_GET_TAGGED_ADDR_CTRL, PR_SET_SYSCALL_USER_DISPATCH, PR_SET_TAGGED_ADDR_CTRL,
+    PR_TAGGED_ADDR_ENABLE,
 };
 use crate::linux::kernel::{Errno, SysResult};
 use crate::linux::process::process;
@@ -48,12 +49,16 @@ pub fn prctl(thread: &mut Thread, request: Request) -> SysResult {
             user::write(request.address(1), &auxv[..auxv.len().min(request.args[2] as usize)])
                 .map(|()| auxv.len() as u64)
         }
-        libc::PR_GET_PDEATHSIG if thread.dies_with_parent => user::write(request.address(1), &0i32).map(|()| 0),
+        libc::PR_GET_PDEATHSIG if thread.dies_with_parent => {
+            user::write(request.address(1), &0i32).map(|()| 0)
+        }
         libc::PR_SET_PDEATHSIG => request.forward().inspect(|_| thread.dies_with_parent = false),
         libc::PR_SET_MM => describe_memory(request),
         // Filters and dispatch would see dbt's calls, and translated code could not be written under MDWE. The rest
         // belong to x86-64, or to extensions that an arm64 host may have and our CPUs do not.
-        libc::PR_SET_SECCOMP | PR_SET_SYSCALL_USER_DISPATCH | libc::PR_SET_MDWE => Err(Errno::EINVAL),
+        libc::PR_SET_SECCOMP | PR_SET_SYSCALL_USER_DISPATCH | libc::PR_SET_MDWE => {
+            Err(Errno::EINVAL)
+        }
         option if HOST_CPU_OPTIONS.contains(&option) => Err(Errno::EINVAL),
         _ => request.forward(),
     }

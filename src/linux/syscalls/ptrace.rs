@@ -4,7 +4,9 @@
 //! from there.
 
 use libc::{PTRACE_ATTACH, PTRACE_CONT, PTRACE_DETACH, PTRACE_KILL, PTRACE_SEIZE, PTRACE_TRACEME};
-use libc::{PTRACE_GETEVENTMSG, PTRACE_GETREGSET, PTRACE_GETSIGINFO, PTRACE_INTERRUPT, PTRACE_LISTEN};
+use libc::{
+    PTRACE_GETEVENTMSG, PTRACE_GETREGSET, PTRACE_GETSIGINFO, PTRACE_INTERRUPT, PTRACE_LISTEN,
+};
 use libc::{PTRACE_PEEKDATA, PTRACE_PEEKTEXT, PTRACE_POKEDATA, PTRACE_SETOPTIONS};
 use zerocopy::IntoBytes;
 
@@ -19,9 +21,17 @@ use crate::linux::{heap, user};
 pub fn ptrace(thread: &mut Thread, request: Request) -> SysResult {
     match u32::try_from(request.args[0]) {
         Ok(PTRACE_ATTACH) if thread.borrows_memory => attach_to_sibling(thread, request),
-        Ok(PTRACE_GETREGSET) if thread.borrows_memory && request.int(2) == libc::NT_PRSTATUS => registers(request),
-        Ok(PTRACE_TRACEME | PTRACE_ATTACH | PTRACE_SEIZE | PTRACE_DETACH | PTRACE_KILL | PTRACE_CONT)
-        | Ok(PTRACE_INTERRUPT | PTRACE_LISTEN | PTRACE_SETOPTIONS | PTRACE_GETEVENTMSG | PTRACE_GETSIGINFO)
+        Ok(PTRACE_GETREGSET) if thread.borrows_memory && request.int(2) == libc::NT_PRSTATUS => {
+            registers(request)
+        }
+        Ok(
+            PTRACE_TRACEME | PTRACE_ATTACH | PTRACE_SEIZE | PTRACE_DETACH | PTRACE_KILL
+            | PTRACE_CONT,
+        )
+        | Ok(
+            PTRACE_INTERRUPT | PTRACE_LISTEN | PTRACE_SETOPTIONS | PTRACE_GETEVENTMSG
+            | PTRACE_GETSIGINFO,
+        )
         | Ok(PTRACE_PEEKTEXT | PTRACE_PEEKDATA | PTRACE_POKEDATA) => request.forward(),
         _ => Err(Errno::EIO),
     }
@@ -29,7 +39,8 @@ pub fn ptrace(thread: &mut Thread, request: Request) -> SysResult {
 
 /// The tracee must not stop in translated code or with a lock that its tracer needs, so all are held until it has.
 fn attach_to_sibling(thread: &Thread, request: Request) -> SysResult {
-    let (_roster, _space, _engine) = (Roster::lock(), process().space(), process().engine.hold_threads());
+    let (_roster, _space, _engine) =
+        (Roster::lock(), process().space(), process().engine.hold_threads());
     let (_actions, _heap) = (thread.signals.actions(), heap::lock());
     request.forward().inspect(|_| kernel::watch_child(request.int(1), libc::WSTOPPED))
 }

@@ -49,7 +49,11 @@ pub fn rt_sigpending(thread: &mut Thread, request: Request) -> SysResult {
     let mut pending = SigSet::EMPTY;
     request.with(0, &mut pending).forward()?;
     let pending = pending | thread.signals.held_back();
-    user::write(request.address(0), &zerocopy::IntoBytes::as_bytes(&pending)[..request.args[1] as usize]).map(|()| 0)
+    user::write(
+        request.address(0),
+        &zerocopy::IntoBytes::as_bytes(&pending)[..request.args[1] as usize],
+    )
+    .map(|()| 0)
 }
 
 pub fn sigaltstack(thread: &mut Thread, request: Request) -> SysResult {
@@ -101,8 +105,12 @@ pub fn signalfd4(_: &mut Thread, request: Request) -> SysResult {
 /// does, still gets its reports and keeps its translations.
 pub fn send<const SIGNAL: usize>(thread: &mut Thread, request: Request) -> SysResult {
     let signal = request.int(SIGNAL);
-    let could_kill = (SigSet::ALL - SigSet::HARMLESS - SigSet::ENGINE - thread.signals.mask()).contains(signal);
-    if could_kill && thread.signals.actions().is_left_to_host(signal) && request.int(0) == kernel::pid() {
+    let could_kill =
+        (SigSet::ALL - SigSet::HARMLESS - SigSet::ENGINE - thread.signals.mask()).contains(signal);
+    if could_kill
+        && thread.signals.actions().is_left_to_host(signal)
+        && request.int(0) == kernel::pid()
+    {
         thread.finish_program();
     }
     request.forward()

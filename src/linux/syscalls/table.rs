@@ -3,7 +3,9 @@
 
 use syscalls::aarch64::Sysno;
 
-use super::{Row, absent, clone, exec, files, forward, locking, memory, paths, poll, process, signals, time};
+use super::{
+    Row, absent, clone, exec, files, forward, locking, memory, paths, poll, process, signals, time,
+};
 use crate::linux::abi::host::numbers;
 use crate::linux::observe::{Arg, Returns, Signature};
 
@@ -388,10 +390,13 @@ mod tests {
     #[test]
     fn no_syscall_is_missing() {
         // The numbers between these two are for 32-bit machines.
-        let is_ours =
-            |id| id <= Sysno::kexec_file_load.id() || (Sysno::pidfd_send_signal.id()..=Sysno::mseal.id()).contains(&id);
-        let missing: Vec<_> =
-            Sysno::iter().filter(|call| is_ours(call.id()) && row(call.id() as u32).is_none()).collect();
+        let is_ours = |id| {
+            id <= Sysno::kexec_file_load.id()
+                || (Sysno::pidfd_send_signal.id()..=Sysno::mseal.id()).contains(&id)
+        };
+        let missing: Vec<_> = Sysno::iter()
+            .filter(|call| is_ours(call.id()) && row(call.id() as u32).is_none())
+            .collect();
         assert_eq!(missing, []);
     }
 }

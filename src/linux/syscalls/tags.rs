@@ -16,12 +16,19 @@ use crate::linux::user;
 /// Strips the tags that the kernel would, and calls the handler.
 pub fn handle(thread: &mut Thread, mut request: Request) -> SysResult {
     for (arg, &kind) in request.args.iter_mut().zip(request.row.signature.args) {
-        let is_pointer = matches!(kind, Arg::Ptr | Arg::Path | Arg::Str | Arg::Strs | Arg::In | Arg::Out | Arg::Iov);
+        let is_pointer = matches!(
+            kind,
+            Arg::Ptr | Arg::Path | Arg::Str | Arg::Strs | Arg::In | Arg::Out | Arg::Iov
+        );
         if kind == Arg::Addr || (is_pointer && thread.takes_tagged_pointers) {
             *arg = strip(*arg);
         }
     }
-    if thread.takes_tagged_pointers { handle_nested(thread, request) } else { (request.row.handler)(thread, request) }
+    if thread.takes_tagged_pointers {
+        handle_nested(thread, request)
+    } else {
+        (request.row.handler)(thread, request)
+    }
 }
 
 pub fn strip(pointer: u64) -> u64 {
@@ -44,8 +51,14 @@ fn stripped_vectors(array: u64, count: u64, too_many: Errno) -> SysResult<Vec<Io
     if count > libc::UIO_MAXIOV as u64 {
         return Err(too_many);
     }
-    let read = |index| user::read::<IoVector>(GuestAddr(strip(array)) + index * size_of::<IoVector>() as u64);
-    (0..count).map(|index| read(index).map(|vector| IoVector { iov_base: strip(vector.iov_base), ..vector })).collect()
+    let read = |index| {
+        user::read::<IoVector>(GuestAddr(strip(array)) + index * size_of::<IoVector>() as u64)
+    };
+    (0..count)
+        .map(|index| {
+            read(index).map(|vector| IoVector { iov_base: strip(vector.iov_base), ..vector })
+        })
+        .collect()
 }
 
 fn forward_message(request: Request) -> SysResult {

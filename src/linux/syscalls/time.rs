@@ -40,7 +40,11 @@ pub fn nanosleep(thread: &mut Thread, request: Request) -> SysResult {
 }
 
 pub fn clock_nanosleep(thread: &mut Thread, request: Request) -> SysResult {
-    if request.int(1) & libc::TIMER_ABSTIME != 0 { request.forward() } else { sleep(thread, request, 2) }
+    if request.int(1) & libc::TIMER_ABSTIME != 0 {
+        request.forward()
+    } else {
+        sleep(thread, request, 2)
+    }
 }
 
 /// A sleep that only dbt's own signals interrupt goes on for the time that is left. The duration is argument `index`.

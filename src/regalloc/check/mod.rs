@@ -45,7 +45,11 @@ fn ensure(holds: bool, fault: Fault) -> Result<(), Fault> {
 }
 
 /// The region must be one that `ir::verify` accepts.
-pub fn check(region: &Region, machine: &impl Machine, allocation: &Allocation) -> Result<(), Misallocation> {
+pub fn check(
+    region: &Region,
+    machine: &impl Machine,
+    allocation: &Allocation,
+) -> Result<(), Misallocation> {
     let checker = Checker { region, machine, allocation, needed_at_site: needed_at_sites(region) };
     let mut entries = vec![None; region.blocks.len()];
     let mut pending = vec![false; region.blocks.len()];
@@ -54,7 +58,9 @@ pub fn check(region: &Region, machine: &impl Machine, allocation: &Allocation) -
     while pending.contains(&true) {
         for &block in &region.order {
             let is_pending = std::mem::take(&mut pending[block.index()]);
-            let Some(entry) = entries[block.index()].as_ref().filter(|_| is_pending) else { continue };
+            let Some(entry) = entries[block.index()].as_ref().filter(|_| is_pending) else {
+                continue;
+            };
             let exit = checker.run_block(block, entry.clone())?;
             for (edge, next) in region[block].successors().iter().enumerate() {
                 let arriving = checker.run_edge(block, edge, exit.clone())?;
@@ -75,8 +81,15 @@ fn needed_at_sites(region: &Region) -> Vec<GuestSet> {
     loop {
         let before = at_entry.clone();
         for &block in region.order.iter().rev() {
-            let outside = if region.terminator(block).has(Effects::LEAVES) { GuestSet::ALL } else { GuestSet::EMPTY };
-            let mut needed = region[block].successors().iter().fold(outside, |set, next| set | at_entry[next.index()]);
+            let outside = if region.terminator(block).has(Effects::LEAVES) {
+                GuestSet::ALL
+            } else {
+                GuestSet::EMPTY
+            };
+            let mut needed = region[block]
+                .successors()
+                .iter()
+                .fold(outside, |set, next| set | at_entry[next.index()]);
             at_entry[block.index()] = region[block].reads | (needed - region[block].writes);
             for op in region.ops_of(block).iter().rev().filter(|op| op.has(Effects::SAFEPOINT)) {
                 let site = &region.sites[op.site()];
@@ -112,12 +125,19 @@ impl<M: Machine> Checker<'_, M> {
             outcome.map_err(|fault| Misallocation { block, step: Some(step), fault })?;
         }
         match ahead.next_back() {
-            Some(control) => Err(Misallocation { block, step: None, fault: Fault::Sequence(control) }),
+            Some(control) => {
+                Err(Misallocation { block, step: None, fault: Fault::Sequence(control) })
+            }
             None => Ok(symbols),
         }
     }
 
-    fn run_edge(&self, block: BlockId, edge: usize, mut symbols: Symbols) -> Result<Symbols, Misallocation> {
+    fn run_edge(
+        &self,
+        block: BlockId,
+        edge: usize,
+        mut symbols: Symbols,
+    ) -> Result<Symbols, Misallocation> {
         for &step in self.allocation.edge(block, edge) {
             let outcome = match step {
                 Step::Move { class, to, from } => self.run_move(&mut symbols, class, to, from),
@@ -129,9 +149,16 @@ impl<M: Machine> Checker<'_, M> {
     }
 
     /// Passes over the operations that were dropped as dead.
-    fn skip_to(&self, symbols: &mut Symbols, ahead: &mut std::ops::Range<usize>, index: usize) -> Result<&Op, Fault> {
-        const INDISPENSABLE: Effects =
-            Effects::KEEP.union(Effects::SAFEPOINT).union(Effects::CONTROL).union(Effects::WRITES_FLAGS);
+    fn skip_to(
+        &self,
+        symbols: &mut Symbols,
+        ahead: &mut std::ops::Range<usize>,
+        index: usize,
+    ) -> Result<&Op, Fault> {
+        const INDISPENSABLE: Effects = Effects::KEEP
+            .union(Effects::SAFEPOINT)
+            .union(Effects::CONTROL)
+            .union(Effects::WRITES_FLAGS);
         ensure(ahead.contains(&index), Fault::Sequence(index))?;
         for skipped in std::mem::replace(&mut ahead.start, index + 1)..index {
             let op = &self.region.ops[skipped];
@@ -142,16 +169,32 @@ impl<M: Machine> Checker<'_, M> {
         Ok(&self.region.ops[index])
     }
 
-    fn run_move(&self, symbols: &mut Symbols, class: Class, to: Location, from: Location) -> Result<(), Fault> {
+    fn run_move(
+        &self,
+        symbols: &mut Symbols,
+        class: Class,
+        to: Location,
+        from: Location,
+    ) -> Result<(), Fault> {
         let impossible = Fault::ImpossibleMove { to, from };
         ensure(rules::can_move(self.region, self.machine, class, to, from), impossible)?;
         symbols.put(to, symbols.contents(from).ok_or(impossible)?);
         Ok(())
     }
 
-    fn run_op(&self, symbols: &mut Symbols, op: &Op, result: Location, args: [Location; 3]) -> Result<(), Fault> {
+    fn run_op(
+        &self,
+        symbols: &mut Symbols,
+        op: &Op,
+        result: Location,
+        args: [Location; 3],
+    ) -> Result<(), Fault> {
         for (value, location) in op.args.into_iter().zip(args) {
-            let is_there = if value.is_none() { location == Location::None } else { symbols.holds(location, value) };
+            let is_there = if value.is_none() {
+                location == Location::None
+            } else {
+                symbols.holds(location, value)
+            };
             ensure(is_there, Fault::WrongValue { value, location })?;
         }
         if op.has(Effects::LEAVES) {
@@ -159,10 +202,16 @@ impl<M: Machine> Checker<'_, M> {
         }
         if op.opcode == Opcode::Move {
             symbols.define(op.result, symbols.meaning(op.args[0]));
-            return if result == args[0] { Ok(()) } else { self.run_move(symbols, op.result.class(), result, args[0]) };
+            return if result == args[0] {
+                Ok(())
+            } else {
+                self.run_move(symbols, op.result.class(), result, args[0])
+            };
         }
-        let (convention, constraints) = (self.machine.convention(), self.machine.constraints(self.region, op));
-        rules::meets_constraints(convention, &constraints, op, result, args).map_err(Fault::Constraint)?;
+        let (convention, constraints) =
+            (self.machine.convention(), self.machine.constraints(self.region, op));
+        rules::meets_constraints(convention, &constraints, op, result, args)
+            .map_err(Fault::Constraint)?;
         let garbage = symbols.fresh();
         for reg in (constraints.kills | RegMask::of(convention.branch_target)).iter() {
             symbols.put(Location::Reg(reg), garbage);
@@ -187,14 +236,20 @@ impl<M: Machine> Checker<'_, M> {
             .chain(at_home.iter().map(|guest| (guest, Location::Home(guest))))
             .filter(|(guest, _)| self.needed_at_site[site].contains(*guest))
             .try_for_each(|(guest, location)| {
-                ensure(symbols.holds(location, Value::guest(guest)), Fault::Safepoint { guest, location })
+                ensure(
+                    symbols.holds(location, Value::guest(guest)),
+                    Fault::Safepoint { guest, location },
+                )
             })
     }
 
     fn leave(&self, symbols: &mut Symbols, op: &Op, target: Location) -> Result<(), Fault> {
         let convention = self.machine.convention();
         let is_indirect = op.args[0].is_variable();
-        ensure(!is_indirect || target == Location::Reg(convention.branch_target), Fault::Constraint(target))?;
+        ensure(
+            !is_indirect || target == Location::Reg(convention.branch_target),
+            Fault::Constraint(target),
+        )?;
         for guest in GuestSet::ALL.iter() {
             let location = place_between_regions(convention, guest);
             ensure(symbols.holds(location, Value::guest(guest)), Fault::Convention(guest))?;

@@ -28,9 +28,13 @@ pub struct Symbols {
 impl Symbols {
     /// As a region starts, or a call returns.
     pub fn between_regions(convention: &Convention) -> Self {
-        let mut symbols = Self { table: (0..TEMPS as u32).map(Symbol::Opaque).collect(), unused: TEMPS as u32 };
+        let mut symbols =
+            Self { table: (0..TEMPS as u32).map(Symbol::Opaque).collect(), unused: TEMPS as u32 };
         for guest in GuestSet::ALL.iter() {
-            symbols.put(place_between_regions(convention, guest), symbols.meaning(Value::guest(guest)));
+            symbols.put(
+                place_between_regions(convention, guest),
+                symbols.meaning(Value::guest(guest)),
+            );
         }
         symbols
     }
@@ -95,7 +99,9 @@ fn index_of(location: Location) -> Option<usize> {
     match location {
         Location::Reg(reg) => Some(reg.index()),
         Location::Home(guest) => Some(HOMES + guest.index()),
-        Location::Slot(slot) => (usize::from(slot) < Location::SLOTS).then_some(SLOTS + usize::from(slot)),
+        Location::Slot(slot) => {
+            (usize::from(slot) < Location::SLOTS).then_some(SLOTS + usize::from(slot))
+        }
         Location::None | Location::Constant(_) => None,
     }
 }

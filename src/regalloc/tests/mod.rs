@@ -11,7 +11,12 @@ use crate::ir::{FlagsPass, Graph, Liveness, Region, verify};
 
 const POLICIES: [Policy; 3] = [Policy::LastUse, Policy::NonLocal, Policy::BlockLocal];
 
-fn allocate(allocator: &mut Allocator, region: &Region, machine: &impl Machine, policy: Policy) -> Allocation {
+fn allocate(
+    allocator: &mut Allocator,
+    region: &Region,
+    machine: &impl Machine,
+    policy: Policy,
+) -> Allocation {
     let (mut graph, mut liveness) = (Graph::default(), Liveness::default());
     graph.compute(region);
     liveness.compute(region);
@@ -37,7 +42,10 @@ fn random_graphs_are_allocated_rightly(registers: u8) {
         for policy in POLICIES {
             let allocation = allocate(&mut allocator, &region, &machine, policy);
             if let Err(error) = check(&region, &machine, &allocation) {
-                panic!("seed {seed}, {policy:?}: {error}\n{region}\n{:#?}", allocation.body(error.block));
+                panic!(
+                    "seed {seed}, {policy:?}: {error}\n{region}\n{:#?}",
+                    allocation.body(error.block)
+                );
             }
         }
     }
@@ -69,10 +77,14 @@ fn last_use_touches_memory_less_than_either_baseline() {
     let [last_use, non_local, block_local] = POLICIES.map(|policy| {
         let traffic = |seed| {
             let (region, machine) = random_case(seed, 13);
-            let (spills, fills) = allocate(&mut allocator, &region, &machine, policy).spills_and_fills();
+            let (spills, fills) =
+                allocate(&mut allocator, &region, &machine, policy).spills_and_fills();
             spills + fills
         };
         (0..200).map(traffic).sum::<usize>()
     });
-    assert!(last_use < non_local && non_local < block_local, "{last_use}, {non_local}, {block_local}");
+    assert!(
+        last_use < non_local && non_local < block_local,
+        "{last_use}, {non_local}, {block_local}"
+    );
 }

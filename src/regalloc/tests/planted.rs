@@ -80,24 +80,30 @@ fn summing_loop() -> Region {
 }
 
 fn fault_after(plant: impl FnOnce(&mut Case)) -> Option<Fault> {
-    let convention = Convention::new(HOSTS[..4].iter().copied().collect(), HOSTS[4], &[(X0, HOSTS[0])]);
+    let convention =
+        Convention::new(HOSTS[..4].iter().copied().collect(), HOSTS[4], &[(X0, HOSTS[0])]);
     let mut case = Case {
         machine: Tiny { convention, constraints: Constraints::PLAIN },
         entry: vec![copy(R1, Location::Home(X1)), op(0, NONE, [NONE; 2])],
         body: vec![op(1, R2, [R0, NONE]), op(2, R1, [R1, R2]), op(3, NONE, [R1, NONE])],
         back_edge: Vec::new(),
-        exit: vec![copy(Location::Home(X1), R1), copy(Location::Home(X2), R2), op(4, NONE, [NONE; 2])],
+        exit: vec![
+            copy(Location::Home(X1), R1),
+            copy(Location::Home(X2), R2),
+            op(4, NONE, [NONE; 2]),
+        ],
         snapshot: Snapshot::EMPTY,
     };
     case.snapshot.holders.set(HOSTS[0], Some(X0));
     case.snapshot.holders.set(HOSTS[1], Some(X1));
     plant(&mut case);
     let mut allocation = Allocation { snapshots: vec![case.snapshot], ..Allocation::default() };
-    let [entry, body, back_edge, exit] = [case.entry, case.body, case.back_edge, case.exit].map(|steps| {
-        let start = allocation.steps.len() as u32;
-        allocation.steps.extend(steps);
-        start..allocation.steps.len() as u32
-    });
+    let [entry, body, back_edge, exit] =
+        [case.entry, case.body, case.back_edge, case.exit].map(|steps| {
+            let start = allocation.steps.len() as u32;
+            allocation.steps.extend(steps);
+            start..allocation.steps.len() as u32
+        });
     let blocks = [(entry, 0..0), (body, back_edge), (exit, 0..0)];
     allocation.blocks = blocks.map(|(body, edge)| BlockSteps { body, edges: [edge, 0..0] }).into();
     check(&summing_loop(), &case.machine, &allocation).err().map(|error| error.fault)
@@ -134,7 +140,10 @@ fn a_value_lost_only_on_the_back_edge() {
 
 #[test]
 fn a_fill_from_a_home_that_the_second_turn_finds_stale() {
-    assert_eq!(fault_after(|case| case.body.insert(1, copy(R1, Location::Home(X1)))), wrong_value(X1, R1));
+    assert_eq!(
+        fault_after(|case| case.body.insert(1, copy(R1, Location::Home(X1)))),
+        wrong_value(X1, R1)
+    );
 }
 
 #[test]
@@ -158,7 +167,10 @@ fn a_broken_constraint() {
 #[test]
 fn a_move_from_memory_to_memory() {
     let (to, from) = (Location::Slot(0), Location::Home(X1));
-    assert_eq!(fault_after(|case| case.entry.insert(0, copy(to, from))), Some(Fault::ImpossibleMove { to, from }));
+    assert_eq!(
+        fault_after(|case| case.entry.insert(0, copy(to, from))),
+        Some(Fault::ImpossibleMove { to, from })
+    );
 }
 
 #[test]

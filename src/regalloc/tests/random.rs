@@ -4,8 +4,8 @@ use fastrand::Rng;
 
 use crate::address::GuestAddr;
 use crate::ir::{
-    Address, Alternative, BlockId, Builder, Class, Condition, Effects, GuestReg, Mode, Op, Opcode, Region, Size, Type,
-    Value,
+    Address, Alternative, BlockId, Builder, Class, Condition, Effects, GuestReg, Mode, Op, Opcode,
+    Region, Size, Type, Value,
 };
 use crate::regalloc::{Constraints, Convention, HostReg, Machine, Operands, RegMask};
 
@@ -24,14 +24,19 @@ impl RandomMachine {
         let of_class = |class| (0..per_class).map(move |number| HostReg::new(class, number));
         let allocatable: RegMask = of_class(Class::Int).chain(of_class(Class::Vector)).collect();
         let mut residents = Vec::new();
-        for (class, name) in [(Class::Int, GuestReg::x as fn(u32) -> GuestReg), (Class::Vector, GuestReg::v)] {
+        for (class, name) in
+            [(Class::Int, GuestReg::x as fn(u32) -> GuestReg), (Class::Vector, GuestReg::v)]
+        {
             let mut hosts: Vec<_> = of_class(class).collect();
             rng.shuffle(&mut hosts);
             residents.extend((0..rng.u32(0..=per_class.into())).map(name).zip(hosts));
         }
         Self {
             convention: Convention::new(allocatable, HostReg::new(Class::Int, 31), &residents),
-            constraints: Opcode::ALL.iter().map(|opcode| random_constraints(rng, *opcode, per_class)).collect(),
+            constraints: Opcode::ALL
+                .iter()
+                .map(|opcode| random_constraints(rng, *opcode, per_class))
+                .collect(),
             stores_constants: rng.bool(),
         }
     }
@@ -42,13 +47,16 @@ impl RandomMachine {
 }
 
 fn random_constraints(rng: &mut Rng, opcode: Opcode, per_class: u8) -> Constraints {
-    let [constants, memory, reuses, apart] = [(); 4].map(|()| Operands::from_bits_truncate(rng.u8(..)));
+    let [constants, memory, reuses, apart] =
+        [(); 4].map(|()| Operands::from_bits_truncate(rng.u8(..)));
     let mut constraints = Constraints { constants, memory, reuses, ..Constraints::PLAIN };
     let signature = opcode.signature();
     // Any registers but the fewest that an operation needs.
     let mut spare = RegMask::EMPTY;
     for class in [Class::Int, Class::Vector] {
-        spare |= (0..per_class - FEWEST_REGISTERS).map(|_| HostReg::new(class, rng.u8(..per_class))).collect();
+        spare |= (0..per_class - FEWEST_REGISTERS)
+            .map(|_| HostReg::new(class, rng.u8(..per_class)))
+            .collect();
     }
     match rng.u8(..6) {
         0 => constraints.apart = apart,
@@ -60,7 +68,8 @@ fn random_constraints(rng: &mut Rng, opcode: Opcode, per_class: u8) -> Constrain
             let index = signature.operands.len().min(2).saturating_sub(1);
             let class = signature.operands.get(index).and_then(|operand| operand.class());
             constraints.fixed_operand = class.map(|class| (index as u8, register(class)));
-            constraints.fixed_result = signature.result.and_then(|result| result.class()).map(register);
+            constraints.fixed_result =
+                signature.result.and_then(|result| result.class()).map(register);
             constraints.fixed_result = constraints.fixed_result.filter(|_| rng.bool());
             constraints.kills = RegMask(rng.u64(..) & rng.u64(..));
         }
@@ -86,7 +95,8 @@ impl Machine for RandomMachine {
 /// Any graph, reducible or not, of operations on a random number of guest registers.
 pub fn random_region(rng: &mut Rng) -> Region {
     let count = rng.u32(1..14);
-    let mut maker = RegionMaker { guests: rng.u32(2..=32), rng, ir: Builder::default(), temps: Vec::new() };
+    let mut maker =
+        RegionMaker { guests: rng.u32(2..=32), rng, ir: Builder::default(), temps: Vec::new() };
     maker.ir.begin_region(GuestAddr(0), Mode::DEFAULT, false);
     let edges: Vec<_> = (0..count).map(|block| maker.successors(block, count)).collect();
     for block in 0..count {
@@ -123,8 +133,11 @@ struct RegionMaker<'a> {
 
 impl RegionMaker<'_> {
     fn successors(&mut self, block: u32, count: u32) -> Vec<BlockId> {
-        let wanted = if block + 1 == count { 0 } else { [0, 1, 1, 2, 2, 2, 2, 2][self.rng.usize(..8)] };
-        (0..wanted).map(|_| BlockId(if self.rng.bool() { block + 1 } else { self.rng.u32(1..count) })).collect()
+        let wanted =
+            if block + 1 == count { 0 } else { [0, 1, 1, 2, 2, 2, 2, 2][self.rng.usize(..8)] };
+        (0..wanted)
+            .map(|_| BlockId(if self.rng.bool() { block + 1 } else { self.rng.u32(1..count) }))
+            .collect()
     }
 
     fn guest(&mut self, class: Class) -> GuestReg {
@@ -179,7 +192,8 @@ impl RegionMaker<'_> {
         ];
         match self.rng.u8(..12) {
             0 | 1 => {
-                let (address, opcode) = (self.address(), if self.rng.bool() { Load } else { LoadVector });
+                let (address, opcode) =
+                    (self.address(), if self.rng.bool() { Load } else { LoadVector });
                 self.ir.load(opcode, Size::D64, address)
             }
             2 => {
@@ -198,9 +212,12 @@ impl RegionMaker<'_> {
             }
             _ => {
                 let opcode = PLAIN[self.rng.usize(..PLAIN.len())];
-                let class = |index: usize| opcode.signature().operands.get(index).and_then(|operand| operand.class());
+                let class = |index: usize| {
+                    opcode.signature().operands.get(index).and_then(|operand| operand.class())
+                };
                 let classes: [Option<Class>; 3] = std::array::from_fn(class);
-                let operands = classes.map(|class| class.map_or(Value::NONE, |class| self.value(class)));
+                let operands =
+                    classes.map(|class| class.map_or(Value::NONE, |class| self.value(class)));
                 self.ir.emit(opcode, Type::I64, operands, ())
             }
         }

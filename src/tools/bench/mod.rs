@@ -74,7 +74,10 @@ impl Bench {
         };
         if runner != Runner::Native {
             let sysroot = if runner == Runner::Qemu { &self.qemu_sysroot } else { &self.sysroot };
-            command.args(sysroot.iter().flat_map(|sysroot| [Path::new("-L"), sysroot])).arg("--").arg(&self.program);
+            command
+                .args(sysroot.iter().flat_map(|sysroot| [Path::new("-L"), sysroot]))
+                .arg("--")
+                .arg(&self.program);
         }
         command.args(&self.arguments).env("DBT_CACHE_DIR", store);
         Some(command)
@@ -88,25 +91,35 @@ impl Bench {
     /// The runners take turns, so that a change in the machine's load falls on them all.
     pub fn measure(&self, mut progress: impl FnMut()) -> io::Result<Results> {
         let warm = TempDir::new()?;
-        let command =
-            |runner, fresh: &TempDir| self.command(runner, if runner == Runner::Warm { &warm } else { fresh }.path());
+        let command = |runner, fresh: &TempDir| {
+            self.command(runner, if runner == Runner::Warm { &warm } else { fresh }.path())
+        };
         let runners = Runner::ALL.into_iter().filter(|runner| command(*runner, &warm).is_some());
-        let mut series: Vec<_> =
-            runners.map(|runner| Series { runner, samples: Vec::new(), translating: None }).collect();
-        for command in std::iter::repeat_n(Runner::Warm, WARMING_RUNS).filter_map(|runner| command(runner, &warm)) {
+        let mut series: Vec<_> = runners
+            .map(|runner| Series { runner, samples: Vec::new(), translating: None })
+            .collect();
+        for command in std::iter::repeat_n(Runner::Warm, WARMING_RUNS)
+            .filter_map(|runner| command(runner, &warm))
+        {
             Translating::count(command)?;
         }
         progress();
         for _ in 0..self.runs {
             let fresh = TempDir::new()?;
             for series in &mut series {
-                series.samples.extend(command(series.runner, &fresh).map(Sample::take).transpose()?);
+                series
+                    .samples
+                    .extend(command(series.runner, &fresh).map(Sample::take).transpose()?);
             }
             progress();
         }
         let fresh = TempDir::new()?;
-        for series in series.iter_mut().filter(|series| !matches!(series.runner, Runner::Native | Runner::Qemu)) {
-            series.translating = command(series.runner, &fresh).map(Translating::count).transpose()?;
+        for series in series
+            .iter_mut()
+            .filter(|series| !matches!(series.runner, Runner::Native | Runner::Qemu))
+        {
+            series.translating =
+                command(series.runner, &fresh).map(Translating::count).transpose()?;
         }
         progress();
         Ok(Results { series })

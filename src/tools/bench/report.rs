@@ -30,8 +30,11 @@ impl Series {
 
     /// The median user time, system time and peak memory.
     fn usage(&self) -> [f64; 3] {
-        let measures: [fn(&Sample) -> f64; 3] =
-            [|run| milliseconds(run.user), |run| milliseconds(run.system), |run| run.peak_bytes as f64 / MIB];
+        let measures: [fn(&Sample) -> f64; 3] = [
+            |run| milliseconds(run.user),
+            |run| milliseconds(run.system),
+            |run| run.peak_bytes as f64 / MIB,
+        ];
         measures.map(|measure| self.spread(measure)[1])
     }
 }
@@ -44,7 +47,10 @@ impl Results {
     /// Its time over the native twin's, and QEMU's time over its own.
     fn ratios(&self, series: &Series) -> [Option<f64>; 2] {
         let own = series.wall()[1];
-        [self.median(Runner::Native).map(|native| own / native), self.median(Runner::Qemu).map(|qemu| qemu / own)]
+        [
+            self.median(Runner::Native).map(|native| own / native),
+            self.median(Runner::Qemu).map(|qemu| qemu / own),
+        ]
     }
 
     /// How the first run ended.
@@ -55,21 +61,34 @@ impl Results {
     /// The runners of which some run differed from the first run of all, in its stdout or its exit status.
     pub fn dissenters(&self) -> Vec<&'static str> {
         let expected = self.series[0].samples[0].behaviour;
-        let differs = |series: &&Series| series.samples.iter().any(|sample| sample.behaviour != expected);
+        let differs =
+            |series: &&Series| series.samples.iter().any(|sample| sample.behaviour != expected);
         self.series.iter().filter(differs).map(|series| series.runner.name()).collect()
     }
 
     pub fn write_table(&self, out: &mut impl Write) -> io::Result<()> {
-        let headings =
-            ["median ms", "least", "most", "/ native", "QEMU /", "user ms", "system ms", "translating", "peak MiB"];
+        let headings = [
+            "median ms",
+            "least",
+            "most",
+            "/ native",
+            "QEMU /",
+            "user ms",
+            "system ms",
+            "translating",
+            "peak MiB",
+        ];
         writeln!(out, "{:6}{}", "", headings.map(|heading| format!("{heading:>12}")).concat())?;
         for series in &self.series {
-            let ([least, median, most], [user, system, peak]) = (series.wall().map(Some), series.usage().map(Some));
+            let ([least, median, most], [user, system, peak]) =
+                (series.wall().map(Some), series.usage().map(Some));
             let ([over_native, qemu_over], translating) = (self.ratios(series), series.translating);
             let translating = translating.map(|translating| translating.milliseconds);
-            let cells = [median, least, most, over_native, qemu_over, user, system, translating, peak];
-            let cell =
-                |value: Option<f64>| value.map_or_else(|| format!("{:>12}", "-"), |value| format!("{value:>12.2}"));
+            let cells =
+                [median, least, most, over_native, qemu_over, user, system, translating, peak];
+            let cell = |value: Option<f64>| {
+                value.map_or_else(|| format!("{:>12}", "-"), |value| format!("{value:>12.2}"))
+            };
             writeln!(out, "{:6}{}", series.runner.name(), cells.map(cell).concat())?;
         }
         if self.dissenters().is_empty() {

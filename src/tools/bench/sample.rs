@@ -49,7 +49,8 @@ impl Sample {
         let stdout = tempfile::tempfile()?;
         command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(Stdio::null());
         let (start, spawned) = (Instant::now(), command.spawn());
-        let child = spawned.map_err(|error| io::Error::other(format!("{:?}: {error}", command.get_program())))?;
+        let child = spawned
+            .map_err(|error| io::Error::other(format!("{:?}: {error}", command.get_program())))?;
         // SAFETY: all zeros is an `rusage`.
         let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
         // SAFETY: it writes one of each.
@@ -57,9 +58,11 @@ impl Sample {
             return Err(io::Error::last_os_error());
         }
         let wall = start.elapsed();
-        let [user, system] = [usage.ru_utime, usage.ru_stime]
-            .map(|time| Duration::from_secs(time.tv_sec as u64) + Duration::from_micros(time.tv_usec as u64));
-        let behaviour = Behaviour { status: ExitStatus::from_raw(status), stdout_hash: hash(stdout)? };
+        let [user, system] = [usage.ru_utime, usage.ru_stime].map(|time| {
+            Duration::from_secs(time.tv_sec as u64) + Duration::from_micros(time.tv_usec as u64)
+        });
+        let behaviour =
+            Behaviour { status: ExitStatus::from_raw(status), stdout_hash: hash(stdout)? };
         Ok(Self { wall, user, system, peak_bytes: usage.ru_maxrss as u64 * 1024, behaviour })
     }
 }
@@ -89,7 +92,8 @@ impl Translating {
             return Err(io::Error::other(text.trim_start_matches("dbt: ").trim_end()));
         }
         let sum = |row: &str| {
-            let values = text.lines().filter_map(|line| line.rsplit_once(row)?.1.trim().parse::<f64>().ok());
+            let values =
+                text.lines().filter_map(|line| line.rsplit_once(row)?.1.trim().parse::<f64>().ok());
             values.fold(0.0, |sum, value| sum + value)
         };
         Ok(Self { milliseconds: sum("dbt: ms to translate"), regions: sum(REGIONS_ROW) as u64 })

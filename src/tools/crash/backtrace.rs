@@ -23,14 +23,17 @@ struct FrameRecord {
 
 /// The faulting instruction, then each call that led to it.
 pub fn walk(state: &CpuState, symbols: &Symbols) -> Vec<GuestAddr> {
-    let records = iter::successors(record_at(state.x[FRAME_POINTER]), |record| record_at(record.previous));
-    let mut calls: Vec<_> = records.take(MAX_RECORDS).map_while(|record| call_before(record.return_address)).collect();
+    let records =
+        iter::successors(record_at(state.x[FRAME_POINTER]), |record| record_at(record.previous));
+    let mut calls: Vec<_> =
+        records.take(MAX_RECORDS).map_while(|record| call_before(record.return_address)).collect();
 
     // A leaf function makes no record, and only the link register names its caller. In any other function that
     // register repeats the first record, or is left over from a call that the function itself made.
     let function = |address| symbols.locate(address)?.function.map(|function| function.start);
     let is_news = |call: &GuestAddr| {
-        calls.first() != Some(call) && function(state.pc).is_none_or(|start| function(*call) != Some(start))
+        calls.first() != Some(call)
+            && function(state.pc).is_none_or(|start| function(*call) != Some(start))
     };
     let leaf_call = call_before(state.x[LINK_REGISTER]).filter(is_news);
     calls.splice(0..0, iter::once(state.pc).chain(leaf_call));
@@ -44,5 +47,6 @@ fn record_at(address: u64) -> Option<FrameRecord> {
 
 /// After a call that never returns, the return address may already be in the next function.
 fn call_before(return_address: u64) -> Option<GuestAddr> {
-    (return_address != 0).then(|| GuestAddr(return_address).offset(-INSTRUCTION_BYTES.cast_signed()))
+    (return_address != 0)
+        .then(|| GuestAddr(return_address).offset(-INSTRUCTION_BYTES.cast_signed()))
 }

@@ -53,7 +53,12 @@ impl CrashReporter for Detail {
 
 fn headline(text: &mut String, info: &SigInfo, state: &CpuState) -> fmt::Result {
     let program = linux::executable_path();
-    write!(text, "dbt: {}: {}", program.to_string_lossy().escape_debug(), names::signal(info.signal))?;
+    write!(
+        text,
+        "dbt: {}: {}",
+        program.to_string_lossy().escape_debug(),
+        names::signal(info.signal)
+    )?;
     match names::fault(info) {
         Some(cause) if info.address() == state.pc => write!(text, " ({cause})")?,
         Some(cause) => write!(text, " ({cause}: {})", info.address())?,
@@ -74,8 +79,13 @@ fn headline(text: &mut String, info: &SigInfo, state: &CpuState) -> fmt::Result 
 fn registers(text: &mut String, state: &CpuState) -> fmt::Result {
     const PER_LINE: usize = 4;
     let numbered = state.x.iter().enumerate().map(|(number, &value)| (format!("x{number}"), value));
-    let named =
-        [("sp", state.sp), ("nzcv", state.nzcv), ("fpcr", state.fpcr), ("fpsr", state.fpsr), ("tls", state.tpidr)];
+    let named = [
+        ("sp", state.sp),
+        ("nzcv", state.nzcv),
+        ("fpcr", state.fpcr),
+        ("fpsr", state.fpsr),
+        ("tls", state.tpidr),
+    ];
     let all: Vec<_> = numbered.chain(named.map(|(name, value)| (name.into(), value))).collect();
     for line in all.chunks(PER_LINE) {
         line.iter().try_for_each(|(name, value)| write!(text, "{name:>6} {value:016x}"))?;

@@ -15,7 +15,9 @@ impl gdbstub::arch::Arch for AArch64 {
 
     /// With no features listed, gdb assumes the general and the vector registers.
     fn target_description_xml() -> Option<&'static str> {
-        Some(r#"<target version="1.0"><architecture>aarch64</architecture><osabi>GNU/Linux</osabi></target>"#)
+        Some(
+            r#"<target version="1.0"><architecture>aarch64</architecture><osabi>GNU/Linux</osabi></target>"#,
+        )
     }
 }
 
@@ -35,7 +37,8 @@ impl Registers {
             &mut register.as_mut_bytes()[..size_of::<u32>()]
         }
         let CpuState { x, sp, pc, nzcv, v, fpsr, fpcr, .. } = &mut self.0;
-        let (x, sp, pc, v) = (x.as_mut_bytes(), sp.as_mut_bytes(), pc.0.as_mut_bytes(), v.as_mut_bytes());
+        let (x, sp, pc, v) =
+            (x.as_mut_bytes(), sp.as_mut_bytes(), pc.0.as_mut_bytes(), v.as_mut_bytes());
         [x, sp, pc, low_half(nzcv), v, low_half(fpsr), low_half(fpcr)]
     }
 }

@@ -7,8 +7,9 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use gdbstub::target::ext::host_io::{
-    HostIo, HostIoClose, HostIoCloseOps, HostIoErrno, HostIoError, HostIoFstat, HostIoFstatOps, HostIoOpen,
-    HostIoOpenFlags, HostIoOpenMode, HostIoOpenOps, HostIoPread, HostIoPreadOps, HostIoResult, HostIoStat,
+    HostIo, HostIoClose, HostIoCloseOps, HostIoErrno, HostIoError, HostIoFstat, HostIoFstatOps,
+    HostIoOpen, HostIoOpenFlags, HostIoOpenMode, HostIoOpenOps, HostIoPread, HostIoPreadOps,
+    HostIoResult, HostIoStat,
 };
 
 use super::inferior::Inferior;
@@ -21,7 +22,10 @@ pub struct Files(Vec<PathBuf>);
 
 impl Files {
     fn path(&self, number: u32) -> HostIoResult<&Path, Inferior> {
-        self.0.get(number as usize).map(PathBuf::as_path).ok_or(HostIoError::Errno(HostIoErrno::EBADF))
+        self.0
+            .get(number as usize)
+            .map(PathBuf::as_path)
+            .ok_or(HostIoError::Errno(HostIoErrno::EBADF))
     }
 }
 
@@ -44,14 +48,21 @@ impl HostIo for Inferior {
 }
 
 impl HostIoOpen for Inferior {
-    fn open(&mut self, name: &[u8], flags: HostIoOpenFlags, _: HostIoOpenMode) -> HostIoResult<u32, Self> {
+    fn open(
+        &mut self,
+        name: &[u8],
+        flags: HostIoOpenFlags,
+        _: HostIoOpenMode,
+    ) -> HostIoResult<u32, Self> {
         if flags != HostIoOpenFlags::O_RDONLY {
             return Err(HostIoError::Errno(HostIoErrno::EROFS));
         }
         let path = Path::new(OsStr::from_bytes(name));
         // gdbstub tells gdb that the process has id 1.
-        let own_entry = ["/proc/1/task/1", "/proc/1"].iter().find_map(|folder| path.strip_prefix(folder).ok());
-        let path = own_entry.map_or_else(|| linux::host_path(path), |entry| Path::new("/proc/self").join(entry));
+        let own_entry =
+            ["/proc/1/task/1", "/proc/1"].iter().find_map(|folder| path.strip_prefix(folder).ok());
+        let path = own_entry
+            .map_or_else(|| linux::host_path(path), |entry| Path::new("/proc/self").join(entry));
         let path = fs::canonicalize(path)?;
         if !path.is_file() {
             return Err(HostIoError::Errno(HostIoErrno::EINVAL));
@@ -68,7 +79,13 @@ impl HostIoClose for Inferior {
 }
 
 impl HostIoPread for Inferior {
-    fn pread(&mut self, number: u32, count: usize, offset: u64, buffer: &mut [u8]) -> HostIoResult<usize, Self> {
+    fn pread(
+        &mut self,
+        number: u32,
+        count: usize,
+        offset: u64,
+        buffer: &mut [u8],
+    ) -> HostIoResult<usize, Self> {
         let count = count.min(buffer.len());
         Ok(File::open(self.files.path(number)?)?.read_at(&mut buffer[..count], offset)?)
     }

@@ -11,7 +11,9 @@ use gdbstub::target::ext::base::multithread::{
     MultiThreadBase, MultiThreadResume, MultiThreadResumeOps, MultiThreadSchedulerLocking,
     MultiThreadSchedulerLockingOps, MultiThreadSingleStep, MultiThreadSingleStepOps,
 };
-use gdbstub::target::ext::breakpoints::{Breakpoints, BreakpointsOps, SwBreakpoint, SwBreakpointOps};
+use gdbstub::target::ext::breakpoints::{
+    Breakpoints, BreakpointsOps, SwBreakpoint, SwBreakpointOps,
+};
 use gdbstub::target::ext::exec_file::{ExecFile, ExecFileOps};
 use gdbstub::target::ext::host_io::HostIoOps;
 use gdbstub::target::{Target, TargetError, TargetResult};
@@ -66,12 +68,15 @@ pub struct Inferior {
 impl Inferior {
     /// Adds the thread if it is new.
     pub fn thread(&mut self, tid: i32) -> &mut Thread {
-        self.threads.entry(tid).or_insert_with(|| Thread { order: self.others, ..Thread::default() })
+        self.threads
+            .entry(tid)
+            .or_insert_with(|| Thread { order: self.others, ..Thread::default() })
     }
 
     /// If gdb let only this thread run, nothing would ever report again, so the others go on in its place.
     pub fn remove(&mut self, tid: i32) {
-        let was_running = self.threads.remove(&tid).is_some_and(|thread| thread.order != Order::Hold);
+        let was_running =
+            self.threads.remove(&tid).is_some_and(|thread| thread.order != Order::Hold);
         if was_running && self.threads.values().all(|thread| thread.order == Order::Hold) {
             self.order_all(Order::Run);
         }
@@ -154,7 +159,9 @@ impl Inferior {
 
     fn registers(&mut self, tid: Tid) -> TargetResult<&mut CpuState, Self> {
         let thread = self.threads.get_mut(&(tid.get() as i32));
-        thread.and_then(|thread| thread.parked.as_mut()).ok_or(TargetError::Errno(libc::ESRCH as u8))
+        thread
+            .and_then(|thread| thread.parked.as_mut())
+            .ok_or(TargetError::Errno(libc::ESRCH as u8))
     }
 }
 
@@ -230,7 +237,11 @@ impl MultiThreadResume for Inferior {
         Ok(())
     }
 
-    fn set_resume_action_continue(&mut self, tid: Tid, signal: Option<Signal>) -> Result<(), Infallible> {
+    fn set_resume_action_continue(
+        &mut self,
+        tid: Tid,
+        signal: Option<Signal>,
+    ) -> Result<(), Infallible> {
         self.order(tid, Order::Run, signal);
         Ok(())
     }
@@ -251,7 +262,11 @@ impl MultiThreadResume for Inferior {
 }
 
 impl MultiThreadSingleStep for Inferior {
-    fn set_resume_action_step(&mut self, tid: Tid, signal: Option<Signal>) -> Result<(), Infallible> {
+    fn set_resume_action_step(
+        &mut self,
+        tid: Tid,
+        signal: Option<Signal>,
+    ) -> Result<(), Infallible> {
         self.order(tid, Order::Step, signal);
         Ok(())
     }

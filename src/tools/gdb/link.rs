@@ -28,7 +28,9 @@ impl FromStr for Endpoint {
             let port = text.parse().map_err(|_| "expected a port up to 65535")?;
             Ok(Self::Tcp((Ipv4Addr::LOCALHOST, port).into()))
         } else if text.contains(':') && !text.contains('/') {
-            text.parse().map(Self::Tcp).map_err(|_| "expected a numeric address and a port, such as 127.0.0.1:1234")
+            text.parse()
+                .map(Self::Tcp)
+                .map_err(|_| "expected a numeric address and a port, such as 127.0.0.1:1234")
         } else {
             Ok(Self::Unix(text.into()))
         }
@@ -95,7 +97,9 @@ impl Link {
     /// Whether input is to pause a guest thread.
     pub fn signal_input(&self, enabled: bool) -> io::Result<()> {
         // SAFETY: the descriptor is owned here, and F_SETFL takes no pointer.
-        check(unsafe { libc::fcntl(self.descriptor(), libc::F_SETFL, if enabled { libc::O_ASYNC } else { 0 }) })
+        check(unsafe {
+            libc::fcntl(self.descriptor(), libc::F_SETFL, if enabled { libc::O_ASYNC } else { 0 })
+        })
     }
 
     pub fn has_input(&self) -> bool {
@@ -114,7 +118,9 @@ impl Link {
         gdbstub::conn::Connection::flush(self)?;
         let mut byte = [0];
         match self.socket.read_exact(&mut byte) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(io::Error::other("it closed the connection")),
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                Err(io::Error::other("it closed the connection"))
+            }
             result => result.map(|()| byte[0]),
         }
     }

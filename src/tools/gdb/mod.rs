@@ -35,7 +35,11 @@ impl Gdb {
     /// The guest will wait for gdb before its first instruction.
     pub fn listen(endpoint: Endpoint) -> io::Result<Self> {
         let link = Link::listen(endpoint)?;
-        Ok(Self { descriptor: link.descriptor(), session: Mutex::new(Session::new(link)), changed: Condvar::new() })
+        Ok(Self {
+            descriptor: link.descriptor(),
+            session: Mutex::new(Session::new(link)),
+            changed: Condvar::new(),
+        })
     }
 
     pub fn descriptor(&self) -> RawFd {
@@ -46,7 +50,11 @@ impl Gdb {
         self.session.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn wait_while<'a>(&self, session: Locked<'a>, condition: impl FnMut(&mut Session) -> bool) -> Locked<'a> {
+    fn wait_while<'a>(
+        &self,
+        session: Locked<'a>,
+        condition: impl FnMut(&mut Session) -> bool,
+    ) -> Locked<'a> {
         self.changed.wait_while(session, condition).unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -54,13 +62,20 @@ impl Gdb {
     fn park<'a>(&self, mut session: Locked<'a>, thread: &mut ThreadView) -> Locked<'a> {
         session.inferior.thread(thread.tid).parked = Some(thread.state.clone());
         self.changed.notify_all();
-        session = self.wait_while(session, |session| session.inferior.thread(thread.tid).order == Order::Hold);
+        session = self.wait_while(session, |session| {
+            session.inferior.thread(thread.tid).order == Order::Hold
+        });
         session.inferior.unpark(thread);
         session
     }
 
     /// Stops every thread, reports `event` and serves gdb. This thread may still be held afterwards.
-    fn serve<'a>(&self, mut session: Locked<'a>, thread: &mut ThreadView, event: Event) -> Locked<'a> {
+    fn serve<'a>(
+        &self,
+        mut session: Locked<'a>,
+        thread: &mut ThreadView,
+        event: Event,
+    ) -> Locked<'a> {
         session.inferior.thread(thread.tid).parked = Some(thread.state.clone());
         session.inferior.hold_all();
         session = self.wait_while(session, |session| !session.inferior.all_parked());
@@ -72,7 +87,11 @@ impl Gdb {
 
     /// Parks the thread if it is held.
     fn obey<'a>(&self, mut session: Locked<'a>, thread: &mut ThreadView) -> Locked<'a> {
-        if session.inferior.thread(thread.tid).order == Order::Hold { self.park(session, thread) } else { session }
+        if session.inferior.thread(thread.tid).order == Order::Hold {
+            self.park(session, thread)
+        } else {
+            session
+        }
     }
 }
 
@@ -103,7 +122,8 @@ impl Debugger for Gdb {
         if session.is_over() {
             return Some(info.signal);
         }
-        session = self.obey(self.serve(session, &mut thread, Event::Signal(info.signal)), &mut thread);
+        session =
+            self.obey(self.serve(session, &mut thread, Event::Signal(info.signal)), &mut thread);
         let chosen = session.inferior.deliver(thread.tid);
         if session.is_over() { chosen.or(Some(info.signal)) } else { chosen }
     }

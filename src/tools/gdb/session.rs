@@ -45,9 +45,10 @@ impl Session {
     pub fn next_event(&mut self, thread: &ThreadView) -> Option<Event> {
         match &mut self.phase {
             Phase::Listening(_) => Some(Event::Trap),
-            Phase::Attached(Stub::Running(stub)) => {
-                self.inferior.event(thread).or_else(|| stub.borrow_conn().has_input().then_some(Event::Interrupt))
-            }
+            Phase::Attached(Stub::Running(stub)) => self
+                .inferior
+                .event(thread)
+                .or_else(|| stub.borrow_conn().has_input().then_some(Event::Interrupt)),
             _ => None,
         }
     }
@@ -67,7 +68,8 @@ impl Session {
             true => StopReason::Terminated(gdb_signal(libc::WTERMSIG(wait_status))),
             false => StopReason::Exited(libc::WEXITSTATUS(wait_status) as u8),
         };
-        if let Phase::Attached(Stub::Running(mut stub)) = mem::replace(&mut self.phase, Phase::Over) {
+        if let Phase::Attached(Stub::Running(mut stub)) = mem::replace(&mut self.phase, Phase::Over)
+        {
             // If gdb is gone, there is nobody left to tell.
             let _ = stub.borrow_conn().signal_input(false);
             let _ = stub.report_stop(&mut self.inferior, reason);
@@ -99,13 +101,17 @@ impl Session {
                     stub.incoming_data(&mut self.inferior, byte)?
                 }
                 // It crossed a stop on the wire, and the guest is stopped already.
-                Stub::CtrlCInterrupt(stub) => stub.interrupt_handled(&mut self.inferior, None::<StopReason>)?,
+                Stub::CtrlCInterrupt(stub) => {
+                    stub.interrupt_handled(&mut self.inferior, None::<StopReason>)?
+                }
                 Stub::Running(mut stub) => {
                     stub.borrow_conn().flush()?;
                     stub.borrow_conn().signal_input(true)?;
                     return Ok(Some(stub.into()));
                 }
-                Stub::Disconnected(mut stub) if stub.get_reason() == DisconnectReason::Kill => kill(stub.borrow_conn()),
+                Stub::Disconnected(mut stub) if stub.get_reason() == DisconnectReason::Kill => {
+                    kill(stub.borrow_conn())
+                }
                 Stub::Disconnected(_) => return Ok(None),
             };
         }

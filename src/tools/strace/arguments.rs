@@ -17,10 +17,11 @@ pub fn spell(call: &Call, result: Option<i64>) -> String {
     let Some(signature) = call.signature else {
         return format!("syscall_{}({})", call.number, call.args.map(hex).join(", "));
     };
-    let arguments = signature.args.iter().zip(call.args).enumerate().map(|(index, (&kind, value))| {
-        let next = call.args.get(index + 1).copied().unwrap_or_default();
-        decode(kind, value, next, result).unwrap_or_else(|| pointer(value))
-    });
+    let arguments =
+        signature.args.iter().zip(call.args).enumerate().map(|(index, (&kind, value))| {
+            let next = call.args.get(index + 1).copied().unwrap_or_default();
+            decode(kind, value, next, result).unwrap_or_else(|| pointer(value))
+        });
     format!("{}({})", signature.name, arguments.collect::<Vec<_>>().join(", "))
 }
 
@@ -70,7 +71,9 @@ fn data(address: GuestAddr, length: u64) -> Option<String> {
 
 fn strings(address: GuestAddr) -> Option<String> {
     let pointers = elements::<u64>(address).take_while(|&element| element != Some(0));
-    list(pointers.map(|element| element.map(|at| string(GuestAddr(at), SHOWN_STRING_BYTES).unwrap_or_else(|| hex(at)))))
+    list(pointers.map(|element| {
+        element.map(|at| string(GuestAddr(at), SHOWN_STRING_BYTES).unwrap_or_else(|| hex(at)))
+    }))
 }
 
 /// An array of `iovec`, of which the call moved the first `moved` bytes.
@@ -79,7 +82,10 @@ fn buffers(address: GuestAddr, count: u64, mut moved: u64) -> Option<String> {
         let [base, length] = element?;
         let used = length.min(moved);
         moved -= used;
-        Some(format!("{{{}, {length}}}", data(GuestAddr(base), used).unwrap_or_else(|| pointer(base))))
+        Some(format!(
+            "{{{}, {length}}}",
+            data(GuestAddr(base), used).unwrap_or_else(|| pointer(base))
+        ))
     }))
 }
 

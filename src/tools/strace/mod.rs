@@ -27,7 +27,9 @@ impl Strace {
     /// Appends to `file`, as the guest's children will. Without one, writes to what is now stderr.
     pub fn new(file: Option<&Path>) -> io::Result<Self> {
         let output = match file {
-            Some(path) => descriptor::out_of_the_way(File::options().append(true).create(true).open(path)?)?,
+            Some(path) => {
+                descriptor::out_of_the_way(File::options().append(true).create(true).open(path)?)?
+            }
             None => descriptor::out_of_the_way(io::stderr())?,
         };
         Ok(Self { output: output.into() })
@@ -56,14 +58,20 @@ impl Tracer for Strace {
 
     fn syscall_exit(&self, call: &Call, result: Option<i64>) {
         if returns(call) != Returns::Nothing {
-            self.line(format_args!("{} = {}", arguments::spell(call, result), spell_result(returns(call), result)));
+            self.line(format_args!(
+                "{} = {}",
+                arguments::spell(call, result),
+                spell_result(returns(call), result)
+            ));
         }
     }
 
     fn signal(&self, info: &SigInfo) {
         let signal = names::signal(info.signal);
         match names::fault(info) {
-            Some(cause) => self.line(format_args!("--- {signal} ({cause}: {}) ---", info.address())),
+            Some(cause) => {
+                self.line(format_args!("--- {signal} ({cause}: {}) ---", info.address()))
+            }
             None => self.line(format_args!("--- {signal} ---")),
         }
     }
@@ -83,8 +91,12 @@ fn may_not_return(call: &Call) -> bool {
             let operation = call.args[1] as i32 & libc::FUTEX_CMD_MASK;
             matches!(operation, libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET | libc::FUTEX_LOCK_PI)
         }
-        Some(execve | execveat | wait4 | waitid | flock | connect | nanosleep | clock_nanosleep) => true,
-        Some(ppoll | pselect6 | epoll_pwait | epoll_pwait2 | rt_sigsuspend | rt_sigtimedwait) => true,
+        Some(
+            execve | execveat | wait4 | waitid | flock | connect | nanosleep | clock_nanosleep,
+        ) => true,
+        Some(ppoll | pselect6 | epoll_pwait | epoll_pwait2 | rt_sigsuspend | rt_sigtimedwait) => {
+            true
+        }
         _ => false,
     }
 }

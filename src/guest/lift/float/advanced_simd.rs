@@ -39,7 +39,9 @@ impl Lifter<'_> {
             word if word.matches(ACROSS_LANES) => self.float_across_lanes(mnemonic, lane),
             word if word.matches(SHIFT_BY_IMMEDIATE) => self.float_shift_by_immediate(mnemonic),
             word if word.matches(THREE_SAME_HALF) => self.float_three_same(mnemonic, Size::H16),
-            word if word.matches(TWO_REGISTER_MISC_HALF) => self.float_two_register_misc(mnemonic, Size::H16),
+            word if word.matches(TWO_REGISTER_MISC_HALF) => {
+                self.float_two_register_misc(mnemonic, Size::H16)
+            }
             _ => Err(Undefined),
         }?;
         self.set_v(self.word.rd(), result);
@@ -59,12 +61,20 @@ impl Lifter<'_> {
         let ty = self.float_arrangement(lane)?;
         let (first, second) = (self.v(self.word.rn()), self.v(self.word.rm()));
         match mnemonic {
-            FADDP | FMAXP | FMINP | FMAXNMP | FMINNMP => self.float_pairwise(mnemonic, ty, first, second),
+            FADDP | FMAXP | FMINP | FMAXNMP | FMINNMP => {
+                self.float_pairwise(mnemonic, ty, first, second)
+            }
             _ => self.float_binary(mnemonic, ty, first, second),
         }
     }
 
-    fn float_pairwise(&mut self, mnemonic: Mnemonic, ty: Type, low: Value, high: Value) -> Computed {
+    fn float_pairwise(
+        &mut self,
+        mnemonic: Mnemonic,
+        ty: Type,
+        low: Value,
+        high: Value,
+    ) -> Computed {
         let [even, odd] = [Permutation::Unzip1, Permutation::Unzip2]
             .map(|lanes| self.ir.emit(Opcode::Permute, ty, [low, high], lanes));
         self.float_binary(mnemonic, ty, even, odd)
@@ -113,7 +123,8 @@ impl Lifter<'_> {
         for _ in 1..ty.lanes().ilog2() {
             partial = self.float_pairwise(mnemonic, ty, partial, partial)?;
         }
-        let second = self.ir.emit(Opcode::BroadcastLane, Type::vector(lane, Size::Q128), [partial], 1u8);
+        let second =
+            self.ir.emit(Opcode::BroadcastLane, Type::vector(lane, Size::Q128), [partial], 1u8);
         self.float_binary(mnemonic, Type::scalar(lane), partial, second)
     }
 
@@ -137,7 +148,8 @@ impl Lifter<'_> {
             0b11 if l == 0 => (Size::D64, h, word.rm()),
             _ => return Err(Undefined),
         };
-        let (ty, first, mut element) = (self.float_arrangement(lane)?, self.v(word.rn()), self.v(register));
+        let (ty, first, mut element) =
+            (self.float_arrangement(lane)?, self.v(word.rn()), self.v(register));
         if index != 0 || !ty.is_scalar() {
             let spread = if ty.is_scalar() { Type::vector(lane, Size::Q128) } else { ty };
             element = self.ir.emit(Opcode::BroadcastLane, spread, [element], index as u8);

@@ -38,11 +38,13 @@ impl Lifter<'_> {
     fn convert_between_classes(&mut self, mnemonic: Mnemonic, fraction_bits: u32) -> Lifted {
         let (word, float, integer) = (self.word, self.float_type()?, self.integer_register_type());
         if makes_float(mnemonic) {
-            let (operand, conversion) = (self.x(word.rn()), self.conversion(mnemonic, float.lane(), fraction_bits)?);
+            let (operand, conversion) =
+                (self.x(word.rn()), self.conversion(mnemonic, float.lane(), fraction_bits)?);
             let result = self.ir.emit(Opcode::IntToFloat, integer, [operand], conversion);
             self.set_v(word.rd(), result);
         } else {
-            let (operand, conversion) = (self.v(word.rn()), self.conversion(mnemonic, integer.lane(), fraction_bits)?);
+            let (operand, conversion) =
+                (self.v(word.rn()), self.conversion(mnemonic, integer.lane(), fraction_bits)?);
             let result = self.ir.emit(Opcode::FloatToInt, float, [operand], conversion);
             self.set_x(word.rd(), integer, result);
         }
@@ -57,9 +59,11 @@ impl Lifter<'_> {
         if word.has(FROM_INTEGER) {
             let mut bits = self.x(word.rn());
             if half {
-                bits = self.ir.emit(Opcode::Modify, Type::I32, [bits], Modifier::new(Shift::Uxth, 0));
+                bits =
+                    self.ir.emit(Opcode::Modify, Type::I32, [bits], Modifier::new(Shift::Uxth, 0));
             }
-            let result = self.ir.unary(Opcode::IntToVector, if half { Type::I32 } else { float }, bits);
+            let result =
+                self.ir.unary(Opcode::IntToVector, if half { Type::I32 } else { float }, bits);
             self.set_v(word.rd(), result);
         } else {
             let source = self.v(word.rn());

@@ -7,7 +7,12 @@ use crate::ir::{Opcode, Size, Type, Value};
 use crate::softfloat::Rounding;
 
 impl Lifter<'_> {
-    pub(super) fn float_unary(&mut self, mnemonic: Mnemonic, ty: Type, operand: Value) -> Result<Value, Undefined> {
+    pub(super) fn float_unary(
+        &mut self,
+        mnemonic: Mnemonic,
+        ty: Type,
+        operand: Value,
+    ) -> Result<Value, Undefined> {
         let (current, args) = (self.current_rounding(), [operand]);
         let ir = &mut *self.ir;
         Ok(match mnemonic {
@@ -24,8 +29,12 @@ impl Lifter<'_> {
             FRECPE => ir.emit(Opcode::FloatEstimate, ty, args, Inverse::Reciprocal),
             FRSQRTE => ir.emit(Opcode::FloatEstimate, ty, args, Inverse::ReciprocalSqrt),
             FRECPX => ir.unary(Opcode::FloatReciprocalExponent, ty, operand),
-            URECPE if ty.lane() == Size::S32 => ir.emit(Opcode::UnsignedEstimate, ty, args, Inverse::Reciprocal),
-            URSQRTE if ty.lane() == Size::S32 => ir.emit(Opcode::UnsignedEstimate, ty, args, Inverse::ReciprocalSqrt),
+            URECPE if ty.lane() == Size::S32 => {
+                ir.emit(Opcode::UnsignedEstimate, ty, args, Inverse::Reciprocal)
+            }
+            URSQRTE if ty.lane() == Size::S32 => {
+                ir.emit(Opcode::UnsignedEstimate, ty, args, Inverse::ReciprocalSqrt)
+            }
             _ => return self.convert_lanes(mnemonic, ty, operand, 0),
         })
     }
@@ -46,8 +55,12 @@ impl Lifter<'_> {
             FDIV => ir.binary(Opcode::FloatDiv, ty, a, b),
             FMAX | FMAXP | FMAXV => ir.emit(Opcode::FloatExtremum, ty, args, Extremum::Max),
             FMIN | FMINP | FMINV => ir.emit(Opcode::FloatExtremum, ty, args, Extremum::Min),
-            FMAXNM | FMAXNMP | FMAXNMV => ir.emit(Opcode::FloatExtremum, ty, args, Extremum::MaxNumber),
-            FMINNM | FMINNMP | FMINNMV => ir.emit(Opcode::FloatExtremum, ty, args, Extremum::MinNumber),
+            FMAXNM | FMAXNMP | FMAXNMV => {
+                ir.emit(Opcode::FloatExtremum, ty, args, Extremum::MaxNumber)
+            }
+            FMINNM | FMINNMP | FMINNMV => {
+                ir.emit(Opcode::FloatExtremum, ty, args, Extremum::MinNumber)
+            }
             FRECPS => ir.emit(Opcode::FloatStep, ty, args, Inverse::Reciprocal),
             FRSQRTS => ir.emit(Opcode::FloatStep, ty, args, Inverse::ReciprocalSqrt),
             FCMEQ => ir.emit(Opcode::FloatMask, ty, args, Relation::Equal),
@@ -74,7 +87,12 @@ impl Lifter<'_> {
         })
     }
 
-    pub(super) fn multiply_add(&mut self, mnemonic: Mnemonic, ty: Type, args: [Value; 3]) -> Result<Value, Undefined> {
+    pub(super) fn multiply_add(
+        &mut self,
+        mnemonic: Mnemonic,
+        ty: Type,
+        args: [Value; 3],
+    ) -> Result<Value, Undefined> {
         let negated = match mnemonic {
             FMADD | FMLA => Negated::Neither,
             FMSUB | FMLS => Negated::Product,
@@ -94,11 +112,17 @@ impl Lifter<'_> {
         fraction_bits: u32,
     ) -> Result<Value, Undefined> {
         let conversion = self.conversion(mnemonic, ty.lane(), fraction_bits)?;
-        let opcode = if makes_float(mnemonic) { Opcode::LanesToFloat } else { Opcode::FloatToLanes };
+        let opcode =
+            if makes_float(mnemonic) { Opcode::LanesToFloat } else { Opcode::FloatToLanes };
         Ok(self.ir.emit(opcode, ty, [operand], conversion))
     }
 
-    pub(super) fn conversion(&self, mnemonic: Mnemonic, to: Size, fraction_bits: u32) -> Result<Conversion, Undefined> {
+    pub(super) fn conversion(
+        &self,
+        mnemonic: Mnemonic,
+        to: Size,
+        fraction_bits: u32,
+    ) -> Result<Conversion, Undefined> {
         let rounding = match mnemonic {
             SCVTF | UCVTF => self.current_rounding(),
             FCVTNS | FCVTNU => Rounding::NearestEven,

@@ -51,7 +51,9 @@ impl Lifter<'_> {
         const IMM8: Field = Field::bits(20, 13);
         let (word, ty) = (self.word, self.float_type()?);
         if word.matches(IMMEDIATE) {
-            return Ok(self.ir.vector(ty.lane().format().expand_immediate(word.get(IMM8) as u8).into()));
+            return Ok(self
+                .ir
+                .vector(ty.lane().format().expand_immediate(word.get(IMM8) as u8).into()));
         }
         let first = self.v(word.rn());
         if word.matches(ONE_SOURCE) {
@@ -96,7 +98,9 @@ impl Lifter<'_> {
         let (args, signals) = ([self.v(word.rn()), self.v(word.rm())], word.has(SIGNALS));
         let otherwise = word.get(field::NZCV) as u8;
         match Condition::decode(word.get(field::COND)) {
-            Some(condition) => self.ir.emit(Opcode::FloatCompareIf, ty, args, (condition, (otherwise, signals))),
+            Some(condition) => {
+                self.ir.emit(Opcode::FloatCompareIf, ty, args, (condition, (otherwise, signals)))
+            }
             None => self.ir.emit(Opcode::FloatCompare, ty, args, signals),
         };
         Ok(())

@@ -13,7 +13,8 @@ const IMM4: Field = Field::bits(14, 11);
 impl Lifter<'_> {
     pub(super) fn copy(&mut self, mnemonic: Mnemonic) -> Computed {
         let ((lane, index), word) = (self.element()?, self.word);
-        let (whole, from_general) = (Type::vector(lane, Size::Q128), word.has(IMM4) && !word.has(OP));
+        let (whole, from_general) =
+            (Type::vector(lane, Size::Q128), word.has(IMM4) && !word.has(OP));
         defined_if(!self.is_scalar() || !word.has(IMM4) && !word.has(OP))?;
         let source = if from_general { self.x(word.rn()) } else { self.vn() };
         Ok(match mnemonic {
@@ -22,10 +23,15 @@ impl Lifter<'_> {
                 ty => self.ir.emit(Opcode::BroadcastLane, ty, [source], index),
             },
             Mnemonic::INS if word.has(field::Q) => match self.vd() {
-                old if from_general => self.ir.emit(Opcode::InsertLane, whole, [old, source], index),
-                old => {
-                    self.ir.emit(Opcode::CopyLane, whole, [old, source], (index, word.get(IMM4) as u8 >> lane.log2()))
+                old if from_general => {
+                    self.ir.emit(Opcode::InsertLane, whole, [old, source], index)
                 }
+                old => self.ir.emit(
+                    Opcode::CopyLane,
+                    whole,
+                    [old, source],
+                    (index, word.get(IMM4) as u8 >> lane.log2()),
+                ),
             },
             _ => return Err(Undefined),
         })
@@ -34,7 +40,8 @@ impl Lifter<'_> {
     pub(super) fn move_to_general(&mut self, mnemonic: Mnemonic) -> Lifted {
         let ((lane, index), source) = (self.element()?, self.vn());
         let ty = if self.word.has(field::Q) { Type::I64 } else { Type::I32 };
-        let mut value = self.ir.emit(Opcode::ExtractLane, Type::vector(lane, Size::Q128), [source], index);
+        let mut value =
+            self.ir.emit(Opcode::ExtractLane, Type::vector(lane, Size::Q128), [source], index);
         if mnemonic == Mnemonic::SMOV {
             defined_if(lane < ty.width())?;
             value = self.ir.emit(Opcode::ExtractSigned, ty, [value], BitField::new(0, lane.bits()));

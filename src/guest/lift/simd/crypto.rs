@@ -11,7 +11,8 @@ use crate::ir::{Detail, GuestReg, Opcode, Type, Value};
 impl Lifter<'_> {
     pub(super) fn aes(&mut self, mnemonic: Mnemonic) -> Computed {
         self.require(Feature::Aes)?;
-        let cipher = if matches!(mnemonic, AESE | AESMC) { Cipher::Encrypt } else { Cipher::Decrypt };
+        let cipher =
+            if matches!(mnemonic, AESE | AESMC) { Cipher::Encrypt } else { Cipher::Decrypt };
         let operand = self.vn();
         match mnemonic {
             AESE | AESD => {
@@ -26,7 +27,9 @@ impl Lifter<'_> {
     /// Joins the round just before, as Arm's own cores do.
     fn mix_columns(&mut self, cipher: Cipher, state: Value) -> Value {
         let round = self.ir.just_wrote(GuestReg::v(self.word.rd())).filter(|op| op.result == state);
-        match round.filter(|op| op.opcode == Opcode::AesRound && op.detail::<(Cipher, bool)>() == (cipher, false)) {
+        match round.filter(|op| {
+            op.opcode == Opcode::AesRound && op.detail::<(Cipher, bool)>() == (cipher, false)
+        }) {
             Some(round) => {
                 round.detail = (cipher, true).pack();
                 state
@@ -58,7 +61,8 @@ impl Lifter<'_> {
             SHA1P => ir.emit(Sha1Rounds, WORDS, [d, n, m], Sha1Function::Parity),
             SHA1M => ir.emit(Sha1Rounds, WORDS, [d, n, m], Sha1Function::Majority),
             SHA1SU0 => {
-                let (middle, outer) = (ir.emit(VectorFunnel, BYTES, [d, n], 8u8), ir.binary(VectorXor, BYTES, d, m));
+                let (middle, outer) =
+                    (ir.emit(VectorFunnel, BYTES, [d, n], 8u8), ir.binary(VectorXor, BYTES, d, m));
                 ir.binary(VectorXor, BYTES, middle, outer)
             }
             SHA256H => ir.emit(Sha256Rounds, WORDS, [d, n, m], Sha256Part::Abcd),

@@ -23,10 +23,16 @@ impl Lifter<'_> {
         let (ty, first, second) = (self.arrangement(lane)?, self.vn(), self.v(register));
         if long_multiplication(mnemonic).is_some() {
             let reading = (self.sign(), (self.half(), index as u8));
-            let product = self.ir.emit(Opcode::MulLongByLane, widened(ty)?, [first, second], reading);
+            let product =
+                self.ir.emit(Opcode::MulLongByLane, widened(ty)?, [first, second], reading);
             return self.accumulate_long_product(mnemonic, ty, product);
         }
-        let element = self.ir.emit(Opcode::BroadcastLane, Type::vector(lane, Size::Q128), [second], index as u8);
+        let element = self.ir.emit(
+            Opcode::BroadcastLane,
+            Type::vector(lane, Size::Q128),
+            [second],
+            index as u8,
+        );
         self.multiply(mnemonic, ty, first, element)
     }
 }

@@ -62,7 +62,9 @@ impl Lifter<'_> {
             word if word.matches(TABLE_LOOKUP) => self.table_lookup(mnemonic),
             word if word.matches(THREE_SAME_EXTRA) => self.three_same_extra(mnemonic),
             word if word.matches(AES) => self.aes(mnemonic),
-            word if word.matches(THREE_REGISTER_SHA) || word.matches(TWO_REGISTER_SHA) => self.sha(mnemonic),
+            word if word.matches(THREE_REGISTER_SHA) || word.matches(TWO_REGISTER_SHA) => {
+                self.sha(mnemonic)
+            }
             _ => Err(Undefined),
         }?;
         self.set_v(self.word.rd(), result);

@@ -16,20 +16,28 @@ const DEFGH: Field = Field::bits(9, 5);
 impl Lifter<'_> {
     pub(super) fn modified_immediate(&mut self) -> Computed {
         let (word, width) = (self.word, self.vector_width());
-        let (byte, mode, op) = ((word.get(ABC) << 5 | word.get(DEFGH)) as u8, word.get(CMODE), word.has(OP));
+        let (byte, mode, op) =
+            ((word.get(ABC) << 5 | word.get(DEFGH)) as u8, word.get(CMODE), word.has(OP));
         if word.has(O2) {
             defined_if(mode == 0b1111 && !op)?;
             self.require(Feature::Fp16)?;
-            return Ok(self.splat(Type::vector(Size::H16, width), Format::HALF.expand_immediate(byte)));
+            return Ok(
+                self.splat(Type::vector(Size::H16, width), Format::HALF.expand_immediate(byte))
+            );
         }
         let inverted_if_op = |bits: u64| if op { !bits } else { bits };
         let (lane, bits) = match (mode, op) {
             (..0b1000, _) => (Size::S32, inverted_if_op(u64::from(byte) << (mode / 2 * 8))),
             (..0b1100, _) => (Size::H16, inverted_if_op(u64::from(byte) << (mode / 2 % 2 * 8))),
             (0b1100, _) => (Size::S32, inverted_if_op(u16::from_be_bytes([byte, u8::MAX]).into())),
-            (0b1101, _) => (Size::S32, inverted_if_op(u32::from_be_bytes([0, byte, u8::MAX, u8::MAX]).into())),
+            (0b1101, _) => {
+                (Size::S32, inverted_if_op(u32::from_be_bytes([0, byte, u8::MAX, u8::MAX]).into()))
+            }
             (0b1110, false) => (Size::B8, byte.into()),
-            (0b1110, true) => (Size::D64, u64::from_le_bytes(std::array::from_fn(|bit| (byte >> bit & 1) * u8::MAX))),
+            (0b1110, true) => (
+                Size::D64,
+                u64::from_le_bytes(std::array::from_fn(|bit| (byte >> bit & 1) * u8::MAX)),
+            ),
             (_, false) => (Size::S32, Format::SINGLE.expand_immediate(byte)),
             (_, true) => {
                 defined_if(width == Size::Q128)?;

@@ -24,7 +24,8 @@ impl Lifter<'_> {
 
     pub(super) fn extract(&mut self) -> Computed {
         const POSITION: Field = Field::bits(14, 11);
-        let (ty, position, operands) = (self.arrangement(Size::B8)?, self.word.get(POSITION), [self.vn(), self.vm()]);
+        let (ty, position, operands) =
+            (self.arrangement(Size::B8)?, self.word.get(POSITION), [self.vn(), self.vm()]);
         defined_if(position < ty.lanes())?;
         Ok(self.ir.emit(Opcode::VectorFunnel, ty, operands, position as u8))
     }
@@ -36,7 +37,8 @@ impl Lifter<'_> {
         let (first_table, indices) = (self.vn(), self.vm());
         let mut found = self.ir.binary(Opcode::TableLookup, ty, first_table, indices);
         for position in 1..=last {
-            let (table, start) = (self.v(self.word.rn() + position), self.splat(ty, bytes_in(position)));
+            let (table, start) =
+                (self.v(self.word.rn() + position), self.splat(ty, bytes_in(position)));
             let own_indices = self.ir.binary(Opcode::VectorSub, ty, indices, start);
             let found_here = self.ir.binary(Opcode::TableLookup, ty, table, own_indices);
             found = self.ir.binary(Opcode::VectorOr, ty, found, found_here);
@@ -45,7 +47,8 @@ impl Lifter<'_> {
             return Ok(found);
         }
         let (old, end) = (self.vd(), self.splat(ty, bytes_in(last + 1)));
-        let missed = self.ir.emit(Opcode::VectorCompare, ty, [indices, end], Comparison::HigherOrSame);
+        let missed =
+            self.ir.emit(Opcode::VectorCompare, ty, [indices, end], Comparison::HigherOrSame);
         let kept = self.ir.binary(Opcode::VectorAnd, ty, old, missed);
         Ok(self.ir.binary(Opcode::VectorOr, ty, found, kept))
     }

@@ -42,7 +42,8 @@ pub fn fixed_point(ty: Type) -> Arranged {
 /// The type of the wide operands of an instruction whose narrow ones have this type.
 pub fn widened(narrow: Type) -> Arranged {
     let lane = narrow.lane().doubled();
-    defined_if(lane < Size::Q128).map(|()| Type::vector(lane, if narrow.is_scalar() { lane } else { Size::Q128 }))
+    defined_if(lane < Size::Q128)
+        .map(|()| Type::vector(lane, if narrow.is_scalar() { lane } else { Size::Q128 }))
 }
 
 impl Lifter<'_> {
@@ -107,7 +108,12 @@ impl Lifter<'_> {
     }
 
     /// Doubles a long product and accumulates it. Both steps saturate.
-    pub(super) fn accumulate_doubled(&mut self, how: Accumulate, wide: Type, product: Value) -> Value {
+    pub(super) fn accumulate_doubled(
+        &mut self,
+        how: Accumulate,
+        wide: Type,
+        product: Value,
+    ) -> Value {
         let doubled = self.ir.emit(Opcode::SaturatingAdd, wide, [product, product], Sign::Signed);
         let opcode = match how {
             Accumulate::Replace => return doubled,
@@ -123,7 +129,12 @@ impl Lifter<'_> {
     }
 
     /// Halves the size of the lanes, and puts them in the instruction's half of the destination.
-    pub(super) fn narrow(&mut self, wide: Type, value: Value, saturation: Option<Saturation>) -> Value {
+    pub(super) fn narrow(
+        &mut self,
+        wide: Type,
+        value: Value,
+        saturation: Option<Saturation>,
+    ) -> Value {
         let ty = Type::vector(wide.lane().halved(), wide.width().halved());
         let narrowed = match saturation {
             Some(saturation) => self.ir.emit(Opcode::SaturatingNarrow, ty, [value], saturation),
@@ -141,7 +152,13 @@ impl Lifter<'_> {
     }
 
     /// Shifts right by at most half a lane, and narrows. The carry that rounding can lose would be cut off anyway.
-    pub(super) fn shift_and_narrow(&mut self, wide: Type, mut value: Value, amount: u32, rounding: bool) -> Value {
+    pub(super) fn shift_and_narrow(
+        &mut self,
+        wide: Type,
+        mut value: Value,
+        amount: u32,
+        rounding: bool,
+    ) -> Value {
         if rounding {
             let half_unit = self.splat(wide, 1 << (amount - 1));
             value = self.ir.binary(Opcode::VectorAdd, wide, value, half_unit);
@@ -149,10 +166,16 @@ impl Lifter<'_> {
         let narrow = wide.lane().halved();
         if amount == narrow.bits() {
             let operands = [value, self.ir.vector(0)];
-            let high_halves = self.ir.emit(Opcode::Permute, wide.with_lane(narrow), operands, Permutation::Unzip2);
+            let high_halves = self.ir.emit(
+                Opcode::Permute,
+                wide.with_lane(narrow),
+                operands,
+                Permutation::Unzip2,
+            );
             return self.put_in_half(high_halves);
         }
-        let shifted = self.ir.emit(Opcode::VectorShiftRight, wide, [value], (Sign::Unsigned, amount as u8));
+        let shifted =
+            self.ir.emit(Opcode::VectorShiftRight, wide, [value], (Sign::Unsigned, amount as u8));
         self.narrow(wide, shifted, None)
     }
 

@@ -23,7 +23,9 @@ impl Lifter<'_> {
         Ok(match mnemonic {
             SSHR | USHR => self.shift_right(VectorShiftRight, Accumulate::Replace, ty, right)?,
             SSRA | USRA => self.shift_right(VectorShiftRight, Accumulate::Add, ty, right)?,
-            SRSHR | URSHR => self.shift_right(RoundingShiftRight, Accumulate::Replace, ty, right)?,
+            SRSHR | URSHR => {
+                self.shift_right(RoundingShiftRight, Accumulate::Replace, ty, right)?
+            }
             SRSRA | URSRA => self.shift_right(RoundingShiftRight, Accumulate::Add, ty, right)?,
             SHL => self.shift_left(vector_or_double(ty)?, operand, left),
             SLI => {
@@ -35,32 +37,51 @@ impl Lifter<'_> {
                 let shifted = self.ir.emit(VectorShiftRight, vector_or_double(ty)?, [operand], how);
                 self.insert_shifted(ty, shifted, lane.mask().unbounded_shr(right))
             }
-            SQSHL | UQSHL => self.ir.emit(SaturatingShiftLeft, ty, [operand], (saturation, left as u8)),
+            SQSHL | UQSHL => {
+                self.ir.emit(SaturatingShiftLeft, ty, [operand], (saturation, left as u8))
+            }
             SQSHLU => self.ir.emit(SaturatingShiftLeft, ty, [operand], (to_unsigned, left as u8)),
             SSHLL | SSHLL2 | USHLL | USHLL2 => {
                 let wide = widened(short_lanes(ty)?)?;
                 let extended = self.widen(wide, operand);
                 self.shift_left(wide, extended, left)
             }
-            SHRN | SHRN2 => self.shift_and_narrow(widened(short_lanes(ty)?)?, operand, right, false),
-            RSHRN | RSHRN2 => self.shift_and_narrow(widened(short_lanes(ty)?)?, operand, right, true),
-            SQSHRN | SQSHRN2 | UQSHRN | UQSHRN2 => self.shift_and_saturate(VectorShiftRight, saturation, ty, right)?,
-            SQSHRUN | SQSHRUN2 => self.shift_and_saturate(VectorShiftRight, to_unsigned, ty, right)?,
+            SHRN | SHRN2 => {
+                self.shift_and_narrow(widened(short_lanes(ty)?)?, operand, right, false)
+            }
+            RSHRN | RSHRN2 => {
+                self.shift_and_narrow(widened(short_lanes(ty)?)?, operand, right, true)
+            }
+            SQSHRN | SQSHRN2 | UQSHRN | UQSHRN2 => {
+                self.shift_and_saturate(VectorShiftRight, saturation, ty, right)?
+            }
+            SQSHRUN | SQSHRUN2 => {
+                self.shift_and_saturate(VectorShiftRight, to_unsigned, ty, right)?
+            }
             SQRSHRN | SQRSHRN2 | UQRSHRN | UQRSHRN2 => {
                 self.shift_and_saturate(RoundingShiftRight, saturation, ty, right)?
             }
-            SQRSHRUN | SQRSHRUN2 => self.shift_and_saturate(RoundingShiftRight, to_unsigned, ty, right)?,
+            SQRSHRUN | SQRSHRUN2 => {
+                self.shift_and_saturate(RoundingShiftRight, to_unsigned, ty, right)?
+            }
             _ => return Err(Undefined),
         })
     }
 
     fn shift_right(&mut self, shift: Opcode, how: Accumulate, ty: Type, amount: u32) -> Computed {
         let operand = self.vn();
-        let shifted = self.ir.emit(shift, vector_or_double(ty)?, [operand], (self.sign(), amount as u8));
+        let shifted =
+            self.ir.emit(shift, vector_or_double(ty)?, [operand], (self.sign(), amount as u8));
         Ok(self.accumulate(how, ty, shifted))
     }
 
-    fn shift_and_saturate(&mut self, shift: Opcode, saturation: Saturation, narrow: Type, amount: u32) -> Computed {
+    fn shift_and_saturate(
+        &mut self,
+        shift: Opcode,
+        saturation: Saturation,
+        narrow: Type,
+        amount: u32,
+    ) -> Computed {
         let (wide, operand) = (widened(narrow)?, self.vn());
         let shifted = self.ir.emit(shift, wide, [operand], (saturation.operand(), amount as u8));
         Ok(self.narrow(wide, shifted, Some(saturation)))

@@ -31,7 +31,11 @@ impl Lifter<'_> {
         let word = self.word;
         defined_if(word.has(POST_INDEXED) || word.rm() == 0)?;
         let base = self.x_or_sp(word.rn());
-        let bytes = if word.has(SINGLE) { self.single_structure(base) } else { self.multiple_structures(base) }?;
+        let bytes = if word.has(SINGLE) {
+            self.single_structure(base)
+        } else {
+            self.multiple_structures(base)
+        }?;
         if word.has(POST_INDEXED) {
             let step = if word.rm() == 31 { self.ir.int(bytes.into()) } else { self.x(word.rm()) };
             let next = self.ir.binary(Opcode::Add, Type::I64, base, step);
@@ -47,12 +51,15 @@ impl Lifter<'_> {
         let (lane, replicates) = match (word.get(SCALE), word.get(S_AND_SIZE)) {
             (0b11, _) if word.has(LOADS) && !word.has(S) => (Size::from_log2(word.get(SIZE)), true),
             (0b10, 0b001) => (Size::D64, false),
-            (scale @ ..0b11, low) if low.trailing_zeros() >= scale => (Size::from_log2(scale), false),
+            (scale @ ..0b11, low) if low.trailing_zeros() >= scale => {
+                (Size::from_log2(scale), false)
+            }
             _ => return Err(Undefined),
         };
         let index = ((word.get(field::Q) << 3 | word.get(S_AND_SIZE)) >> lane.log2()) as u8;
         for position in 0..count {
-            let (register, address) = (word.rd() + position, Address::Offset(base, (position * lane.bytes()) as i32));
+            let (register, address) =
+                (word.rd() + position, Address::Offset(base, (position * lane.bytes()) as i32));
             match (word.has(LOADS), replicates) {
                 (true, true) => self.load_replicated(register, lane, address),
                 (true, false) => self.load_lane(register, lane, index, address),
@@ -64,7 +71,12 @@ impl Lifter<'_> {
 
     fn load_replicated(&mut self, register: u32, lane: Size, address: Address) {
         let element = self.ir.load(Opcode::LoadVector, lane, address);
-        let all = self.ir.emit(Opcode::BroadcastLane, Type::vector(lane, self.vector_width()), [element], 0u8);
+        let all = self.ir.emit(
+            Opcode::BroadcastLane,
+            Type::vector(lane, self.vector_width()),
+            [element],
+            0u8,
+        );
         self.set_v(register, all);
     }
 
@@ -83,7 +95,8 @@ impl Lifter<'_> {
     fn store_lane(&mut self, register: u32, lane: Size, index: u8, address: Address) {
         let mut element = self.v(register);
         if index != 0 {
-            element = self.ir.emit(Opcode::ExtractLane, Type::vector(lane, Size::Q128), [element], index);
+            element =
+                self.ir.emit(Opcode::ExtractLane, Type::vector(lane, Size::Q128), [element], index);
         }
         self.ir.store(lane, address, element);
     }
@@ -105,20 +118,30 @@ impl Lifter<'_> {
         defined_if(!interleaved || !ty.is_scalar())?;
         let (bytes, zero) = (count * ty.width().bytes(), self.ir.vector(0));
         let stride = if interleaved { CHUNK_BYTES } else { ty.width().bytes() };
-        let accesses = (0..bytes)
-            .step_by(stride as usize)
-            .map(|offset| (Size::from_log2(stride.min(bytes - offset).ilog2()), Address::Offset(base, offset as i32)));
+        let accesses = (0..bytes).step_by(stride as usize).map(|offset| {
+            (
+                Size::from_log2(stride.min(bytes - offset).ilog2()),
+                Address::Offset(base, offset as i32),
+            )
+        });
         let mut vectors = [zero; 4];
         if word.has(LOADS) {
             for (vector, (size, address)) in vectors.iter_mut().zip(accesses) {
                 *vector = self.ir.load(Opcode::LoadVector, size, address);
             }
-            let registers = if interleaved { self.deinterleave(ty, count, vectors) } else { vectors };
-            (0..count).zip(registers).for_each(|(position, value)| self.set_v(word.rd() + position, value));
+            let registers =
+                if interleaved { self.deinterleave(ty, count, vectors) } else { vectors };
+            (0..count)
+                .zip(registers)
+                .for_each(|(position, value)| self.set_v(word.rd() + position, value));
         } else {
-            (0..count).zip(&mut vectors).for_each(|(position, vector)| *vector = self.v(word.rd() + position));
+            (0..count)
+                .zip(&mut vectors)
+                .for_each(|(position, vector)| *vector = self.v(word.rd() + position));
             let chunks = if interleaved { self.interleave(ty, count, vectors) } else { vectors };
-            accesses.zip(chunks).for_each(|((size, address), chunk)| self.ir.store(size, address, chunk));
+            accesses
+                .zip(chunks)
+                .for_each(|((size, address), chunk)| self.ir.store(size, address, chunk));
         }
         Ok(bytes)
     }
@@ -127,24 +150,33 @@ impl Lifter<'_> {
         const UNZIPS: [Permutation; 2] = [Permutation::Unzip1, Permutation::Unzip2];
         let (unit, whole) = (ty.lane().bytes(), Type::vector(ty.lane(), Size::Q128));
         // Where a byte of a register lies in memory.
-        let place = |register: u32, byte: u32| (byte / unit * count + register) * unit + byte % unit;
+        let place =
+            |register: u32, byte: u32| (byte / unit * count + register) * unit + byte % unit;
         match count {
             2 => self.permute_pair(whole, UNZIPS, chunks),
             3 => from_fn(|register| {
                 self.gather(chunks, |byte| {
-                    (register < 3 && byte < ty.width().bytes()).then(|| place(register as u32, byte))
+                    (register < 3 && byte < ty.width().bytes())
+                        .then(|| place(register as u32, byte))
                 })
             }),
             _ => {
                 // With each chunk's short lanes grouped by register, whole words are left to sort.
                 let (whole, chunks) = if ty.lane() < Size::S32 {
-                    (WORDS, chunks.map(|chunk| self.gather([chunk], |byte| Some(place(byte / 4, byte % 4)))))
+                    (
+                        WORDS,
+                        chunks.map(|chunk| {
+                            self.gather([chunk], |byte| Some(place(byte / 4, byte % 4)))
+                        }),
+                    )
                 } else {
                     (whole, chunks)
                 };
                 let [a, b, c, d] = chunks;
-                let [[even_low, odd_low], [even_high, odd_high]] = self.permute_pairs(whole, UNZIPS, [[a, b], [c, d]]);
-                let [[a, c], [b, d]] = self.permute_pairs(whole, UNZIPS, [[even_low, even_high], [odd_low, odd_high]]);
+                let [[even_low, odd_low], [even_high, odd_high]] =
+                    self.permute_pairs(whole, UNZIPS, [[a, b], [c, d]]);
+                let [[a, c], [b, d]] =
+                    self.permute_pairs(whole, UNZIPS, [[even_low, even_high], [odd_low, odd_high]]);
                 [a, b, c, d]
             }
         }
@@ -154,7 +186,9 @@ impl Lifter<'_> {
         const ZIPS: [Permutation; 2] = [Permutation::Zip1, Permutation::Zip2];
         let (unit, whole) = (ty.lane().bytes(), Type::vector(ty.lane(), Size::Q128));
         // Where a byte of memory lies in the registers.
-        let place = |byte: u32| byte / unit % count * CHUNK_BYTES + byte / unit / count * unit + byte % unit;
+        let place = |byte: u32| {
+            byte / unit % count * CHUNK_BYTES + byte / unit / count * unit + byte % unit
+        };
         match count {
             2 => self.permute_pair(whole, ZIPS, registers),
             3 => from_fn(|chunk| {
@@ -163,14 +197,21 @@ impl Lifter<'_> {
             }),
             _ => {
                 let [a, b, c, d] = registers;
-                let [[even_low, even_high], [odd_low, odd_high]] = self.permute_pairs(whole, ZIPS, [[a, c], [b, d]]);
-                let [[a, b], [c, d]] = self.permute_pairs(whole, ZIPS, [[even_low, odd_low], [even_high, odd_high]]);
+                let [[even_low, even_high], [odd_low, odd_high]] =
+                    self.permute_pairs(whole, ZIPS, [[a, c], [b, d]]);
+                let [[a, b], [c, d]] =
+                    self.permute_pairs(whole, ZIPS, [[even_low, odd_low], [even_high, odd_high]]);
                 [a, b, c, d]
             }
         }
     }
 
-    fn permute_pair(&mut self, ty: Type, permutations: [Permutation; 2], [a, b, c, d]: Vectors) -> Vectors {
+    fn permute_pair(
+        &mut self,
+        ty: Type,
+        permutations: [Permutation; 2],
+        [a, b, c, d]: Vectors,
+    ) -> Vectors {
         let [[a, b]] = self.permute_pairs(ty, permutations, [[a, b]]);
         [a, b, c, d]
     }
@@ -181,22 +222,31 @@ impl Lifter<'_> {
         permutations: [Permutation; 2],
         pairs: [[Value; 2]; N],
     ) -> [[Value; 2]; N] {
-        pairs.map(|pair| permutations.map(|permutation| self.ir.emit(Opcode::Permute, ty, pair, permutation)))
+        pairs.map(|pair| {
+            permutations.map(|permutation| self.ir.emit(Opcode::Permute, ty, pair, permutation))
+        })
     }
 
     /// A vector of the bytes that `place` picks from the sources, taken end to end. The rest are zero.
-    fn gather<const N: usize>(&mut self, sources: [Value; N], place: impl Fn(u32) -> Option<u32>) -> Value {
+    fn gather<const N: usize>(
+        &mut self,
+        sources: [Value; N],
+        place: impl Fn(u32) -> Option<u32>,
+    ) -> Value {
         const NOWHERE: u8 = u8::MAX;
         let places: [_; CHUNK_BYTES as usize] = from_fn(|byte| place(byte as u32));
         let mut gathered = None;
         for (position, source) in (0..).zip(sources) {
             let own = |place: &u32| place / CHUNK_BYTES == position;
-            let indices = places.map(|place| place.filter(own).map_or(NOWHERE, |place| (place % CHUNK_BYTES) as u8));
+            let indices = places.map(|place| {
+                place.filter(own).map_or(NOWHERE, |place| (place % CHUNK_BYTES) as u8)
+            });
             if indices.iter().any(|index| *index != NOWHERE) {
                 let indices = self.ir.vector(u128::from_le_bytes(indices));
                 let found = self.ir.binary(Opcode::TableLookup, BYTES, source, indices);
-                gathered =
-                    Some(gathered.map_or(found, |earlier| self.ir.binary(Opcode::VectorOr, BYTES, earlier, found)));
+                gathered = Some(gathered.map_or(found, |earlier| {
+                    self.ir.binary(Opcode::VectorOr, BYTES, earlier, found)
+                }));
             }
         }
         gathered.unwrap_or_else(|| self.ir.vector(0))

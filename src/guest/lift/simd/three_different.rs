@@ -19,11 +19,16 @@ impl Lifter<'_> {
             SSUBW | SSUBW2 | USUBW | USUBW2 => self.wide(Opcode::VectorSub, operands),
             ADDHN | ADDHN2 | RADDHN | RADDHN2 => self.high_narrow(Opcode::VectorAdd, operands),
             SUBHN | SUBHN2 | RSUBHN | RSUBHN2 => self.high_narrow(Opcode::VectorSub, operands),
-            SABDL | SABDL2 | UABDL | UABDL2 => self.absolute_difference_long(Accumulate::Replace, operands),
-            SABAL | SABAL2 | UABAL | UABAL2 => self.absolute_difference_long(Accumulate::Add, operands),
+            SABDL | SABDL2 | UABDL | UABDL2 => {
+                self.absolute_difference_long(Accumulate::Replace, operands)
+            }
+            SABAL | SABAL2 | UABAL | UABAL2 => {
+                self.absolute_difference_long(Accumulate::Add, operands)
+            }
             PMULL | PMULL2 => self.polynomial_multiply_long(operands),
             _ => {
-                let (narrow, reading) = (self.arrangement(self.lane_size())?, (self.sign(), self.half()));
+                let (narrow, reading) =
+                    (self.arrangement(self.lane_size())?, (self.sign(), self.half()));
                 let product = self.ir.emit(Opcode::MulLong, widened(narrow)?, operands, reading);
                 self.accumulate_long_product(mnemonic, narrow, product)
             }
@@ -31,7 +36,12 @@ impl Lifter<'_> {
     }
 
     /// Finishes a long multiplication, of this class or the indexed element class.
-    pub(super) fn accumulate_long_product(&mut self, mnemonic: Mnemonic, narrow: Type, product: Value) -> Computed {
+    pub(super) fn accumulate_long_product(
+        &mut self,
+        mnemonic: Mnemonic,
+        narrow: Type,
+        product: Value,
+    ) -> Computed {
         let (how, doubling) = long_multiplication(mnemonic).ok_or(Undefined)?;
         Ok(if doubling {
             self.accumulate_doubled(how, widened(fixed_point(narrow)?)?, product)
@@ -67,7 +77,8 @@ impl Lifter<'_> {
     fn absolute_difference_long(&mut self, how: Accumulate, operands: [Value; 2]) -> Computed {
         let (narrow, wide) = self.different_types()?;
         let difference = self.ir.emit(Opcode::AbsoluteDifference, narrow, operands, self.sign());
-        let difference = self.ir.emit(Opcode::Widen, wide, [difference], (Sign::Unsigned, self.half()));
+        let difference =
+            self.ir.emit(Opcode::Widen, wide, [difference], (Sign::Unsigned, self.half()));
         Ok(self.accumulate(how, wide, difference))
     }
 

@@ -24,8 +24,12 @@ impl Lifter<'_> {
             SQADD | UQADD => ir.emit(SaturatingAdd, ty, operands, sign),
             SQSUB | UQSUB => ir.emit(SaturatingSub, ty, operands, sign),
             SHADD | UHADD => ir.emit(Halve, short_lanes(ty)?, operands, (sign, Halving::Sum)),
-            SRHADD | URHADD => ir.emit(Halve, short_lanes(ty)?, operands, (sign, Halving::RoundedSum)),
-            SHSUB | UHSUB => ir.emit(Halve, short_lanes(ty)?, operands, (sign, Halving::Difference)),
+            SRHADD | URHADD => {
+                ir.emit(Halve, short_lanes(ty)?, operands, (sign, Halving::RoundedSum))
+            }
+            SHSUB | UHSUB => {
+                ir.emit(Halve, short_lanes(ty)?, operands, (sign, Halving::Difference))
+            }
             SMIN | UMIN => ir.emit(VectorMin, short_lanes(ty)?, operands, sign),
             SMAX | UMAX => ir.emit(VectorMax, short_lanes(ty)?, operands, sign),
             SABD | UABD => ir.emit(AbsoluteDifference, short_lanes(ty)?, operands, sign),
@@ -35,9 +39,13 @@ impl Lifter<'_> {
             }
             CMEQ => ir.emit(VectorCompare, vector_or_double(ty)?, operands, Comparison::Equal),
             CMGT => ir.emit(VectorCompare, vector_or_double(ty)?, operands, Comparison::Greater),
-            CMGE => ir.emit(VectorCompare, vector_or_double(ty)?, operands, Comparison::GreaterOrEqual),
+            CMGE => {
+                ir.emit(VectorCompare, vector_or_double(ty)?, operands, Comparison::GreaterOrEqual)
+            }
             CMHI => ir.emit(VectorCompare, vector_or_double(ty)?, operands, Comparison::Higher),
-            CMHS => ir.emit(VectorCompare, vector_or_double(ty)?, operands, Comparison::HigherOrSame),
+            CMHS => {
+                ir.emit(VectorCompare, vector_or_double(ty)?, operands, Comparison::HigherOrSame)
+            }
             CMTST => ir.emit(VectorCompare, vector_or_double(ty)?, operands, Comparison::Test),
             SSHL | USHL => ir.emit(VectorShiftBy, vector_or_double(ty)?, operands, (sign, false)),
             SRSHL | URSHL => ir.emit(VectorShiftBy, vector_or_double(ty)?, operands, (sign, true)),
@@ -59,7 +67,13 @@ impl Lifter<'_> {
     }
 
     /// The multiplications that keep the size of the lanes. The indexed element class has them too.
-    pub(super) fn multiply(&mut self, mnemonic: Mnemonic, ty: Type, first: Value, second: Value) -> Computed {
+    pub(super) fn multiply(
+        &mut self,
+        mnemonic: Mnemonic,
+        ty: Type,
+        first: Value,
+        second: Value,
+    ) -> Computed {
         let how = match mnemonic {
             MUL => Accumulate::Replace,
             MLA => Accumulate::Add,
@@ -76,12 +90,22 @@ impl Lifter<'_> {
             SQRDMLAH | SQRDMLSH if self.word.has(field::U) => {
                 self.require(Feature::Rdm)?;
                 let operands = [first, second, self.vd()];
-                return Ok(self.ir.emit(Opcode::DoublingMulAddHigh, fixed_point(ty)?, operands, mnemonic == SQRDMLSH));
+                return Ok(self.ir.emit(
+                    Opcode::DoublingMulAddHigh,
+                    fixed_point(ty)?,
+                    operands,
+                    mnemonic == SQRDMLSH,
+                ));
             }
             SDOT | UDOT => {
                 self.require(Feature::DotProd)?;
                 let operands = [first, second, self.vd()];
-                return Ok(self.ir.emit(Opcode::DotProduct, vector_of(&[Size::S32], ty)?, operands, self.sign()));
+                return Ok(self.ir.emit(
+                    Opcode::DotProduct,
+                    vector_of(&[Size::S32], ty)?,
+                    operands,
+                    self.sign(),
+                ));
             }
             _ => return Err(Undefined),
         };

@@ -18,7 +18,9 @@ impl Lifter<'_> {
         let ir = &mut *self.ir;
         Ok(match mnemonic {
             REV16 => ir.emit(ReverseLanes, vector_of(&[Size::B8], ty)?, [operand], Size::H16),
-            REV32 => ir.emit(ReverseLanes, vector_of(&[Size::B8, Size::H16], ty)?, [operand], Size::S32),
+            REV32 => {
+                ir.emit(ReverseLanes, vector_of(&[Size::B8, Size::H16], ty)?, [operand], Size::S32)
+            }
             REV64 => ir.emit(ReverseLanes, short_lanes(ty)?, [operand], Size::D64),
             CNT => ir.emit(CountBits, vector_of(&[Size::B8], ty)?, [operand], BitCount::Ones),
             CLZ => ir.emit(CountBits, short_lanes(ty)?, [operand], BitCount::LeadingZeros),
@@ -27,21 +29,45 @@ impl Lifter<'_> {
             NEG => ir.binary(VectorSub, vector_or_double(ty)?, zero, operand),
             SQABS => ir.unary(SaturatingAbs, ty, operand),
             SQNEG => ir.emit(SaturatingSub, ty, [zero, operand], Sign::Signed),
-            CMEQ => ir.emit(VectorCompare, vector_or_double(ty)?, [operand, zero], Comparison::Equal),
-            CMGT => ir.emit(VectorCompare, vector_or_double(ty)?, [operand, zero], Comparison::Greater),
-            CMGE => ir.emit(VectorCompare, vector_or_double(ty)?, [operand, zero], Comparison::GreaterOrEqual),
-            CMLT => ir.emit(VectorCompare, vector_or_double(ty)?, [zero, operand], Comparison::Greater),
-            CMLE => ir.emit(VectorCompare, vector_or_double(ty)?, [zero, operand], Comparison::GreaterOrEqual),
+            CMEQ => {
+                ir.emit(VectorCompare, vector_or_double(ty)?, [operand, zero], Comparison::Equal)
+            }
+            CMGT => {
+                ir.emit(VectorCompare, vector_or_double(ty)?, [operand, zero], Comparison::Greater)
+            }
+            CMGE => ir.emit(
+                VectorCompare,
+                vector_or_double(ty)?,
+                [operand, zero],
+                Comparison::GreaterOrEqual,
+            ),
+            CMLT => {
+                ir.emit(VectorCompare, vector_or_double(ty)?, [zero, operand], Comparison::Greater)
+            }
+            CMLE => ir.emit(
+                VectorCompare,
+                vector_or_double(ty)?,
+                [zero, operand],
+                Comparison::GreaterOrEqual,
+            ),
             SUQADD | USQADD => self.saturating_accumulate(ty, operand),
             SADDLP | UADDLP | SADALP | UADALP => {
                 let wide = short_lanes(ty)?.with_lane(ty.lane().doubled());
                 let sums = ir.emit(AddPairsLong, wide, [operand], sign);
-                let how = if matches!(mnemonic, SADALP | UADALP) { Accumulate::Add } else { Accumulate::Replace };
+                let how = if matches!(mnemonic, SADALP | UADALP) {
+                    Accumulate::Add
+                } else {
+                    Accumulate::Replace
+                };
                 self.accumulate(how, wide, sums)
             }
             XTN | XTN2 => self.narrow(widened(short_lanes(ty)?)?, operand, None),
-            SQXTN | SQXTN2 | UQXTN | UQXTN2 => self.narrow(widened(ty)?, operand, Some(self.saturation())),
-            SQXTUN | SQXTUN2 => self.narrow(widened(ty)?, operand, Some(Saturation::SignedToUnsigned)),
+            SQXTN | SQXTN2 | UQXTN | UQXTN2 => {
+                self.narrow(widened(ty)?, operand, Some(self.saturation()))
+            }
+            SQXTUN | SQXTUN2 => {
+                self.narrow(widened(ty)?, operand, Some(Saturation::SignedToUnsigned))
+            }
             SHLL | SHLL2 => {
                 let wide = widened(short_lanes(ty)?)?;
                 let extended = self.widen(wide, operand);
@@ -79,7 +105,9 @@ impl Lifter<'_> {
         }
         defined_if(ty.lanes() >= 4)?;
         let reduction = match mnemonic {
-            SADDLV | UADDLV => return Ok(self.ir.emit(Opcode::ReduceLong, ty, [operand], self.sign())),
+            SADDLV | UADDLV => {
+                return Ok(self.ir.emit(Opcode::ReduceLong, ty, [operand], self.sign()));
+            }
             ADDV => Reduction::Add,
             SMINV => Reduction::SignedMin,
             SMAXV => Reduction::SignedMax,

@@ -32,7 +32,9 @@ impl Emitter<'_> {
             Opcode::LoadAcquire if op.detail() && self.features.contains(Features::RCPC) => {
                 self.ordered(&op, address, word!(ldaprb w0, [x0]).rd(Gpr::at(result)));
             }
-            Opcode::LoadAcquire => self.ordered(&op, address, word!(ldarb w0, [x0]).rd(Gpr::at(result))),
+            Opcode::LoadAcquire => {
+                self.ordered(&op, address, word!(ldarb w0, [x0]).rd(Gpr::at(result)))
+            }
             Opcode::StoreRelease => {
                 let value = self.source(second, SCRATCH[1]);
                 self.ordered(&op, address, word!(stlrb w0, [x0]).rd(value));
@@ -105,7 +107,8 @@ impl Emitter<'_> {
             emit!(self.asm; mov X(OLD), X(expected));
             return self.ordered(op, address, word!(casalb W(OLD), W(new), [x0]));
         }
-        let (differs, done, again) = (self.asm.label(), self.asm.label(), self.load_exclusive(op, address));
+        let (differs, done, again) =
+            (self.asm.label(), self.asm.label(), self.load_exclusive(op, address));
         self.difference(op.ty.width(), WORK, OLD, expected);
         self.asm.jump_near_if(Test::nonzero(WORK), differs);
         self.store_or_repeat(op, address, new, WORK, again);
@@ -121,7 +124,9 @@ impl Emitter<'_> {
         if self.features.contains(Features::LSE) {
             self.split([OLD, WORK], expected);
             self.safepoint(op);
-            return self.asm.put(word!(caspal x0, x1, x0, x1, [x0]).rm(OLD).rd(SPARE_PAIR[0]).rn(address));
+            return self
+                .asm
+                .put(word!(caspal x0, x1, x0, x1, [x0]).rm(OLD).rd(SPARE_PAIR[0]).rn(address));
         }
         let (differs, done, again) = (self.asm.label(), self.asm.label(), self.asm.here());
         self.safepoint(op);

@@ -24,7 +24,9 @@ impl Emitter<'_> {
         while let Some(block) = next {
             next = blocks.find(|block| bare_exit(region, allocation, *block).is_none());
             let frequency = region[block].frequency;
-            if frequency >= ALIGNED_TURNS * std::mem::replace(&mut previous_frequency, frequency).max(1.0) {
+            if frequency
+                >= ALIGNED_TURNS * std::mem::replace(&mut previous_frequency, frequency).max(1.0)
+            {
                 self.asm.align();
             }
             self.asm.bind(self.block_labels[block.index()]);
@@ -37,7 +39,8 @@ impl Emitter<'_> {
         let asm = self.asm;
         code.clear();
         asm.finish(code)?;
-        code.safepoints.extend(self.safepoints.iter().map(|(position, site)| (asm.offset(*position), *site)));
+        code.safepoints
+            .extend(self.safepoints.iter().map(|(position, site)| (asm.offset(*position), *site)));
         code.safepoints.sort_unstable();
         code.links.extend(self.links.iter().map(|&(branch, stub, target)| Link {
             offset: asm.offset(branch),
@@ -119,7 +122,13 @@ impl Emitter<'_> {
     }
 
     /// One edge gets the conditional branch, and the other follows it.
-    fn branch(&mut self, allocation: &Allocation, block: BlockId, placed: &Placed, next: Option<BlockId>) {
+    fn branch(
+        &mut self,
+        allocation: &Allocation,
+        block: BlockId,
+        placed: &Placed,
+        next: Option<BlockId>,
+    ) {
         let Placed { op, args: [value, ..], .. } = *placed;
         let test = match op.opcode {
             Opcode::BranchIf => Test::Flags(op.detail()),
@@ -142,7 +151,13 @@ impl Emitter<'_> {
         self.follow_edge(allocation, block, straight, next);
     }
 
-    fn follow_edge(&mut self, allocation: &Allocation, block: BlockId, edge: usize, next: Option<BlockId>) {
+    fn follow_edge(
+        &mut self,
+        allocation: &Allocation,
+        block: BlockId,
+        edge: usize,
+        next: Option<BlockId>,
+    ) {
         allocation.edge(block, edge).iter().for_each(|step| self.emit_move(step));
         let successor = self.region[block].successors()[edge];
         match bare_exit(self.region, allocation, successor) {

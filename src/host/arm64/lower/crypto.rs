@@ -8,7 +8,11 @@ use crate::ir::lanes::{Cipher, Half, Sha1Function, Sha256Part};
 use crate::ir::{Opcode, Size};
 
 fn mix_columns(cipher: Cipher) -> Word {
-    if cipher == Cipher::Encrypt { word!(aesmc v0.b16, v0.b16) } else { word!(aesimc v0.b16, v0.b16) }
+    if cipher == Cipher::Encrypt {
+        word!(aesmc v0.b16, v0.b16)
+    } else {
+        word!(aesimc v0.b16, v0.b16)
+    }
 }
 
 impl Emitter<'_> {
@@ -29,8 +33,11 @@ impl Emitter<'_> {
             }
             AesRound => {
                 let ((cipher, mixes), result) = (op.detail(), Vreg::at(placed.result));
-                let word =
-                    if cipher == Cipher::Encrypt { word!(aese v0.b16, v0.b16) } else { word!(aesd v0.b16, v0.b16) };
+                let word = if cipher == Cipher::Encrypt {
+                    word!(aese v0.b16, v0.b16)
+                } else {
+                    word!(aesd v0.b16, v0.b16)
+                };
                 self.in_place(placed, 0, word);
                 if mixes {
                     self.asm.put(mix_columns(cipher).rd(result).rn(result));

@@ -23,9 +23,13 @@ impl Emitter<'_> {
         emit!(self.asm; ldr x17, [context, at!(routines.evaluate)]; blr x17);
         let answer = Context::argument_offset(0);
         match result {
-            Location::Reg(reg) if reg.class() == Class::Int => self.load_from_context(reg, Size::D64, answer),
+            Location::Reg(reg) if reg.class() == Class::Int => {
+                self.load_from_context(reg, Size::D64, answer)
+            }
             Location::Reg(reg) => self.load_from_context(reg, Size::Q128, answer),
-            _ if op.has(Effects::WRITES_FLAGS) => emit!(self.asm; ldr x17, [context, answer as u32]; msr NZCV, x17),
+            _ if op.has(Effects::WRITES_FLAGS) => {
+                emit!(self.asm; ldr x17, [context, answer as u32]; msr NZCV, x17)
+            }
             _ => {}
         }
     }

@@ -24,7 +24,9 @@ pub const ENTRY_CODE: u32 = at!(lookup) + offset_of!(LookupEntry, code) as u32;
 impl Emitter<'_> {
     /// Where the guest's x30 is between regions.
     pub(super) fn link_location(&self) -> Location {
-        self.convention.register_of(GuestReg::LINK).map_or(Location::Home(GuestReg::LINK), Location::Reg)
+        self.convention
+            .register_of(GuestReg::LINK)
+            .map_or(Location::Home(GuestReg::LINK), Location::Reg)
     }
 
     /// `in_link` is the constant that the guest's x30 is known to hold, if any.
@@ -44,8 +46,11 @@ impl Emitter<'_> {
             }
             _ => {
                 let expected = op.args[1];
-                let expected =
-                    if in_link == Some(expected) { self.link_location() } else { Location::Constant(expected) };
+                let expected = if in_link == Some(expected) {
+                    self.link_location()
+                } else {
+                    Location::Constant(expected)
+                };
                 self.guest_call(op.args[0], expected);
             }
         }
@@ -125,7 +130,9 @@ impl Emitter<'_> {
         let mismatch = match self.mismatch {
             Some(label) => label,
             // A `ret` keeps the predictor's stack as deep as ours.
-            None => self.cold(|cold| emit!(cold.asm; ldr x17, [context, at!(routines.mismatched)]; ret x17)),
+            None => self.cold(
+                |cold| emit!(cold.asm; ldr x17, [context, at!(routines.mismatched)]; ret x17),
+            ),
         };
         self.mismatch = Some(mismatch);
         let link = self.register(self.link_location(), SCRATCH[1]);

@@ -14,13 +14,15 @@ impl Emitter<'_> {
     pub(super) fn lower_flags(&mut self, placed: &Placed) {
         use Opcode::*;
         let Placed { op, result, args } = *placed;
-        let (size, result) = (op.ty.width(), if result == Location::None { ZERO } else { Gpr::at(result) });
+        let (size, result) =
+            (op.ty.width(), if result == Location::None { ZERO } else { Gpr::at(result) });
         match op.opcode {
             Compare | SubFlags => self.add_subtract(placed, result, true),
             CompareNegated | AddFlags => self.add_subtract(placed, result, false),
             Test | AndFlags => self.logical(placed, result, word!(ands w0, w0, w0), false),
             AddCarry | AddCarryFlags | SubCarry | SubCarryFlags => {
-                let word = word!(adc w0, w0, w0).subtracts(matches!(op.opcode, SubCarry | SubCarryFlags));
+                let word =
+                    word!(adc w0, w0, w0).subtracts(matches!(op.opcode, SubCarry | SubCarryFlags));
                 self.on_registers(placed, word.sf(size).sets_flags(op.has(Effects::WRITES_FLAGS)));
             }
             CompareIf | CompareNegatedIf => {
@@ -29,7 +31,13 @@ impl Emitter<'_> {
                     Some(number @ ..COMPARED_LIMIT) => word!(ccmn w0, 0, 0, eq).imm5(number as u32),
                     _ => word!(ccmn w0, w0, 0, eq).rm(self.source(args[1], SCRATCH[1])),
                 };
-                self.asm.put(word.sf(size).subtracts(op.opcode == CompareIf).cond(condition).nzcv(nzcv).rn(first));
+                self.asm.put(
+                    word.sf(size)
+                        .subtracts(op.opcode == CompareIf)
+                        .cond(condition)
+                        .nzcv(nzcv)
+                        .rn(first),
+                );
             }
             Select => {
                 let (condition, alternative) = op.detail();
@@ -40,7 +48,9 @@ impl Emitter<'_> {
                 let [word] = self.sources(args);
                 emit!(self.asm; msr NZCV, X(word));
             }
-            other => unreachable!("{other:?} is placed by the flags pass, which this host does without"),
+            other => {
+                unreachable!("{other:?} is placed by the flags pass, which this host does without")
+            }
         }
     }
 }

@@ -90,8 +90,12 @@ fn to_integer(rounding: Rounding) -> Result<[Word; 2], Lacking> {
 /// Fits an Advanced SIMD instruction for two single-precision lanes to a type. Half precision has classes of its own.
 fn in_lanes(word: Word, ty: Type, is_unary: bool) -> Result<Word, Lacking> {
     let word = match ty.lane() {
-        Size::H16 if is_unary => word.changed_as(word!(fabs v0.s2, v0.s2), word!(fabs v0.h4, v0.h4)),
-        Size::H16 => word.changed_as(word!(fadd v0.s2, v0.s2, v0.s2), word!(fadd v0.h4, v0.h4, v0.h4)),
+        Size::H16 if is_unary => {
+            word.changed_as(word!(fabs v0.s2, v0.s2), word!(fabs v0.h4, v0.h4))
+        }
+        Size::H16 => {
+            word.changed_as(word!(fadd v0.s2, v0.s2, v0.s2), word!(fadd v0.h4, v0.h4, v0.h4))
+        }
         lane => word.ftype(lane),
     };
     vector_or_scalar(word, ty)
@@ -113,7 +117,10 @@ impl Emitter<'_> {
             }
             FloatSelect => {
                 let computed = lane.max(Size::S32);
-                self.on_vectors(placed, word!(fcsel s0, s0, s0, eq).ftype(computed).cond(op.detail()));
+                self.on_vectors(
+                    placed,
+                    word!(fcsel s0, s0, s0, eq).ftype(computed).cond(op.detail()),
+                );
                 self.trim(placed, computed);
             }
             FloatCompareIf => self.compare_floats_if(placed),
@@ -121,14 +128,20 @@ impl Emitter<'_> {
             FloatToInt | IntToFloat => self.convert_between_classes(placed)?,
             _ if !self.computes(lane) => return Err(Lacking),
             FloatCompare => {
-                let word = if let Location::Reg(_) = args[1] { word!(fcmp s0, s0) } else { word!(fcmp s0, 0.0) };
+                let word = if let Location::Reg(_) = args[1] {
+                    word!(fcmp s0, s0)
+                } else {
+                    word!(fcmp s0, 0.0)
+                };
                 self.on_vectors(placed, signalling(word, op.detail()).ftype(lane));
             }
             FloatMulAdd => self.multiply_add(placed)?,
             FloatToLanes | LanesToFloat => self.convert_lanes(placed)?,
             _ => match forms(&op)? {
                 (_, Some(scalar)) if ty.is_scalar() => self.on_vectors(placed, scalar.ftype(lane)),
-                (vector, _) => self.on_vectors(placed, in_lanes(vector, ty, args[1] == Location::None)?),
+                (vector, _) => {
+                    self.on_vectors(placed, in_lanes(vector, ty, args[1] == Location::None)?)
+                }
             },
         }
         Ok(())
@@ -152,7 +165,10 @@ impl Emitter<'_> {
         emit!(self.asm; msr NZCV, X(SCRATCH[0]));
         self.asm.jump(done);
         self.asm.bind(holds);
-        self.evaluate(&Placed { op: Op { opcode: Opcode::FloatCompare, detail: signals.into(), ..op }, ..*placed });
+        self.evaluate(&Placed {
+            op: Op { opcode: Opcode::FloatCompare, detail: signals.into(), ..op },
+            ..*placed
+        });
         self.asm.bind(done);
     }
 
@@ -183,10 +199,11 @@ impl Emitter<'_> {
                 let between = |from, to| Word(0).ftype(from).result_ftype(to);
                 word!(fcvt d0, s0).changed_as(between(Size::S32, Size::D64), between(ty.lane(), to))
             }
-            (_, Size::D64) if to == ty.lane().doubled() => word!(fcvtl v0.s4, v0.h4).shift(has_double.into()),
-            (_, Size::Q128) if to == ty.lane().halved() => {
-                word!(fcvtn v0.s2, v0.d2).changed_as(Word(0).shift(1), Word(0).shift(has_double.into()))
+            (_, Size::D64) if to == ty.lane().doubled() => {
+                word!(fcvtl v0.s4, v0.h4).shift(has_double.into())
             }
+            (_, Size::Q128) if to == ty.lane().halved() => word!(fcvtn v0.s2, v0.d2)
+                .changed_as(Word(0).shift(1), Word(0).shift(has_double.into())),
             _ => return Err(Lacking),
         };
         self.on_vectors(placed, word);
@@ -203,7 +220,9 @@ impl Emitter<'_> {
         }
         let mut word = if makes_float { word!(scvtf s0, w0) } else { to_integer(rounding)?[1] };
         if fraction_bits != 0 {
-            word = word.changed_as(word!(scvtf d0, x0), word!(scvtf d0, x0, 64)).imms(64 - u32::from(fraction_bits));
+            word = word
+                .changed_as(word!(scvtf d0, x0), word!(scvtf d0, x0, 64))
+                .imms(64 - u32::from(fraction_bits));
         }
         word = if makes_float {
             word.rd(Vreg::at(result)).rn(self.source(args[0], SCRATCH[0]))
@@ -218,11 +237,22 @@ impl Emitter<'_> {
         let (ty, makes_float) = (placed.op.ty, placed.op.opcode == Opcode::LanesToFloat);
         let Conversion { signed, rounding, fraction_bits, .. } = placed.op.detail();
         let word = if fraction_bits == 0 {
-            in_lanes(if makes_float { word!(scvtf v0.s2, v0.s2) } else { to_integer(rounding)?[0] }, ty, true)?
+            in_lanes(
+                if makes_float { word!(scvtf v0.s2, v0.s2) } else { to_integer(rounding)?[0] },
+                ty,
+                true,
+            )?
         } else {
-            let word = if makes_float { word!(scvtf v0.s2, v0.s2, 32) } else { word!(fcvtzs v0.s2, v0.s2, 32) };
+            let word = if makes_float {
+                word!(scvtf v0.s2, v0.s2, 32)
+            } else {
+                word!(fcvtzs v0.s2, v0.s2, 32)
+            };
             let shift = |lane: Size, amount: u32| Word(0).shift_immediate(2 * lane.bits() - amount);
-            vector_or_scalar(word.changed_as(shift(Size::S32, 32), shift(ty.lane(), fraction_bits.into())), ty)?
+            vector_or_scalar(
+                word.changed_as(shift(Size::S32, 32), shift(ty.lane(), fraction_bits.into())),
+                ty,
+            )?
         };
         self.on_vectors(placed, word.u(if signed { Sign::Signed } else { Sign::Unsigned }));
         Ok(())

@@ -19,37 +19,67 @@ impl Placed {
         self.op.result.is_temp()
             && self.op.ty == user.op.ty
             && matches!(self.args[0], Location::Reg(_))
-            && user.op.args.iter().enumerate().all(|(index, arg)| (*arg == self.op.result) == (index == operand))
+            && user
+                .op
+                .args
+                .iter()
+                .enumerate()
+                .all(|(index, arg)| (*arg == self.op.result) == (index == operand))
     }
 }
 
 impl Emitter<'_> {
     /// Emits `first` and some of the `following` operations as one, if it can, and returns how many of those it took.
     /// `rest` is the block's operations after `first`.
-    pub(super) fn fuse(&mut self, first: &Placed, following: [Option<Placed>; 2], rest: &[Op]) -> Option<usize> {
-        let is_used_once = |part: &Placed| rest.iter().filter(|op| op.args.contains(&part.op.result)).count() == 1;
+    pub(super) fn fuse(
+        &mut self,
+        first: &Placed,
+        following: [Option<Placed>; 2],
+        rest: &[Op],
+    ) -> Option<usize> {
+        let is_used_once =
+            |part: &Placed| rest.iter().filter(|op| op.args.contains(&part.op.result)).count() == 1;
         let (second, size) = (following[0]?, first.op.ty.width());
         let word = match (first.op.opcode, second.op.opcode) {
-            (Opcode::ExtractUnsigned | Opcode::ExtractSigned, Opcode::Modify) if first.feeds(&second, 0) => {
-                let (BitField { lsb, width }, Modifier { shift, amount }) = (first.op.detail(), second.op.modifier());
-                if lsb != 0 || shift != Shift::Lsl || u32::from(width + amount) > size.bits() || !is_used_once(first) {
+            (Opcode::ExtractUnsigned | Opcode::ExtractSigned, Opcode::Modify)
+                if first.feeds(&second, 0) =>
+            {
+                let (BitField { lsb, width }, Modifier { shift, amount }) =
+                    (first.op.detail(), second.op.modifier());
+                if lsb != 0
+                    || shift != Shift::Lsl
+                    || u32::from(width + amount) > size.bits()
+                    || !is_used_once(first)
+                {
                     return None;
                 }
                 let word = extending(first.op.opcode == Opcode::ExtractSigned);
                 field_up(word, size, amount.into(), width.into())
             }
-            (Opcode::Modify, Opcode::Insert) if first.feeds(&second, 1) && second.args[0] == second.result => {
-                let (Modifier { shift, amount }, BitField { lsb, width }) = (first.op.modifier(), second.op.detail());
-                if lsb != 0 || shift != Shift::Lsr || u32::from(width + amount) > size.bits() || !is_used_once(first) {
+            (Opcode::Modify, Opcode::Insert)
+                if first.feeds(&second, 1) && second.args[0] == second.result =>
+            {
+                let (Modifier { shift, amount }, BitField { lsb, width }) =
+                    (first.op.modifier(), second.op.detail());
+                if lsb != 0
+                    || shift != Shift::Lsr
+                    || u32::from(width + amount) > size.bits()
+                    || !is_used_once(first)
+                {
                     return None;
                 }
                 field_down(word!(bfm w0, w0, 0, 0), size, amount.into(), width.into())
             }
             (Opcode::Modify, Opcode::Modify) => {
-                let product = following[1].filter(|product| first.feeds(product, 0) && second.feeds(product, 1))?;
-                let both = |shift| product.op.ty == Type::I64 && first.only(shift) && second.only(shift);
+                let product = following[1]
+                    .filter(|product| first.feeds(product, 0) && second.feeds(product, 1))?;
+                let both =
+                    |shift| product.op.ty == Type::I64 && first.only(shift) && second.only(shift);
                 let word = match product.op.opcode {
-                    _ if !both(Shift::Sxtw) && !both(Shift::Uxtw) || !is_used_once(first) || !is_used_once(&second) => {
+                    _ if !both(Shift::Sxtw) && !both(Shift::Uxtw)
+                        || !is_used_once(first)
+                        || !is_used_once(&second) =>
+                    {
                         return None;
                     }
                     Opcode::Mul => word!(smull x0, w0, w0),
@@ -58,7 +88,10 @@ impl Emitter<'_> {
                     _ => return None,
                 };
                 let args = [first.args[0], second.args[0], product.args[2]];
-                self.on_registers(&Placed { args, ..product }, word.unsigned_product(both(Shift::Uxtw)));
+                self.on_registers(
+                    &Placed { args, ..product },
+                    word.unsigned_product(both(Shift::Uxtw)),
+                );
                 return Some(2);
             }
             _ => return None,

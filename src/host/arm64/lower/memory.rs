@@ -40,7 +40,8 @@ pub struct Transfer {
 
 impl Transfer {
     /// `prfm` has the encoding of a load that would extend a whole register.
-    const PREFETCH: Self = Self { direction: Direction::LoadSigned64, class: Class::Int, size: Size::D64 };
+    const PREFETCH: Self =
+        Self { direction: Direction::LoadSigned64, class: Class::Int, size: Size::D64 };
 
     pub fn load(class: Class, size: Size) -> Self {
         Self { direction: Direction::Load, class, size }
@@ -102,8 +103,10 @@ impl Transfer {
             Indexing::Pre => word!(stp w0, w0, [x0, 0]!),
             Indexing::Post => word!(stp w0, w0, [x0], 0),
         };
-        let word =
-            word.access_size(opc).v(self.class == Class::Vector).shift((self.direction != Direction::Store).into());
+        let word = word
+            .access_size(opc)
+            .v(self.class == Class::Vector)
+            .shift((self.direction != Direction::Store).into());
         self.scaled(offset).filter(|units| fits(*units, 7)).map(|units| word.imm7(units as i32))
     }
 }
@@ -116,7 +119,8 @@ impl Placed {
 
     /// The offset from a base register, if the address is of that kind.
     fn offset(&self) -> Option<i64> {
-        matches!(self.args, [Location::Reg(_), Location::None, _]).then(|| self.op.detail::<i32>().into())
+        matches!(self.args, [Location::Reg(_), Location::None, _])
+            .then(|| self.op.detail::<i32>().into())
     }
 }
 
@@ -130,10 +134,19 @@ impl Emitter<'_> {
                 Fence::Full => emit!(self.asm; dmb ish),
             },
             Opcode::LoadState => {
-                self.load_from_context(Gpr::at(result).into(), op.ty.width(), Context::field_offset(op.detail()));
+                self.load_from_context(
+                    Gpr::at(result).into(),
+                    op.ty.width(),
+                    Context::field_offset(op.detail()),
+                );
             }
             Opcode::StoreState => {
-                self.store_in_context(Context::field_offset(op.detail()), op.args[0].class(), op.ty.width(), args[0]);
+                self.store_in_context(
+                    Context::field_offset(op.detail()),
+                    op.args[0].class(),
+                    op.ty.width(),
+                    args[0],
+                );
             }
             Opcode::ReadClock => return Err(Lacking),
             _ => self.lower_atomic(placed),
@@ -156,14 +169,16 @@ impl Emitter<'_> {
             None => transfer.unscaled(indexing, offset),
         };
         let base = first.args[0];
-        let moved = following[usize::from(second.is_some())].and_then(|next| self.step_of(base, &next));
+        let moved =
+            following[usize::from(second.is_some())].and_then(|next| self.step_of(base, &next));
         let with_writeback = match (first.offset(), moved) {
             _ if parts.iter().flatten().any(|part| part.data() == base) => None,
             (Some(0), Some(step)) => encode(Indexing::Post, step),
             (Some(offset), Some(step)) if offset == step => encode(Indexing::Pre, step),
             _ => None,
         };
-        let joined = with_writeback.or_else(|| second.and_then(|_| encode(Indexing::Offset, first.offset()?)));
+        let joined = with_writeback
+            .or_else(|| second.and_then(|_| encode(Indexing::Offset, first.offset()?)));
         let mut word = match joined {
             Some(word) => word.rn(Gpr::at(base)),
             None => self.address(transfer, first),
@@ -178,20 +193,27 @@ impl Emitter<'_> {
     }
 
     fn completes_pair(&self, first: &Placed, second: &Placed) -> bool {
-        let (transfer, pc) = (Transfer::of(&first.op), |part: &Placed| self.region.sites[part.op.site()].pc);
-        let Some(offset) = first.offset().filter(|_| second.op.opcode == first.op.opcode) else { return false };
+        let (transfer, pc) =
+            (Transfer::of(&first.op), |part: &Placed| self.region.sites[part.op.site()].pc);
+        let Some(offset) = first.offset().filter(|_| second.op.opcode == first.op.opcode) else {
+            return false;
+        };
         Transfer::of(&second.op) == transfer
             && pc(first) == pc(second)
             && second.args[0] == first.args[0]
             && second.offset() == Some(offset + i64::from(transfer.size.bytes()))
             && transfer.pair(Indexing::Offset, offset).is_some()
-            && (first.result == Location::None || ![first.args[0], second.result].contains(&first.result))
+            && (first.result == Location::None
+                || ![first.args[0], second.result].contains(&first.result))
     }
 
     /// The number that an operation adds to `base` in place, if that is what it does.
     fn step_of(&self, base: Location, placed: &Placed) -> Option<i64> {
         let Placed { op, result, args: [first, second, _] } = *placed;
-        let adds = op.opcode == Opcode::Add && op.ty == Type::I64 && !op.is_modified() && [result, first] == [base; 2];
+        let adds = op.opcode == Opcode::Add
+            && op.ty == Type::I64
+            && !op.is_modified()
+            && [result, first] == [base; 2];
         self.int_at(second).filter(|_| adds).map(u64::cast_signed)
     }
 
@@ -210,10 +232,14 @@ impl Emitter<'_> {
         }
         let offset = i64::from(op.detail::<i32>());
         let (base, offset) = match self.constant_at(base) {
-            Some(Constant::Address(address)) => (SCRATCH[0], self.load_page(SCRATCH[0], address.offset(offset)).into()),
+            Some(Constant::Address(address)) => {
+                (SCRATCH[0], self.load_page(SCRATCH[0], address.offset(offset)).into())
+            }
             Some(constant) => {
                 let address = (constant.bits() as u64).wrapping_add_signed(offset);
-                let low = Some(address as u16).filter(|low| transfer.at_offset((*low).into()).is_some()).unwrap_or(0);
+                let low = Some(address as u16)
+                    .filter(|low| transfer.at_offset((*low).into()).is_some())
+                    .unwrap_or(0);
                 self.load_int(SCRATCH[0], address - u64::from(low));
                 (SCRATCH[0], low.into())
             }
@@ -237,7 +263,8 @@ impl Emitter<'_> {
             return transfer.single(word!(strb w0, [x0, 0])).rn(SCRATCH[0]);
         }
         let (from, signed) = modifier.shift.extension().unwrap_or((Size::D64, false));
-        let word = transfer.single(word!(strb w0, [x0, w0, uxtw])).option(extension_option(from, signed));
+        let word =
+            transfer.single(word!(strb w0, [x0, w0, uxtw])).option(extension_option(from, signed));
         word.scaled(modifier.amount != 0).rm(Gpr::at(index)).rn(self.register(base, SCRATCH[0]))
     }
 }

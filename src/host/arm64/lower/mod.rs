@@ -48,7 +48,9 @@ pub fn constraints(region: &Region, op: &Op) -> Constraints {
         }
         // These need the scratch registers for themselves.
         Atomic | CompareSwap | StoreExclusive | CheckAlignment => {}
-        VectorCompare | FloatCompare if region.constant(op.args[1]) == Some(Constant::Vector(0)) => {
+        VectorCompare | FloatCompare
+            if region.constant(op.args[1]) == Some(Constant::Vector(0)) =>
+        {
             constraints.constants = Operands::SECOND;
         }
         _ => {
@@ -111,7 +113,9 @@ impl<'a> Emitter<'a> {
     fn lower(&mut self, placed: &Placed) {
         let op = &placed.op;
         let lowered = match op.opcode.family() {
-            _ if op.opcode == Opcode::Move => return self.copy(op.result.class(), placed.result, placed.args[0]),
+            _ if op.opcode == Opcode::Move => {
+                return self.copy(op.result.class(), placed.result, placed.args[0]);
+            }
             Family::Flags => return self.lower_flags(placed),
             Family::Control => return self.lower_marker(op),
             Family::Integer => self.lower_integer(placed),

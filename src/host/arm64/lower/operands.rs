@@ -18,7 +18,11 @@ const PAGE_BYTES: u64 = 4096;
 
 /// The immediate of a logical instruction, if these bits can be one.
 pub fn bitmask(size: Size, bits: u64) -> Option<u16> {
-    if size == Size::D64 { encode_logical_immediate_64bit(bits) } else { encode_logical_immediate_32bit(bits as u32) }
+    if size == Size::D64 {
+        encode_logical_immediate_64bit(bits)
+    } else {
+        encode_logical_immediate_32bit(bits as u32)
+    }
 }
 
 fn context_offset(location: Location) -> usize {
@@ -74,7 +78,9 @@ impl Emitter<'_> {
         let (class, int, vector) = (to.class(), Gpr(to.number()), Vreg(to.number()));
         match (from, self.constant_at(from)) {
             (Location::Reg(from), _) if from == to => {}
-            (Location::Reg(_), _) if class == Class::Int => emit!(self.asm; mov X(int), X(Gpr::at(from))),
+            (Location::Reg(_), _) if class == Class::Int => {
+                emit!(self.asm; mov X(int), X(Gpr::at(from)))
+            }
             (Location::Reg(_), _) => emit!(self.asm; mov V(vector).b16, V(Vreg::at(from)).b16),
             (_, Some(Constant::Int(bits))) => self.load_int(int, bits),
             (_, Some(Constant::Vector(bits))) => self.load_vector(vector, bits),
@@ -96,10 +102,18 @@ impl Emitter<'_> {
 
     pub(super) fn load_from_context(&mut self, to: HostReg, size: Size, offset: usize) {
         let word = Transfer::load(to.class(), size).at_offset(offset as i64);
-        self.asm.put(word.expect("the context's fields are aligned and near").rd(to.number()).rn(CONTEXT));
+        self.asm.put(
+            word.expect("the context's fields are aligned and near").rd(to.number()).rn(CONTEXT),
+        );
     }
 
-    pub(super) fn store_in_context(&mut self, offset: usize, class: Class, size: Size, from: Location) {
+    pub(super) fn store_in_context(
+        &mut self,
+        offset: usize,
+        class: Class,
+        size: Size,
+        from: Location,
+    ) {
         let number = match from {
             Location::Reg(reg) => reg.number(),
             _ if class == Class::Int => self.source(from, SCRATCH[1]).0,
@@ -109,15 +123,18 @@ impl Emitter<'_> {
             }
         };
         let word = Transfer::store(class, size).at_offset(offset as i64);
-        self.asm.put(word.expect("the context's fields are aligned and near").rd(number).rn(CONTEXT));
+        self.asm
+            .put(word.expect("the context's fields are aligned and near").rd(number).rn(CONTEXT));
     }
 
     /// Starts from all zeros or all ones, whichever leaves fewer halfwords to put in.
     pub(super) fn load_int(&mut self, reg: Gpr, bits: u64) {
         let size = if bits <= u32::MAX.into() { Size::S32 } else { Size::D64 };
         let halfwords = (0..size.bits() / 16).map(|index| (index, (bits >> (16 * index)) as u16));
-        let other_than = |background: u16| halfwords.clone().filter(move |(_, half)| *half != background);
-        let background = if other_than(u16::MAX).count() < other_than(0).count() { u16::MAX } else { 0 };
+        let other_than =
+            |background: u16| halfwords.clone().filter(move |(_, half)| *half != background);
+        let background =
+            if other_than(u16::MAX).count() < other_than(0).count() { u16::MAX } else { 0 };
         if other_than(background).count() > 1
             && let Some(mask) = bitmask(size, bits)
         {
@@ -127,7 +144,9 @@ impl Emitter<'_> {
         let (index, half) = needed.next().unwrap_or((0, background));
         let first = if background == 0 { word!(movz w0, 0) } else { word!(movn w0, 0) };
         self.asm.put(first.sf(size).hw(index).imm16(half ^ background).rd(reg));
-        needed.for_each(|(index, half)| self.asm.put(word!(movk w0, 0).sf(size).hw(index).imm16(half).rd(reg)));
+        needed.for_each(|(index, half)| {
+            self.asm.put(word!(movk w0, 0).sf(size).hw(index).imm16(half).rd(reg))
+        });
     }
 
     fn load_vector(&mut self, reg: Vreg, bits: u128) {

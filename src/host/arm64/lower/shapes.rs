@@ -20,9 +20,14 @@ impl Emitter<'_> {
     /// Emits an instruction whose Rd is the result, and whose Rn, Rm and Ra are as many operands as there are.
     pub(super) fn on_vectors(&mut self, placed: &Placed, word: Word) {
         let fields: [fn(Word, Vreg) -> Word; 3] = [Word::rn, Word::rm, Word::ra];
-        let operands = fields.into_iter().zip(placed.args).filter(|(_, arg)| matches!(arg, Location::Reg(_)));
+        let operands =
+            fields.into_iter().zip(placed.args).filter(|(_, arg)| matches!(arg, Location::Reg(_)));
         let word = operands.fold(word, |word, (field, arg)| field(word, Vreg::at(arg)));
-        self.asm.put(if placed.result == Location::None { word } else { word.rd(Vreg::at(placed.result)) });
+        self.asm.put(if placed.result == Location::None {
+            word
+        } else {
+            word.rd(Vreg::at(placed.result))
+        });
     }
 
     /// Emits an instruction that overwrites operand `changed`. Its Rn and Rm are the others that are vectors.
@@ -30,7 +35,8 @@ impl Emitter<'_> {
         let Placed { result, args, .. } = *placed;
         let is_overwritten = args[changed] != result && args.contains(&result);
         let fields: [fn(Word, Vreg) -> Word; 2] = [Word::rn, Word::rm];
-        let others = (0..args.len()).filter(|index| *index != changed && args[*index] != Location::None);
+        let others =
+            (0..args.len()).filter(|index| *index != changed && args[*index] != Location::None);
         for (field, index) in fields.into_iter().zip(others) {
             let is_moved = is_overwritten && args[index] == result;
             word = field(word, if is_moved { VECTOR_SCRATCH[0] } else { Vreg::at(args[index]) });
@@ -53,7 +59,11 @@ impl Emitter<'_> {
 
     /// As [`Self::harmless`], for an instruction whose one scalar form has 64 bits.
     pub(super) fn vector_or_double(&mut self, placed: &Placed, word: Word) {
-        if placed.op.ty == Type::I64 { self.on_vectors(placed, word.scalar()) } else { self.harmless(placed, word) }
+        if placed.op.ty == Type::I64 {
+            self.on_vectors(placed, word.scalar())
+        } else {
+            self.harmless(placed, word)
+        }
     }
 
     /// For an instruction that has no lanes of 64 bits.

@@ -5,7 +5,9 @@ use super::{Emitter, Lacking, Lowered, Placed};
 use crate::host::arm64::Features;
 use crate::host::arm64::registers::{Gpr, SCRATCH, VECTOR_SCRATCH, Vreg};
 use crate::host::arm64::word::{Word, word};
-use crate::ir::lanes::{BitCount, Comparison, Half, Halving, Permutation, Reduction, Saturation, Sign};
+use crate::ir::lanes::{
+    BitCount, Comparison, Half, Halving, Permutation, Reduction, Saturation, Sign,
+};
 use crate::ir::{Opcode, Size};
 use crate::regalloc::Location;
 
@@ -44,19 +46,28 @@ impl Emitter<'_> {
                 self.asm.put(word!(fmov S(Vreg::at(result)), W(bits)).sf(width).ftype(width));
             }
             ExtractLane => {
-                let word = of_element(word!(umov w0, v0.b[0]), lane, op.detail).q(lane == Size::D64);
+                let word =
+                    of_element(word!(umov w0, v0.b[0]), lane, op.detail).q(lane == Size::D64);
                 self.asm.put(word.rd(Gpr::at(result)).rn(Vreg::at(args[0])));
             }
             InsertLane => {
-                let word = of_element(word!(ins v0.b[0], w0), lane, op.detail).rn(self.source(args[1], SCRATCH[0]));
-                self.in_place(&Placed { args: [args[0], Location::None, Location::None], ..*placed }, 0, word);
+                let word = of_element(word!(ins v0.b[0], w0), lane, op.detail)
+                    .rn(self.source(args[1], SCRATCH[0]));
+                self.in_place(
+                    &Placed { args: [args[0], Location::None, Location::None], ..*placed },
+                    0,
+                    word,
+                );
             }
             ClearUpper => self.keep_low(width, Vreg::at(result), Vreg::at(args[0])),
             Broadcast => {
-                let word = of_element(word!(dup v0.b8, w0), lane, 0).rn(self.source(args[0], SCRATCH[0]));
+                let word =
+                    of_element(word!(dup v0.b8, w0), lane, 0).rn(self.source(args[0], SCRATCH[0]));
                 self.harmless(&Placed { args: [Location::None; 3], ..*placed }, word);
             }
-            BroadcastLane if op.ty.is_scalar() => self.on_vectors(placed, duplicate_lane(lane, op.detail).scalar()),
+            BroadcastLane if op.ty.is_scalar() => {
+                self.on_vectors(placed, duplicate_lane(lane, op.detail).scalar())
+            }
             BroadcastLane => self.harmless(placed, duplicate_lane(lane, op.detail)),
             CopyLane => {
                 let (to, from): (u8, u8) = op.detail();
@@ -64,7 +75,9 @@ impl Emitter<'_> {
                 self.in_place(placed, 0, word.imm4(u32::from(from) << lane.log2()));
             }
             Permute => self.whole_vector(placed, permutation(op.detail()).lanes(lane))?,
-            VectorFunnel => self.whole_vector(placed, word!(ext v0.b8, v0.b8, v0.b8, 0).imm4(op.detail))?,
+            VectorFunnel => {
+                self.whole_vector(placed, word!(ext v0.b8, v0.b8, v0.b8, 0).imm4(op.detail))?
+            }
             ReverseLanes => {
                 let word = match op.detail() {
                     Size::H16 => word!(rev16 v0.b8, v0.b8),
@@ -131,7 +144,8 @@ impl Emitter<'_> {
             VectorShiftLeft => left_by(word!(shl v0.b8, v0.b8, 0), lane, op.detail()),
             VectorShiftRight | RoundingShiftRight => {
                 let ((sign, amount), rounds) = (op.detail(), op.opcode == RoundingShiftRight);
-                let word = if rounds { word!(srshr v0.b8, v0.b8, 8) } else { word!(sshr v0.b8, v0.b8, 8) };
+                let word =
+                    if rounds { word!(srshr v0.b8, v0.b8, 8) } else { word!(sshr v0.b8, v0.b8, 8) };
                 right_by(word.u(sign), lane, amount)
             }
             VectorShiftBy => match op.detail() {
@@ -139,9 +153,15 @@ impl Emitter<'_> {
                 (sign, true) => word!(srshl v0.b8, v0.b8, v0.b8).u(sign).lanes(lane),
             },
             VectorMul => return self.short_lanes(placed, word!(mul v0.b8, v0.b8, v0.b8)),
-            VectorMin => return self.short_lanes(placed, word!(smin v0.b8, v0.b8, v0.b8).u(op.detail())),
-            VectorMax => return self.short_lanes(placed, word!(smax v0.b8, v0.b8, v0.b8).u(op.detail())),
-            AbsoluteDifference => return self.short_lanes(placed, word!(sabd v0.b8, v0.b8, v0.b8).u(op.detail())),
+            VectorMin => {
+                return self.short_lanes(placed, word!(smin v0.b8, v0.b8, v0.b8).u(op.detail()));
+            }
+            VectorMax => {
+                return self.short_lanes(placed, word!(smax v0.b8, v0.b8, v0.b8).u(op.detail()));
+            }
+            AbsoluteDifference => {
+                return self.short_lanes(placed, word!(sabd v0.b8, v0.b8, v0.b8).u(op.detail()));
+            }
             Halve => {
                 let word = match op.detail::<(Sign, Halving)>() {
                     (sign, Halving::Sum) => word!(shadd v0.b8, v0.b8, v0.b8).u(sign),
@@ -192,7 +212,9 @@ impl Emitter<'_> {
                 return Ok(());
             }
             _ if ty.lane() == Size::D64 => return Err(Lacking),
-            (Opcode::Pairwise, how @ (SignedMin | UnsignedMin)) => word!(sminp v0.b8, v0.b8, v0.b8).u(how.sign()),
+            (Opcode::Pairwise, how @ (SignedMin | UnsignedMin)) => {
+                word!(sminp v0.b8, v0.b8, v0.b8).u(how.sign())
+            }
             (Opcode::Pairwise, how) => word!(smaxp v0.b8, v0.b8, v0.b8).u(how.sign()),
             _ if ty.lanes() < 4 => return Err(Lacking),
             (Opcode::ReduceLong, _) => word!(saddlv h0, v0.b8).u(op.detail()),
@@ -207,24 +229,39 @@ impl Emitter<'_> {
         use Opcode::*;
         let Placed { op, mut args, .. } = *placed;
         let narrow = op.ty.lane().halved();
-        let long_product =
-            |(sign, half): (Sign, Half)| word!(smull v0.h8, v0.b8, v0.b8).u(sign).lanes(narrow).q(half == Half::High);
+        let long_product = |(sign, half): (Sign, Half)| {
+            word!(smull v0.h8, v0.b8, v0.b8).u(sign).lanes(narrow).q(half == Half::High)
+        };
         let (word, computed) = match op.opcode {
             Widen => {
                 let (sign, half): (_, Half) = op.detail();
-                (left_by(word!(sshll v0.h8, v0.b8, 0), narrow, 0).u(sign).q(half == Half::High), Size::Q128)
+                (
+                    left_by(word!(sshll v0.h8, v0.b8, 0), narrow, 0).u(sign).q(half == Half::High),
+                    Size::Q128,
+                )
             }
             Narrow => (word!(xtn v0.b8, v0.h8).lanes(op.ty.lane()), Size::D64),
             MulLong => (long_product(op.detail()), Size::Q128),
             MulLongByLane => {
                 let (sign, (half, lane)): (_, (_, u8)) = op.detail();
-                self.asm.put(duplicate_lane(narrow, lane.into()).q(true).rd(VECTOR_SCRATCH[0]).rn(Vreg::at(args[1])));
+                self.asm.put(
+                    duplicate_lane(narrow, lane.into())
+                        .q(true)
+                        .rd(VECTOR_SCRATCH[0])
+                        .rn(Vreg::at(args[1])),
+                );
                 args[1] = Location::Reg(VECTOR_SCRATCH[0].into());
                 (long_product((sign, half)), Size::Q128)
             }
             AddPairsLong => {
                 let computed = op.ty.width().max(Size::D64);
-                (word!(saddlp v0.h4, v0.b8).u(op.detail()).lanes(narrow).q(computed == Size::Q128), computed)
+                (
+                    word!(saddlp v0.h4, v0.b8)
+                        .u(op.detail())
+                        .lanes(narrow)
+                        .q(computed == Size::Q128),
+                    computed,
+                )
             }
             DotProduct => {
                 self.require(Features::DOTPROD)?;
@@ -244,14 +281,19 @@ impl Emitter<'_> {
         use Opcode::*;
         let (op, lane) = (placed.op, placed.op.ty.lane());
         // These have no form for bytes, so theirs for halfwords stands in.
-        let fixed_point = |word: Word| word.changed_as(Word(0).lanes(Size::H16), Word(0).lanes(lane));
+        let fixed_point =
+            |word: Word| word.changed_as(Word(0).lanes(Size::H16), Word(0).lanes(lane));
         let word = match op.opcode {
             SaturatingAdd => word!(sqadd v0.b8, v0.b8, v0.b8).u(op.detail()).lanes(lane),
             SaturatingSub => word!(sqsub v0.b8, v0.b8, v0.b8).u(op.detail()).lanes(lane),
             SaturatingAbs => word!(sqabs v0.b8, v0.b8).lanes(lane),
             SaturatingShiftLeft => match op.detail() {
-                (Saturation::SignedToUnsigned, amount) => left_by(word!(sqshlu v0.b8, v0.b8, 0), lane, amount),
-                (saturation, amount) => left_by(word!(sqshl v0.b8, v0.b8, 0).u(saturation.result()), lane, amount),
+                (Saturation::SignedToUnsigned, amount) => {
+                    left_by(word!(sqshlu v0.b8, v0.b8, 0), lane, amount)
+                }
+                (saturation, amount) => {
+                    left_by(word!(sqshl v0.b8, v0.b8, 0).u(saturation.result()), lane, amount)
+                }
             },
             SaturatingShiftBy => match op.detail::<(Sign, _)>() {
                 (sign, false) => word!(sqshl v0.b8, v0.b8, v0.b8).u(sign).lanes(lane),
@@ -265,8 +307,11 @@ impl Emitter<'_> {
             DoublingMulHigh => fixed_point(word!(sqdmulh v0.h4, v0.h4, v0.h4)),
             DoublingMulAddHigh => {
                 self.require(Features::RDM)?;
-                let word =
-                    if op.detail() { word!(sqrdmlsh v0.h4, v0.h4, v0.h4) } else { word!(sqrdmlah v0.h4, v0.h4, v0.h4) };
+                let word = if op.detail() {
+                    word!(sqrdmlsh v0.h4, v0.h4, v0.h4)
+                } else {
+                    word!(sqrdmlah v0.h4, v0.h4, v0.h4)
+                };
                 self.in_place(placed, 2, vector_or_scalar(fixed_point(word), op.ty)?);
                 return Ok(());
             }

@@ -29,7 +29,8 @@ const PAGE_SHIFT: u32 = 12;
 pub unsafe fn enter(context: *mut Context, code: HostAddr, mode: Mode) {
     // SAFETY: by the contract. The routine keeps to the procedure call standard, and dbt's own FPCR is the default.
     unsafe {
-        let enter: unsafe extern "C" fn(*mut Context, usize) = std::mem::transmute((*context).routines.enter);
+        let enter: unsafe extern "C" fn(*mut Context, usize) =
+            std::mem::transmute((*context).routines.enter);
         if mode != Mode::DEFAULT {
             asm!("msr fpcr, {}", in(reg) u64::from(mode.fpcr()), options(nomem, nostack));
         }
@@ -96,7 +97,9 @@ pub fn code_written(start: HostAddr, length: usize) {
     const NEEDS_NO_INVALIDATION: u64 = 1 << 29;
     let cache_type: u64;
     // SAFETY: Linux lets a process read it.
-    unsafe { asm!("mrs {}, ctr_el0", out(reg) cache_type, options(pure, nomem, nostack, preserves_flags)) };
+    unsafe {
+        asm!("mrs {}, ctr_el0", out(reg) cache_type, options(pure, nomem, nostack, preserves_flags))
+    };
     let lines = |field: u32, needless: u64| {
         let bytes = WORD_BYTES << (cache_type >> field & 0xf);
         let end = if cache_type & needless == 0 { start.0 + length } else { 0 };

@@ -63,7 +63,9 @@ impl Writer<'_> {
     fn enter(&mut self) {
         self.routines.enter = self.here();
         KEPT_INTS.into_iter().for_each(|reg| emit!(self.ops; stp X(reg), X(reg + 1), [sp, -16]!));
-        KEPT_VECTORS.into_iter().for_each(|reg| emit!(self.ops; stp D(reg), D(reg + 1), [sp, -16]!));
+        KEPT_VECTORS
+            .into_iter()
+            .for_each(|reg| emit!(self.ops; stp D(reg), D(reg + 1), [sp, -16]!));
         emit!(self.ops; mov context, x0; mov x16, x1);
         self.switch_stacks(at!(host_stack), at!(return_stack));
         self.transfer_residents(false);
@@ -103,7 +105,9 @@ impl Writer<'_> {
         emit!(self.ops; adr x17, <underflow; eor x17, x17, x30; cbz x17, <underflow; returned:);
         match self.convention.register_of(GuestReg::LINK) {
             Some(link) => emit!(self.ops; mov x16, X(link.number())),
-            None => emit!(self.ops; ldr x16, [context, Context::home_offset(GuestReg::LINK) as u32]),
+            None => {
+                emit!(self.ops; ldr x16, [context, Context::home_offset(GuestReg::LINK) as u32])
+            }
         }
         self.expect(Trap::Dispatch, Some(at!(events.return_mismatches)));
         emit!(self.ops; b >first);
@@ -136,8 +140,14 @@ impl Writer<'_> {
             ; str x16, [context, at!(cpu.fpsr)]
         );
         self.switch_stacks(at!(return_stack), at!(host_stack));
-        KEPT_VECTORS.into_iter().rev().for_each(|reg| emit!(self.ops; ldp D(reg), D(reg + 1), [sp], 16));
-        KEPT_INTS.into_iter().rev().for_each(|reg| emit!(self.ops; ldp X(reg), X(reg + 1), [sp], 16));
+        KEPT_VECTORS
+            .into_iter()
+            .rev()
+            .for_each(|reg| emit!(self.ops; ldp D(reg), D(reg + 1), [sp], 16));
+        KEPT_INTS
+            .into_iter()
+            .rev()
+            .for_each(|reg| emit!(self.ops; ldp X(reg), X(reg + 1), [sp], 16));
         emit!(self.ops; ret);
     }
 

@@ -63,7 +63,11 @@ impl Interrupted<'_> {
 
     pub fn register(&self, reg: HostReg) -> u128 {
         let number = usize::from(reg.number());
-        if reg.class() == Class::Int { self.0.x[number].into() } else { self.0.first_record.v[number] }
+        if reg.class() == Class::Int {
+            self.0.x[number].into()
+        } else {
+            self.0.first_record.v[number]
+        }
     }
 
     /// A process cannot single-step itself here. The thread comes back from its next poll, which sees

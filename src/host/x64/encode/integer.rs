@@ -245,7 +245,10 @@ impl Assembler {
     fn encode_bmi(&mut self, form: Form, size: Size, reg: Gpr, rm: Rm, extra: Gpr, trailing: u8) {
         const VEX3: u8 = 0xc4;
         self.begin();
-        let prefix = [0, OPERAND_SIZE, 0xf3, 0xf2].iter().position(|prefix| *prefix == form.prefix).unwrap_or(0) as u8;
+        let prefix = [0, OPERAND_SIZE, 0xf3, 0xf2]
+            .iter()
+            .position(|prefix| *prefix == form.prefix)
+            .unwrap_or(0) as u8;
         let extensions = !(reg.0 >> 3 << 2 | rm.extension_bits()) << 5;
         let last = u8::from(size == Size::D64) << 7 | (!extra.0 & 15) << 3 | prefix;
         self.bytes.extend_from_slice(&[VEX3, extensions | form.map, last, form.opcode]);
@@ -305,7 +308,12 @@ impl Assembler {
     pub fn short_branch(&mut self, branch: Branch, target: Label) {
         self.begin();
         self.byte(if let Branch::If(cc) = branch { 0x70 | cc as u8 } else { 0xeb });
-        self.fixups.push(Fixup { field: self.position(), short: true, bias: 1, referent: Referent::Label(target) });
+        self.fixups.push(Fixup {
+            field: self.position(),
+            short: true,
+            bias: 1,
+            referent: Referent::Label(target),
+        });
         self.byte(0);
     }
 

@@ -112,10 +112,11 @@ impl Assembler {
     pub fn literal(&mut self, bits: u128) -> Mem {
         const SEARCHED: usize = 64;
         let recent = self.literals.len().saturating_sub(SEARCHED)..self.literals.len();
-        let index = recent.into_iter().find(|index| self.literals[*index] == bits).unwrap_or_else(|| {
-            self.literals.push(bits);
-            self.literals.len() - 1
-        });
+        let index =
+            recent.into_iter().find(|index| self.literals[*index] == bits).unwrap_or_else(|| {
+                self.literals.push(bits);
+                self.literals.len() - 1
+            });
         Mem::based(Base::Literals).offset((index * size_of::<u128>()) as i32)
     }
 
@@ -141,7 +142,8 @@ impl Assembler {
                     continue;
                 }
             };
-            let (field, distance) = (offset as usize, target as i32 - offset as i32 - i32::from(fixup.bias));
+            let (field, distance) =
+                (offset as usize, target as i32 - offset as i32 - i32::from(fixup.bias));
             if fixup.short {
                 code.bytes[field] = i8::try_from(distance).expect("a short jump is short") as u8;
             } else {
@@ -173,7 +175,12 @@ impl Assembler {
 
     /// A 32-bit displacement, after which `trailing` more bytes end the instruction.
     fn displacement(&mut self, referent: Referent, trailing: u8) {
-        self.fixups.push(Fixup { field: self.position(), short: false, bias: 4 + trailing, referent });
+        self.fixups.push(Fixup {
+            field: self.position(),
+            short: false,
+            bias: 4 + trailing,
+            referent,
+        });
         self.dword(0);
     }
 
@@ -194,7 +201,8 @@ impl Assembler {
         const USES_SIB: u8 = 4;
         const NO_INDEX: u8 = 4;
         const NO_BASE: u8 = 5;
-        let sib = |base: u8| mem.scale << 6 | mem.index.map_or(NO_INDEX, |index| index.0 & 7) << 3 | base;
+        let sib =
+            |base: u8| mem.scale << 6 | mem.index.map_or(NO_INDEX, |index| index.0 & 7) << 3 | base;
         let referent = match mem.base {
             Base::Literals => Referent::Literal(mem.displacement as u32),
             Base::Symbol(symbol) => Referent::Symbol(symbol),
@@ -204,7 +212,8 @@ impl Assembler {
             }
             Base::Reg(base) => {
                 let (base, exact) = (base.0 & 7, mem.displacement & (unit - 1) == 0);
-                let short = i8::try_from(mem.displacement >> unit.trailing_zeros()).ok().filter(|_| exact);
+                let short =
+                    i8::try_from(mem.displacement >> unit.trailing_zeros()).ok().filter(|_| exact);
                 let mode = match short {
                     Some(0) if base != NO_BASE => 0x00,
                     Some(_) => 0x40,

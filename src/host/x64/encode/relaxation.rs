@@ -21,7 +21,8 @@ impl Relaxation {
     /// Judges the draft, if there was one.
     pub fn restart(&mut self, labels: &[Option<Position>]) {
         let is_near = |(from, target): (Position, Label)| {
-            labels[target.0 as usize].is_some_and(|to| to.cold == from.cold && to.offset - from.offset <= 127)
+            labels[target.0 as usize]
+                .is_some_and(|to| to.cold == from.cold && to.offset - from.offset <= 127)
         };
         self.verdicts.clear();
         self.verdicts.extend(self.jumps.drain(..).rev().map(is_near));

@@ -27,7 +27,8 @@ fn check(expected: &str, emit: impl FnOnce(&mut Assembler)) {
     let bytes = assemble(emit);
     CAPSTONE.with(|capstone| {
         let decoded = capstone.disasm_all(&bytes, 0).unwrap();
-        let text = |one: &capstone::Insn| format!("{} {}", one.mnemonic().unwrap(), one.op_str().unwrap());
+        let text =
+            |one: &capstone::Insn| format!("{} {}", one.mnemonic().unwrap(), one.op_str().unwrap());
         let lines: Vec<_> = decoded.iter().map(|one| text(one).trim().to_owned()).collect();
         assert_eq!(lines.join("; "), expected, "{bytes:02x?}");
         assert_eq!(decoded.iter().map(|one| one.len()).sum::<usize>(), bytes.len(), "{expected}");
@@ -35,7 +36,8 @@ fn check(expected: &str, emit: impl FnOnce(&mut Assembler)) {
 }
 
 fn gpr_name(size: Size, number: u8) -> String {
-    let Some(stem) = ["ax", "cx", "dx", "bx", "sp", "bp", "si", "di"].get(usize::from(number)) else {
+    let Some(stem) = ["ax", "cx", "dx", "bx", "sp", "bp", "si", "di"].get(usize::from(number))
+    else {
         return format!("r{number}{}", ["b", "w", "d", ""][size as usize]);
     };
     match size {
@@ -49,8 +51,11 @@ fn number(value: u64) -> String {
 }
 
 fn address_name(mem: Mem) -> String {
-    let base = if let Base::Reg(base) = mem.base { Some(gpr_name(Size::D64, base.0)) } else { None };
-    let index = mem.index.map(|index| gpr_name(Size::D64, index.0) + ["", "*2", "*4", "*8"][usize::from(mem.scale)]);
+    let base =
+        if let Base::Reg(base) = mem.base { Some(gpr_name(Size::D64, base.0)) } else { None };
+    let index = mem
+        .index
+        .map(|index| gpr_name(Size::D64, index.0) + ["", "*2", "*4", "*8"][usize::from(mem.scale)]);
     let registers = base.into_iter().chain(index).collect::<Vec<_>>().join(" + ");
     let sign = if mem.displacement < 0 { '-' } else { '+' };
     match mem.displacement.unsigned_abs() {
@@ -73,12 +78,20 @@ fn rm_name(size: Size, rm: Rm) -> String {
 
 /// Every base and index, and displacements on each side of every limit.
 fn addresses() -> impl Iterator<Item = Mem> {
-    let displacements = [1, -128, 127, 128, -129, 48, 254, 508, 1016, 2032, 2048, -2048, -2064, 0x1234_5678];
+    let displacements =
+        [1, -128, 127, 128, -129, 48, 254, 508, 1016, 2032, 2048, -2048, -2064, 0x1234_5678];
     let indices = (0..16).map(Gpr).filter(|index| *index != Gpr::RSP);
     (0..16)
         .map(|base| Mem::at(Gpr(base), 0))
-        .chain(displacements.into_iter().zip(3..).map(|(distance, base)| Mem::at(Gpr(base % 16), distance)))
-        .chain(indices.map(|index| Mem::at(Gpr(15 - index.0), i32::from(index.0 & 1) * 32).indexed(index, index.0 % 4)))
+        .chain(
+            displacements
+                .into_iter()
+                .zip(3..)
+                .map(|(distance, base)| Mem::at(Gpr(base % 16), distance)),
+        )
+        .chain(indices.map(|index| {
+            Mem::at(Gpr(15 - index.0), i32::from(index.0 & 1) * 32).indexed(index, index.0 % 4)
+        }))
         .chain([Mem::based(Base::None).indexed(Gpr::R9, 3).offset(64)])
 }
 
@@ -91,7 +104,9 @@ fn integer_operands() -> impl Iterator<Item = (Gpr, Rm)> {
 /// Checks an instruction in these sizes. In its text, `R` stands for the register and `M` for the r/m operand.
 #[track_caller]
 fn check_integer(text: &str, sizes: &[Size], emit: impl Fn(&mut Assembler, Size, Gpr, Rm)) {
-    for (size, (reg, rm)) in sizes.iter().flat_map(|size| integer_operands().map(|operands| (*size, operands))) {
+    for (size, (reg, rm)) in
+        sizes.iter().flat_map(|size| integer_operands().map(|operands| (*size, operands)))
+    {
         let expected = text.replace('R', &gpr_name(size, reg.0)).replace('M', &rm_name(size, rm));
         if !text.starts_with("lock") || matches!(rm, Rm::Mem(_)) {
             check(&expected, |asm| emit(asm, size, reg, rm));
@@ -114,14 +129,18 @@ fn loading_forms_disassemble() {
             "MOVZX_WORD" | "MOVSX_WORD" => (&WORDS, Some(Size::H16)),
             _ => (&WORDS, None),
         };
-        for (size, (reg, rm)) in sizes.iter().flat_map(|size| integer_operands().map(|operands| (*size, operands))) {
+        for (size, (reg, rm)) in
+            sizes.iter().flat_map(|size| integer_operands().map(|operands| (*size, operands)))
+        {
             let result = gpr_name(if *name == "CRC32" { size.max(Size::S32) } else { size }, reg.0);
             let source = match (*name, rm) {
                 ("LEA", Rm::Reg(_)) => continue,
                 ("LEA", Rm::Mem(mem)) => address_name(mem),
                 _ => rm_name(source.unwrap_or(size), rm),
             };
-            check(&format!("{} {result}, {source}", mnemonic(name)), |asm| asm.op(*form, size, reg, rm));
+            check(&format!("{} {result}, {source}", mnemonic(name)), |asm| {
+                asm.op(*form, size, reg, rm)
+            });
         }
     }
 }
@@ -129,7 +148,9 @@ fn loading_forms_disassemble() {
 #[test]
 fn storing_forms_disassemble() {
     for (name, form) in STORING {
-        check_integer(&format!("{} M, R", mnemonic(name)), &SIZES, |asm, size, reg, rm| asm.op(*form, size, reg, rm));
+        check_integer(&format!("{} M, R", mnemonic(name)), &SIZES, |asm, size, reg, rm| {
+            asm.op(*form, size, reg, rm)
+        });
     }
 }
 
@@ -138,12 +159,18 @@ fn unary_forms_disassemble() {
     for (name, form) in UNARY {
         let text = format!("{} M", mnemonic(name));
         match *name {
-            "CALL" | "JMP" => check_integer(&text, &[Size::D64], |asm, _, _, rm| asm.unary(*form, Size::S32, rm)),
+            "CALL" | "JMP" => {
+                check_integer(&text, &[Size::D64], |asm, _, _, rm| asm.unary(*form, Size::S32, rm))
+            }
             "PREFETCHT0" => addresses().for_each(|mem| {
-                check(&text.replace('M', &memory_name(1, mem)), |asm| asm.unary(*form, Size::S32, mem));
+                check(&text.replace('M', &memory_name(1, mem)), |asm| {
+                    asm.unary(*form, Size::S32, mem)
+                });
             }),
             "LOCK_CMPXCHG16B" => addresses().for_each(|mem| {
-                check(&text.replace('M', &memory_name(16, mem)), |asm| asm.unary(*form, Size::D64, mem));
+                check(&text.replace('M', &memory_name(16, mem)), |asm| {
+                    asm.unary(*form, Size::D64, mem)
+                });
             }),
             _ => check_integer(&text, &SIZES, |asm, size, _, rm| asm.unary(*form, size, rm)),
         }
@@ -162,7 +189,9 @@ fn forms_with_immediates_disassemble() {
         let text = format!("{} M, 0x7b", mnemonic(name));
         check_integer(&text, &SIZES, |asm, size, _, rm| asm.unary_imm(*form, size, rm, 0x7b));
     }
-    check_integer("imul R, M, 0x12345", &WORDS, |asm, size, reg, rm| asm.imul_imm(size, reg, rm, 0x12345));
+    check_integer("imul R, M, 0x12345", &WORDS, |asm, size, reg, rm| {
+        asm.imul_imm(size, reg, rm, 0x12345)
+    });
     check_integer("rorx R, M, 9", &WORDS, |asm, size, reg, rm| asm.rorx(size, reg, rm, 9));
 }
 
@@ -170,10 +199,18 @@ fn forms_with_immediates_disassemble() {
 fn arithmetic_group_disassembles() {
     for alu in Alu::ALL.iter().copied() {
         let name = format!("{alu:?}").to_lowercase();
-        check_integer(&format!("{name} R, M"), &SIZES, |asm, size, reg, rm| asm.alu(alu, size, reg, rm));
-        check_integer(&format!("{name} M, R"), &SIZES, |asm, size, reg, rm| asm.alu_reversed(alu, size, rm, reg));
-        check_integer(&format!("{name} M, 0x7f"), &SIZES, |asm, size, _, rm| asm.alu_imm(alu, size, rm, 0x7f));
-        check_integer(&format!("{name} M, 0x80"), &SIZES, |asm, size, _, rm| asm.alu_imm(alu, size, rm, 0x80));
+        check_integer(&format!("{name} R, M"), &SIZES, |asm, size, reg, rm| {
+            asm.alu(alu, size, reg, rm)
+        });
+        check_integer(&format!("{name} M, R"), &SIZES, |asm, size, reg, rm| {
+            asm.alu_reversed(alu, size, rm, reg)
+        });
+        check_integer(&format!("{name} M, 0x7f"), &SIZES, |asm, size, _, rm| {
+            asm.alu_imm(alu, size, rm, 0x7f)
+        });
+        check_integer(&format!("{name} M, 0x80"), &SIZES, |asm, size, _, rm| {
+            asm.alu_imm(alu, size, rm, 0x80)
+        });
     }
 }
 
@@ -181,9 +218,11 @@ fn arithmetic_group_disassembles() {
 fn three_operand_forms_disassemble() {
     for ((name, form), extra) in BMI.iter().flat_map(|row| (0..16).map(move |extra| (row, extra))) {
         for size in WORDS {
-            let operands = if matches!(*name, "ANDN" | "PDEP" | "PEXT") { "R, X, M" } else { "R, M, X" }
-                .replace('X', &gpr_name(size, extra));
-            let emit = |asm: &mut Assembler, size, reg, rm| asm.bmi(*form, size, reg, rm, Gpr(extra));
+            let operands =
+                if matches!(*name, "ANDN" | "PDEP" | "PEXT") { "R, X, M" } else { "R, M, X" }
+                    .replace('X', &gpr_name(size, extra));
+            let emit =
+                |asm: &mut Assembler, size, reg, rm| asm.bmi(*form, size, reg, rm, Gpr(extra));
             check_integer(&format!("{} {operands}", mnemonic(name)), &[size], emit);
         }
     }
@@ -193,7 +232,9 @@ fn three_operand_forms_disassemble() {
 fn conditional_forms_disassemble() {
     for cc in Cc::ALL.iter().copied() {
         let name = format!("{cc:?}").to_lowercase();
-        check_integer(&format!("cmov{name} R, M"), &WORDS, |asm, size, reg, rm| asm.cmov(cc, size, reg, rm));
+        check_integer(&format!("cmov{name} R, M"), &WORDS, |asm, size, reg, rm| {
+            asm.cmov(cc, size, reg, rm)
+        });
         check_integer(&format!("set{name} M"), &[Size::B8], |asm, _, _, rm| asm.setcc(cc, rm));
         check(&format!("j{name} 0; j{name} 8"), |asm| {
             let (back, ahead) = (asm.here(), asm.label());
@@ -214,7 +255,9 @@ fn register_only_forms_disassemble() {
         for size in WORDS {
             let (name, other) = (gpr_name(size, reg.0), Gpr(15 - reg.0));
             check(&format!("bswap {name}"), |asm| asm.bswap(size, reg));
-            check(&format!("shrd {name}, {}, 3", gpr_name(size, other.0)), |asm| asm.shrd(size, reg, other, 3));
+            check(&format!("shrd {name}, {}, 3", gpr_name(size, other.0)), |asm| {
+                asm.shrd(size, reg, other, 3)
+            });
         }
     }
 }
@@ -267,7 +310,9 @@ pub fn check_vector_form(names: &[&str], operands: &str, form: VectorForm) {
                 ("R", _) => reg = Some(number),
                 ("V", _) => vvvv = number,
                 ("M", None) => rm = Rm::Reg(number),
-                ("M", Some(mem)) => (rm, text) = (mem.into(), memory_name(form.memory_bytes.into(), mem)),
+                ("M", Some(mem)) => {
+                    (rm, text) = (mem.into(), memory_name(form.memory_bytes.into(), mem))
+                }
                 ("S", _) => immediate = Some(number << 4),
                 ("I", _) => (immediate, text) = (Some(IMMEDIATE), format!("{IMMEDIATE:#x}")),
                 _ => text = "xmm0".to_owned(),

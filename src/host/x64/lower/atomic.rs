@@ -17,7 +17,8 @@ pub fn needs(op: &Op) -> Needs {
         _ => &[],
     };
     let kills: RegMask = kills.iter().map(|reg| (*reg).into()).collect();
-    let constants = if op.opcode == Opcode::StoreRelease { Operands::SECOND } else { Operands::empty() };
+    let constants =
+        if op.opcode == Opcode::StoreRelease { Operands::SECOND } else { Operands::empty() };
     let constraints = Constraints { kills, constants, ..Constraints::PLAIN };
     Needs { constraints, clobbers_flags: op.opcode != Opcode::StoreRelease }
 }
@@ -88,7 +89,9 @@ impl Emitter<'_> {
             AtomicKind::Clear => self.asm.bmi(ANDN, wide, new, SCRATCH, new),
             AtomicKind::Xor => self.asm.alu(Alu::Xor, wide, new, SCRATCH),
             AtomicKind::Set => self.asm.alu(Alu::Or, wide, new, SCRATCH),
-            AtomicKind::Add | AtomicKind::Swap => unreachable!("x86 has an instruction for {kind:?}"),
+            AtomicKind::Add | AtomicKind::Swap => {
+                unreachable!("x86 has an instruction for {kind:?}")
+            }
         }
         self.safepoint(op);
         self.asm.op(LOCK_CMPXCHG, size, new, memory);
@@ -98,7 +101,8 @@ impl Emitter<'_> {
     fn store_exclusive(&mut self, placed: &Placed) {
         let Placed { op, result, args: [address, value, _] } = *placed;
         let (size, memory, decided) = (op.ty.width(), Mem::at(gpr(address), 0), self.asm.label());
-        let (monitored, expected) = (context_field!(cpu.exclusive_address), context_field!(cpu.exclusive_value));
+        let (monitored, expected) =
+            (context_field!(cpu.exclusive_address), context_field!(cpu.exclusive_value));
         self.asm.alu(Alu::Cmp, Size::D64, gpr(address), monitored);
         self.asm.short_branch(Branch::If(Cc::Ne), decided);
         self.asm.op(MOV, Size::D64, SCRATCH, expected);

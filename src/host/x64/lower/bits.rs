@@ -27,7 +27,12 @@ impl Emitter<'_> {
             }
             LeadingZeros | TrailingZeros => {
                 let source = self.rm(first);
-                self.asm.op(if op.opcode == LeadingZeros { LZCNT } else { TZCNT }, size, result, source);
+                self.asm.op(
+                    if op.opcode == LeadingZeros { LZCNT } else { TZCNT },
+                    size,
+                    result,
+                    source,
+                );
             }
             ReverseBits => {
                 self.load(size, result, first);
@@ -80,7 +85,12 @@ impl Emitter<'_> {
         }
         let source = self.rm(from);
         self.asm.rorx(size, result, source, (field.lsb + field.width) % size.bits() as u8);
-        self.asm.unary_imm8(if signed { SAR } else { SHR }, size, result, size.bits() as u8 - field.width);
+        self.asm.unary_imm8(
+            if signed { SAR } else { SHR },
+            size,
+            result,
+            size.bits() as u8 - field.width,
+        );
     }
 
     fn insert(&mut self, size: Size, field: BitField, result: Gpr, into: Location, bits: Location) {

@@ -15,7 +15,10 @@ const ALIGNED_TURNS: f32 = 8.0;
 
 pub fn needs(op: &Op) -> Needs {
     let clobbers_flags = !matches!(op.opcode, Opcode::Poll | Opcode::Jump | Opcode::BranchIf);
-    Needs { constraints: Constraints { memory: Operands::FIRST, ..Constraints::PLAIN }, clobbers_flags }
+    Needs {
+        constraints: Constraints { memory: Operands::FIRST, ..Constraints::PLAIN },
+        clobbers_flags,
+    }
 }
 
 fn counter(counter: Counter) -> Mem {
@@ -36,7 +39,8 @@ impl Emitter<'_> {
             }
             previous_frequency = frequency;
             // Other paths come in here, for which the safepoint just passed does not hold.
-            if self.safepoints.last().is_some_and(|(position, _)| *position == self.asm.position()) {
+            if self.safepoints.last().is_some_and(|(position, _)| *position == self.asm.position())
+            {
                 self.asm.nop(1);
             }
             self.asm.bind(self.block_labels[block.index()]);
@@ -48,7 +52,8 @@ impl Emitter<'_> {
         let asm = self.asm;
         code.clear();
         asm.finish(code);
-        code.safepoints.extend(self.safepoints.iter().map(|(position, site)| (asm.offset(*position), *site)));
+        code.safepoints
+            .extend(self.safepoints.iter().map(|(position, site)| (asm.offset(*position), *site)));
         code.safepoints.sort_unstable();
         code.links.extend(self.links.iter().map(|&(field, stub, target)| Link {
             offset: asm.offset(field),
@@ -100,15 +105,24 @@ impl Emitter<'_> {
     }
 
     /// One edge gets the conditional jump, and the other follows it.
-    fn branch(&mut self, allocation: &Allocation, id: BlockId, placed: &Placed, next: Option<BlockId>) {
-        let (block, straight) = (&self.region[id], straight_edge(self.region, allocation, id, next));
+    fn branch(
+        &mut self,
+        allocation: &Allocation,
+        id: BlockId,
+        placed: &Placed,
+        next: Option<BlockId>,
+    ) {
+        let (block, straight) =
+            (&self.region[id], straight_edge(self.region, allocation, id, next));
         let (jumping, test) = (1 - straight, self.branch_test(placed));
         let test = if jumping == 0 { test } else { test.inverse() };
-        let (successor, has_moves) = (block.successors()[jumping], !allocation.edge(id, jumping).is_empty());
+        let (successor, has_moves) =
+            (block.successors()[jumping], !allocation.edge(id, jumping).is_empty());
         match bare_exit(self.region, allocation, successor) {
             Some(target) => self.exit_on(test, target),
             None if has_moves => {
-                let moves: Label = self.cold(|cold| cold.follow_edge(allocation, id, jumping, None));
+                let moves: Label =
+                    self.cold(|cold| cold.follow_edge(allocation, id, jumping, None));
                 self.jump_on(test, moves);
             }
             None => self.jump_on(test, self.block_labels[successor.index()]),
@@ -121,15 +135,25 @@ impl Emitter<'_> {
         let Placed { op, args: [value, ..], .. } = *placed;
         match op.opcode {
             Opcode::BranchIf => return HostTest::new(op.detail(), op.flags_form()),
-            Opcode::BranchIfZero => self.compare(op.ty.width(), value, Location::Constant(Value::ZERO), Modifier::NONE),
+            Opcode::BranchIfZero => {
+                self.compare(op.ty.width(), value, Location::Constant(Value::ZERO), Modifier::NONE)
+            }
             _ => match (self.rm(value), op.detail::<u8>()) {
-                (Rm::Mem(word), bit) => {
-                    self.asm.unary_imm(TEST_IMM, Size::B8, word.offset((bit / 8).into()), 1 << (bit % 8))
-                }
+                (Rm::Mem(word), bit) => self.asm.unary_imm(
+                    TEST_IMM,
+                    Size::B8,
+                    word.offset((bit / 8).into()),
+                    1 << (bit % 8),
+                ),
                 (reg, bit @ ..8) => self.asm.unary_imm(TEST_IMM, Size::B8, reg, 1 << bit),
                 (reg, bit @ ..31) => self.asm.unary_imm(TEST_IMM, Size::S32, reg, 1 << bit),
                 (reg, bit @ (31 | 63)) => {
-                    self.asm.op(TEST, if bit == 31 { Size::S32 } else { Size::D64 }, gpr(value), reg);
+                    self.asm.op(
+                        TEST,
+                        if bit == 31 { Size::S32 } else { Size::D64 },
+                        gpr(value),
+                        reg,
+                    );
                     return Cc::Ge.into();
                 }
                 (reg, bit) => {
@@ -141,7 +165,13 @@ impl Emitter<'_> {
         Cc::E.into()
     }
 
-    fn follow_edge(&mut self, allocation: &Allocation, block: BlockId, edge: usize, next: Option<BlockId>) {
+    fn follow_edge(
+        &mut self,
+        allocation: &Allocation,
+        block: BlockId,
+        edge: usize,
+        next: Option<BlockId>,
+    ) {
         for step in allocation.edge(block, edge) {
             if let Step::Move { class, to, from } = *step {
                 self.copy(class, to, from);

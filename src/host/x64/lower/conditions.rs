@@ -102,8 +102,15 @@ impl Emitter<'_> {
     /// Puts the flags in ax as their home has them, and leaves EFLAGS as they were.
     pub(super) fn pack_flags(&mut self, form: FlagsForm) {
         if form == FlagsForm::Float {
-            let outcomes = [(Cc::B, flags_word::LESS), (Cc::E, flags_word::EQUAL), (Cc::P, flags_word::UNORDERED)];
-            let words = outcomes.iter().rev().fold(0, |words, (_, nzcv)| words << 32 | u128::from(home_form(*nzcv)));
+            let outcomes = [
+                (Cc::B, flags_word::LESS),
+                (Cc::E, flags_word::EQUAL),
+                (Cc::P, flags_word::UNORDERED),
+            ];
+            let words = outcomes
+                .iter()
+                .rev()
+                .fold(0, |words, (_, nzcv)| words << 32 | u128::from(home_form(*nzcv)));
             let table: Mem = self.asm.literal(words);
             self.asm.mov_imm(SCRATCH, home_form(flags_word::GREATER));
             for (index, (cc, _)) in (0..).zip(outcomes) {

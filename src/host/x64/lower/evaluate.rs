@@ -33,14 +33,22 @@ impl Emitter<'_> {
 
     fn evaluate_through(&mut self, routine: Mem, placed: &Placed) {
         let op = &placed.op;
-        for (index, location) in placed.args.into_iter().enumerate().filter(|(_, arg)| *arg != Location::None) {
-            self.pass_argument(in_context(Context::argument_offset(index)), op.args[index].class(), location);
+        for (index, location) in
+            placed.args.into_iter().enumerate().filter(|(_, arg)| *arg != Location::None)
+        {
+            self.pass_argument(
+                in_context(Context::argument_offset(index)),
+                op.args[index].class(),
+                location,
+            );
         }
         self.asm.mov_imm(SCRATCH, operation_word(op));
         self.asm.unary(CALL, Size::S32, routine);
         let answer = in_context(Context::argument_offset(0));
         match placed.result {
-            Location::Reg(reg) if reg.class() == Class::Int => self.asm.op(MOV, Size::D64, gpr(placed.result), answer),
+            Location::Reg(reg) if reg.class() == Class::Int => {
+                self.asm.op(MOV, Size::D64, gpr(placed.result), answer)
+            }
             Location::Reg(_) => self.asm.vector_move(xmm(placed.result), answer),
             _ if op.opcode == Opcode::FloatCompare => self.write_float_flags(answer),
             _ if op.has(Effects::WRITES_FLAGS) => self.write_flags(answer.into()),
@@ -71,7 +79,9 @@ impl Emitter<'_> {
     fn write_float_flags(&mut self, word: Mem) {
         const NZCV_TIMES_EIGHT: u8 = 28 - 3;
         let outcomes = [(LESS, CF), (EQUAL, ZF), (UNORDERED, ZF | PF | CF)];
-        let table = self.asm.literal(outcomes.iter().map(|(nzcv, eflags)| u128::from(*eflags) << (nzcv % 8 * 8)).sum());
+        let table = self.asm.literal(
+            outcomes.iter().map(|(nzcv, eflags)| u128::from(*eflags) << (nzcv % 8 * 8)).sum(),
+        );
         self.asm.rorx(Size::S32, SCRATCH, word, NZCV_TIMES_EIGHT);
         self.asm.bmi(SHRX, Size::D64, SCRATCH, table, SCRATCH);
         self.asm.unary_imm8(SHL, Size::S32, SCRATCH, 8);

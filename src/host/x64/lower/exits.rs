@@ -54,7 +54,11 @@ impl Emitter<'_> {
             cold.asm.unary(JMP, Size::S32, context_field!(routines.unlinked));
         });
         let field = self.asm.patchable_branch(branch, stub);
-        self.links.push((field, stub, self.region.target(target).expect("a linked target is a constant")));
+        self.links.push((
+            field,
+            stub,
+            self.region.target(target).expect("a linked target is a constant"),
+        ));
     }
 
     /// Goes to the address in rax. Each site has its own host branch, and so its own prediction.
@@ -77,12 +81,19 @@ impl Emitter<'_> {
         self.asm.op(MOVZX_WORD, Size::S32, Gpr::RDX, SCRATCH);
         self.asm.alu(Alu::Cmp, Size::D64, SCRATCH, entry);
         self.asm.jump_if(Cc::Ne, missed);
-        self.asm.unary(form, Size::S32, entry.offset(std::mem::offset_of!(LookupEntry, code) as i32));
+        self.asm.unary(
+            form,
+            Size::S32,
+            entry.offset(std::mem::offset_of!(LookupEntry, code) as i32),
+        );
         self.asm.bind(back);
     }
 
     fn check_return(&mut self, expected: Value) {
-        let link = self.convention.register_of(GuestReg::LINK).map_or(Location::Home(GuestReg::LINK), Location::Reg);
+        let link = self
+            .convention
+            .register_of(GuestReg::LINK)
+            .map_or(Location::Home(GuestReg::LINK), Location::Reg);
         let mut expected = Location::Constant(expected);
         if self.int_at(expected).and_then(|bits| immediate(Size::D64, bits)).is_none() {
             self.load(Size::D64, SCRATCH, expected);
@@ -91,7 +102,8 @@ impl Emitter<'_> {
         self.compare(Size::D64, link, expected, Modifier::NONE);
         let mismatch = match self.mismatch {
             Some(label) => label,
-            None => self.cold(|cold| cold.asm.unary(JMP, Size::S32, context_field!(routines.mismatched))),
+            None => self
+                .cold(|cold| cold.asm.unary(JMP, Size::S32, context_field!(routines.mismatched))),
         };
         self.mismatch = Some(mismatch);
         self.asm.jump_if(Cc::Ne, mismatch);

@@ -16,8 +16,10 @@ const NZCV_SHIFT: u8 = 28;
 pub fn needs(op: &Op) -> Needs {
     use Opcode::*;
     let both = Operands::FIRST | Operands::SECOND;
-    let reuses = if op.has(Effects::COMMUTES) || op.opcode == Select { both } else { Operands::FIRST };
-    let mut constraints = Constraints { constants: numbers(op), memory: both, reuses, ..Constraints::PLAIN };
+    let reuses =
+        if op.has(Effects::COMMUTES) || op.opcode == Select { both } else { Operands::FIRST };
+    let mut constraints =
+        Constraints { constants: numbers(op), memory: both, reuses, ..Constraints::PLAIN };
     if op.result.is_none() {
         constraints.constants &= Operands::SECOND;
     } else if op.opcode == Select && op.flags_form() == FlagsForm::Float {
@@ -59,9 +61,12 @@ impl Emitter<'_> {
                 self.write_flags(word);
             }
             SaveFlags => self.save_flags(op.flags_form()),
-            SaveKnownFlags => {
-                self.asm.unary_imm(MOV_IMM, Size::S32, context_field!(flags), home_form(op.detail()) as i32)
-            }
+            SaveKnownFlags => self.asm.unary_imm(
+                MOV_IMM,
+                Size::S32,
+                context_field!(flags),
+                home_form(op.detail()) as i32,
+            ),
             RestoreFlags => self.restore_flags(),
             InvertCarry => self.asm.fixed(CMC),
             other => unreachable!("{other:?} is not a flags operation"),
@@ -85,11 +90,21 @@ impl Emitter<'_> {
         }
     }
 
-    pub(super) fn compare(&mut self, size: Size, first: Location, second: Location, modifier: Modifier) {
+    pub(super) fn compare(
+        &mut self,
+        size: Size,
+        first: Location,
+        second: Location,
+        modifier: Modifier,
+    ) {
         match (self.rm(first), self.modified_source(size, second, modifier)) {
             (Rm::Reg(_), Source::Immediate(0)) => self.asm.op(TEST, size, gpr(first), gpr(first)),
-            (first, Source::Immediate(immediate)) => self.asm.alu_imm(Alu::Cmp, size, first, immediate),
-            (Rm::Mem(first), Source::Rm(Rm::Reg(second))) => self.asm.alu_reversed(Alu::Cmp, size, first, Gpr(second)),
+            (first, Source::Immediate(immediate)) => {
+                self.asm.alu_imm(Alu::Cmp, size, first, immediate)
+            }
+            (Rm::Mem(first), Source::Rm(Rm::Reg(second))) => {
+                self.asm.alu_reversed(Alu::Cmp, size, first, Gpr(second))
+            }
             (_, Source::Rm(second)) => {
                 let first = self.in_register(size, first, SCRATCH);
                 self.asm.alu(Alu::Cmp, size, first, second);
@@ -97,7 +112,13 @@ impl Emitter<'_> {
         }
     }
 
-    fn compare_negated(&mut self, size: Size, first: Location, second: Location, modifier: Modifier) {
+    fn compare_negated(
+        &mut self,
+        size: Size,
+        first: Location,
+        second: Location,
+        modifier: Modifier,
+    ) {
         self.modify(size, SCRATCH, second, modifier);
         let first = self.rm(first);
         self.asm.alu(Alu::Add, size, SCRATCH, first);
@@ -106,7 +127,9 @@ impl Emitter<'_> {
     fn test(&mut self, size: Size, first: Location, second: Location, modifier: Modifier) {
         let first = self.rm(first);
         match self.int_at(second).map(|mask| self.constant_source(size, mask)) {
-            Some(Source::Immediate(mask @ 0..=0x7f)) => self.asm.unary_imm(TEST_IMM, Size::B8, first, mask),
+            Some(Source::Immediate(mask @ 0..=0x7f)) => {
+                self.asm.unary_imm(TEST_IMM, Size::B8, first, mask)
+            }
             Some(Source::Immediate(mask)) => self.asm.unary_imm(TEST_IMM, size, first, mask),
             _ => {
                 let second = self.modified_register(size, second, modifier);
@@ -138,7 +161,8 @@ impl Emitter<'_> {
         let (condition, alternative): (Condition, Alternative) = op.detail();
         let test = HostTest::new(condition, op.flags_form());
         let constant = self.int_at(second).map(|bits| alternative.apply(bits) & size.mask());
-        if let (Some(chosen @ (0 | 1)), Some(other), None) = (self.int_at(first), constant, test.unordered)
+        if let (Some(chosen @ (0 | 1)), Some(other), None) =
+            (self.int_at(first), constant, test.unordered)
             && other == chosen ^ 1
         {
             self.asm.setcc(if chosen == 1 { test.cc } else { test.cc.inverse() }, SCRATCH);
@@ -157,7 +181,8 @@ impl Emitter<'_> {
         };
         // What moves in last must win after an unordered compare, and must not be in the result's register.
         let swaps = test.unordered.map_or(first == result, |holds| !holds);
-        let (test, kept, mut moved) = if swaps { (test.inverse(), first, second) } else { (test, second, first) };
+        let (test, kept, mut moved) =
+            if swaps { (test.inverse(), first, second) } else { (test, second, first) };
         if moved == result && kept != result {
             self.asm.op(MOV, size, SCRATCH, reg);
             moved = Location::Reg(SCRATCH.into());
@@ -171,7 +196,13 @@ impl Emitter<'_> {
     }
 
     /// Leaves the flags alone.
-    fn apply_alternative(&mut self, size: Size, alternative: Alternative, target: Gpr, from: Location) {
+    fn apply_alternative(
+        &mut self,
+        size: Size,
+        alternative: Alternative,
+        target: Gpr,
+        from: Location,
+    ) {
         let mut base = target;
         if alternative == Alternative::Increment {
             base = self.in_register(size, from, target);

@@ -27,7 +27,8 @@ fn extension_for(mask: u64) -> Option<Size> {
 pub fn needs(region: &Region, op: &Op) -> Option<Needs> {
     use Opcode::*;
     let reuses = if op.has(Effects::COMMUTES) { FIRST_TWO } else { Operands::FIRST };
-    let mut constraints = Constraints { constants: numbers(op), memory: FIRST_TWO, reuses, ..Constraints::PLAIN };
+    let mut constraints =
+        Constraints { constants: numbers(op), memory: FIRST_TWO, reuses, ..Constraints::PLAIN };
     let rdx = RegMask::of(Gpr::RDX.into());
     let mut clobbers_flags = true;
     match op.opcode {
@@ -39,7 +40,9 @@ pub fn needs(region: &Region, op: &Op) -> Option<Needs> {
             (constraints.constants, clobbers_flags) =
                 (Operands::FIRST & constraints.constants, op.detail::<Shift>() == Shift::Ror);
         }
-        MulAdd | MulSub => (constraints.memory, constraints.reuses) = (Operands::all(), Operands::THIRD),
+        MulAdd | MulSub => {
+            (constraints.memory, constraints.reuses) = (Operands::all(), Operands::THIRD)
+        }
         MulHighSigned | MulHighUnsigned => constraints.kills = rdx,
         DivSigned | DivUnsigned => {
             (constraints.kills, constraints.allowed) = (rdx, !rdx);
@@ -102,12 +105,21 @@ impl Emitter<'_> {
             MulAdd | MulSub => {
                 self.multiply(size, SCRATCH, first, second);
                 self.load(size, result, placed.args[2]);
-                self.asm.alu(if op.opcode == MulAdd { Alu::Add } else { Alu::Sub }, size, result, SCRATCH);
+                self.asm.alu(
+                    if op.opcode == MulAdd { Alu::Add } else { Alu::Sub },
+                    size,
+                    result,
+                    SCRATCH,
+                );
             }
             MulHighSigned | MulHighUnsigned => {
                 self.load(size, SCRATCH, second);
                 let first = self.rm(first);
-                self.asm.unary(if op.opcode == MulHighSigned { IMUL_WIDE } else { MUL_WIDE }, size, first);
+                self.asm.unary(
+                    if op.opcode == MulHighSigned { IMUL_WIDE } else { MUL_WIDE },
+                    size,
+                    first,
+                );
                 self.load(size, result, Location::Reg(Gpr::RDX.into()));
             }
             DivSigned | DivUnsigned => self.divide(placed),
@@ -141,8 +153,8 @@ impl Emitter<'_> {
     fn add(&mut self, placed: &Placed) {
         let Placed { op, result, args: [first, second, _] } = *placed;
         let (size, modifier, reg) = (op.ty.width(), op.modifier(), gpr(result));
-        let is_short =
-            !op.is_modified() && (first == result || second == result || first.is_memory() || second.is_memory());
+        let is_short = !op.is_modified()
+            && (first == result || second == result || first.is_memory() || second.is_memory());
         if !scales(modifier) || is_short && !op.keeps_flags() {
             return self.two_address(Alu::Add, placed);
         }
@@ -162,7 +174,12 @@ impl Emitter<'_> {
     }
 
     /// An operand with its extension but not its shift, in its own register or in rax.
-    pub(super) fn index_register(&mut self, size: Size, location: Location, modifier: Modifier) -> Gpr {
+    pub(super) fn index_register(
+        &mut self,
+        size: Size,
+        location: Location,
+        modifier: Modifier,
+    ) -> Gpr {
         match modifier.shift.extension() {
             Some((from, signed)) => {
                 let source = self.rm(location);
@@ -173,7 +190,12 @@ impl Emitter<'_> {
         }
     }
 
-    pub(super) fn modified_register(&mut self, size: Size, location: Location, modifier: Modifier) -> Gpr {
+    pub(super) fn modified_register(
+        &mut self,
+        size: Size,
+        location: Location,
+        modifier: Modifier,
+    ) -> Gpr {
         if modifier == Modifier::NONE {
             return self.in_register(size, location, SCRATCH);
         }
@@ -203,7 +225,11 @@ impl Emitter<'_> {
                     LEA,
                     size,
                     result,
-                    if amount == 1 { doubled } else { Mem::based(Base::None).indexed(index, amount) },
+                    if amount == 1 {
+                        doubled
+                    } else {
+                        Mem::based(Base::None).indexed(index, amount)
+                    },
                 );
             }
             _ => {
@@ -230,7 +256,8 @@ impl Emitter<'_> {
     }
 
     fn multiply(&mut self, size: Size, result: Gpr, first: Location, second: Location) {
-        let (first, second) = if second == Location::Reg(result.into()) { (second, first) } else { (first, second) };
+        let (first, second) =
+            if second == Location::Reg(result.into()) { (second, first) } else { (first, second) };
         match self.int_source(size, second) {
             Source::Immediate(factor) => {
                 let first = self.rm(first);
@@ -248,7 +275,8 @@ impl Emitter<'_> {
         let Placed { op, args: [dividend, divisor, _], .. } = *placed;
         let (size, divisor, signed) = (op.ty.width(), gpr(divisor), op.opcode == Opcode::DivSigned);
         let done = self.asm.label();
-        let may_trap = self.region.int(op.args[1]).is_none_or(|bits| matches!(size.sign_extend(bits), 0 | -1));
+        let may_trap =
+            self.region.int(op.args[1]).is_none_or(|bits| matches!(size.sign_extend(bits), 0 | -1));
         self.load(size, SCRATCH, dividend);
         if may_trap {
             let trapping = self.cold(|cold| {

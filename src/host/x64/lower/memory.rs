@@ -13,7 +13,9 @@ use crate::regalloc::{Constraints, Location, Operands};
 #[inline(always)]
 pub fn needs(region: &Region, op: &Op) -> Option<Needs> {
     use Opcode::*;
-    let is_immediate = |value: Value| region.int(value).is_some_and(|bits| immediate(op.ty.width(), bits).is_some());
+    let is_immediate = |value: Value| {
+        region.int(value).is_some_and(|bits| immediate(op.ty.width(), bits).is_some())
+    };
     let mut constraints = Constraints::PLAIN;
     match op.opcode {
         _ if op.has(Effects::ADDRESSED) => {
@@ -24,7 +26,8 @@ pub fn needs(region: &Region, op: &Op) -> Option<Needs> {
                 constraints.memory = Operands::SECOND;
             }
             // Or else for the value that is stored.
-            if op.args[1].is_none() && op.args[0].is_variable() && op.args[2].class() == Class::Int {
+            if op.args[1].is_none() && op.args[0].is_variable() && op.args[2].class() == Class::Int
+            {
                 constraints.memory |= Operands::THIRD;
             }
             constraints.constants.set(Operands::THIRD, is_immediate(op.args[2]));
@@ -32,7 +35,12 @@ pub fn needs(region: &Region, op: &Op) -> Option<Needs> {
         StoreState => constraints.constants.set(Operands::FIRST, is_immediate(op.args[0])),
         LoadAcquire | LoadState => {}
         ReadClock => return None,
-        Fence => return Some(Needs { constraints, clobbers_flags: op.detail::<self::Fence>() == self::Fence::Full }),
+        Fence => {
+            return Some(Needs {
+                constraints,
+                clobbers_flags: op.detail::<self::Fence>() == self::Fence::Full,
+            });
+        }
         _ => return Some(atomic::needs(op)),
     }
     Some(Needs { constraints, clobbers_flags: false })
@@ -59,7 +67,13 @@ impl Emitter<'_> {
                     Opcode::Store => self.store(size, memory, value),
                     Opcode::LoadVector => self.asm.vector_load(size, xmm(result), memory),
                     Opcode::LoadSigned32 => self.extend(size, true, Size::S32, gpr(result), memory),
-                    other => self.extend(size, other == Opcode::LoadSigned64, Size::D64, gpr(result), memory),
+                    other => self.extend(
+                        size,
+                        other == Opcode::LoadSigned64,
+                        Size::D64,
+                        gpr(result),
+                        memory,
+                    ),
                 }
             }
             // x86 keeps loads in order, and a store-release is a full fence here.
@@ -72,9 +86,17 @@ impl Emitter<'_> {
             }
             Opcode::Fence => {}
             Opcode::LoadState => {
-                self.extend(size, false, Size::D64, gpr(result), in_context(Context::field_offset(op.detail())));
+                self.extend(
+                    size,
+                    false,
+                    Size::D64,
+                    gpr(result),
+                    in_context(Context::field_offset(op.detail())),
+                );
             }
-            Opcode::StoreState => self.store(size, in_context(Context::field_offset(op.detail())), args[0]),
+            Opcode::StoreState => {
+                self.store(size, in_context(Context::field_offset(op.detail())), args[0])
+            }
             _ => self.lower_atomic(placed),
         }
     }

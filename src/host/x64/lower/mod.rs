@@ -117,7 +117,9 @@ impl<'a> Emitter<'a> {
     fn lower(&mut self, placed: &Placed) {
         let op = &placed.op;
         match op.opcode.family() {
-            _ if op.opcode == Opcode::Move => self.copy(op.result.class(), placed.result, placed.args[0]),
+            _ if op.opcode == Opcode::Move => {
+                self.copy(op.result.class(), placed.result, placed.args[0])
+            }
             Family::Integer if op.opcode != Opcode::Crc32 => self.lower_integer(placed),
             Family::Flags => self.lower_flags(placed),
             Family::Memory if op.opcode != Opcode::ReadClock => self.lower_memory(placed),

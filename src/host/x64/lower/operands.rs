@@ -30,8 +30,9 @@ pub fn immediate(size: Size, bits: u64) -> Option<i32> {
 
 /// The operands that can be immediates or literals. An address in the image must be formed in a register.
 pub fn numbers(op: &Op) -> Operands {
-    let is_number =
-        |index: usize| op.args[index].is_constant() && !matches!(op.args[index].kind(), ValueKind::Address(_));
+    let is_number = |index: usize| {
+        op.args[index].is_constant() && !matches!(op.args[index].kind(), ValueKind::Address(_))
+    };
     Operands::from_bits_retain((0..3).map(|index| u8::from(is_number(index)) << index).sum())
 }
 
@@ -90,7 +91,8 @@ impl Emitter<'_> {
     }
 
     pub(super) fn constant_source(&mut self, size: Size, bits: u64) -> Source {
-        immediate(size, bits).map_or_else(|| Source::Rm(self.asm.literal(bits.into()).into()), Source::Immediate)
+        immediate(size, bits)
+            .map_or_else(|| Source::Rm(self.asm.literal(bits.into()).into()), Source::Immediate)
     }
 
     pub(super) fn alu(&mut self, alu: Alu, size: Size, reg: Gpr, source: Source) {
@@ -104,8 +106,12 @@ impl Emitter<'_> {
     pub(super) fn load(&mut self, size: Size, to: Gpr, from: Location) {
         match from {
             Location::Constant(value) => match self.region.constant(value) {
-                Some(Constant::Address(address)) => self.asm.op(LEA, Size::D64, to, image_memory(address)),
-                constant => self.asm.mov_imm(to, constant.map_or(0, Constant::bits) as u64 & size.mask()),
+                Some(Constant::Address(address)) => {
+                    self.asm.op(LEA, Size::D64, to, image_memory(address))
+                }
+                constant => {
+                    self.asm.mov_imm(to, constant.map_or(0, Constant::bits) as u64 & size.mask())
+                }
             },
             _ if from == Location::Reg(to.into()) => {}
             _ => {
@@ -125,7 +131,14 @@ impl Emitter<'_> {
     }
 
     /// Widens `from` bits to `to` bits, and clears what is above those.
-    pub(super) fn extend(&mut self, from: Size, signed: bool, to: Size, result: Gpr, source: impl Into<Rm>) {
+    pub(super) fn extend(
+        &mut self,
+        from: Size,
+        signed: bool,
+        to: Size,
+        result: Gpr,
+        source: impl Into<Rm>,
+    ) {
         let (form, size) = match (from, signed) {
             (Size::B8, false) => (MOVZX_BYTE, Size::S32),
             (Size::H16, false) => (MOVZX_WORD, Size::S32),
@@ -143,7 +156,9 @@ impl Emitter<'_> {
             _ if to == from => {}
             (Class::Int, Location::Reg(_)) => self.load(Size::D64, gpr(to), from),
             (Class::Vector, Location::Reg(_)) => match from {
-                Location::Constant(value) if self.region.constant(value) == Some(Constant::Vector(0)) => {
+                Location::Constant(value)
+                    if self.region.constant(value) == Some(Constant::Vector(0)) =>
+                {
                     self.asm.vector_zero(xmm(to));
                 }
                 _ => {
@@ -161,11 +176,18 @@ impl Emitter<'_> {
     /// Stores a register, or a constant that [`immediate`] accepts, in one instruction.
     pub(super) fn store(&mut self, size: Size, to: Mem, from: Location) {
         match from {
-            Location::Reg(reg) if reg.class() == Class::Vector => self.asm.vector_store(size, to, xmm(from)),
+            Location::Reg(reg) if reg.class() == Class::Vector => {
+                self.asm.vector_store(size, to, xmm(from))
+            }
             Location::Reg(_) => self.asm.op(MOV_STORE, size, gpr(from), to),
             _ => {
                 let bits = self.int_at(from).and_then(|bits| immediate(size, bits));
-                self.asm.unary_imm(MOV_IMM, size, to, bits.expect("a stored constant is an immediate"));
+                self.asm.unary_imm(
+                    MOV_IMM,
+                    size,
+                    to,
+                    bits.expect("a stored constant is an immediate"),
+                );
             }
         }
     }

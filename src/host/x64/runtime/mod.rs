@@ -23,7 +23,8 @@ pub const RETURN_ENTRY_BYTES: usize = 8;
 pub unsafe fn enter(context: *mut Context, code: HostAddr, mode: Mode) {
     // SAFETY: by the contract. The routine keeps to the System V convention.
     unsafe {
-        let enter: unsafe extern "C" fn(*mut Context, usize) = std::mem::transmute((*context).routines.enter);
+        let enter: unsafe extern "C" fn(*mut Context, usize) =
+            std::mem::transmute((*context).routines.enter);
         (*context).flags = flags_word::home_form(((*context).cpu.nzcv >> 28) as u8);
         let mut mxcsr = fpenv::mxcsr(mode);
         asm!("ldmxcsr [{}]", in(reg) &raw const mxcsr, options(nostack, readonly));
@@ -59,7 +60,9 @@ fn displacement(field: usize, bias: u8, target: usize) -> Option<i32> {
 pub fn relocate(code: &mut [u8], base: usize, relocation: &Relocation, target: usize) -> bool {
     let offset = relocation.offset as usize;
     let distance = displacement(base + offset, relocation.bias, target);
-    distance.inspect(|distance| code[offset..offset + 4].copy_from_slice(&distance.to_le_bytes())).is_some()
+    distance
+        .inspect(|distance| code[offset..offset + 4].copy_from_slice(&distance.to_le_bytes()))
+        .is_some()
 }
 
 /// The word that points the link at `field`, which now holds `_old`, to `target`, if that is within reach.
@@ -75,7 +78,9 @@ pub unsafe fn patch_link(field: HostAddr, target: HostAddr) -> bool {
     let Some(word) = link_word(0, field, target) else { return false };
     // SAFETY: the field lies within one fetch block, so one store changes it whole. It is not aligned, which rules out
     // Rust's atomics.
-    unsafe { asm!("mov [{}], {:e}", in(reg) field.0, in(reg) word, options(nostack, preserves_flags)) };
+    unsafe {
+        asm!("mov [{}], {:e}", in(reg) field.0, in(reg) word, options(nostack, preserves_flags))
+    };
     true
 }
 

@@ -10,7 +10,9 @@ use crate::host::context::{Context, LookupEntry, Routines, evaluate};
 use crate::host::x64::Backend;
 use crate::host::x64::encode::integer::{MOV, MOV_STORE};
 use crate::host::x64::encode::{Assembler, Gpr, Mem, Xmm};
-use crate::host::x64::registers::{CALLER_SAVED, CONTEXT_BIAS, SCRATCH, VECTOR_SCRATCH, in_context};
+use crate::host::x64::registers::{
+    CALLER_SAVED, CONTEXT_BIAS, SCRATCH, VECTOR_SCRATCH, in_context,
+};
 use crate::ir::{Class, Detail, GuestReg, Size, Trap};
 use crate::regalloc::{HostReg, RegMask};
 
@@ -30,13 +32,19 @@ struct Writer {
 pub fn assemble_routines(backend: &Backend, base: HostAddr) -> (Vec<u8>, Routines) {
     let mut writer = Writer { ops: VecAssembler::new(base.0), base };
     let mut routines = Routines::default();
-    let homes = || backend.convention.pairs().map(|(guest, host)| (host, in_context(Context::home_offset(guest))));
+    let homes = || {
+        backend
+            .convention
+            .pairs()
+            .map(|(guest, host)| (host, in_context(Context::home_offset(guest))))
+    };
     writer.enter(&mut routines, homes());
     writer.lookups(&mut routines, backend.convention.register_of(GuestReg::LINK));
     writer.trap(&mut routines, homes());
     let scratch: RegMask = VECTOR_SCRATCH.into_iter().map(HostReg::from).collect();
     routines.evaluate = writer.evaluate(RegMask::EMPTY);
-    routines.evaluate_preserving = writer.evaluate(backend.convention.allocatable & CALLER_SAVED | scratch);
+    routines.evaluate_preserving =
+        writer.evaluate(backend.convention.allocatable & CALLER_SAVED | scratch);
     (writer.ops.finalize().expect("every label is defined"), routines)
 }
 
@@ -50,10 +58,15 @@ impl Writer {
         self.assemble(|asm| {
             for (reg, memory) in places {
                 match (reg.class(), stores) {
-                    (Class::Int, _) => {
-                        asm.op(if stores { MOV_STORE } else { MOV }, Size::D64, Gpr(reg.number()), memory)
+                    (Class::Int, _) => asm.op(
+                        if stores { MOV_STORE } else { MOV },
+                        Size::D64,
+                        Gpr(reg.number()),
+                        memory,
+                    ),
+                    (Class::Vector, true) => {
+                        asm.vector_store(Size::Q128, memory, Xmm(reg.number()))
                     }
-                    (Class::Vector, true) => asm.vector_store(Size::Q128, memory, Xmm(reg.number())),
                     (Class::Vector, false) => asm.vector_move(Xmm(reg.number()), memory),
                 }
             }
@@ -89,9 +102,10 @@ impl Writer {
         routines.mismatched = self.here();
         match link {
             Some(link) => self.assemble(|asm| asm.op(MOV, Size::D64, SCRATCH, Gpr(link.number()))),
-            None => {
-                self.transfer(false, [(SCRATCH.into(), in_context(Context::home_offset(GuestReg::LINK)))].into_iter())
-            }
+            None => self.transfer(
+                false,
+                [(SCRATCH.into(), in_context(Context::home_offset(GuestReg::LINK)))].into_iter(),
+            ),
         }
         dynasm!(self.ops; .arch x64
             ; inc QWORD [rbp + at!(events.return_mismatches)]
@@ -146,7 +160,9 @@ impl Writer {
     /// Takes the operation in rax. Keeps the flags by `lahf`, since `popf` would end a thread's single-stepping.
     fn evaluate(&mut self, kept: RegMask) -> usize {
         let start = self.here();
-        let places = || kept.iter().zip(1..).map(|(reg, index)| (reg, Mem::at(Gpr::RSP, index * SAVED_BYTES)));
+        let places = || {
+            kept.iter().zip(1..).map(|(reg, index)| (reg, Mem::at(Gpr::RSP, index * SAVED_BYTES)))
+        };
         let frame = (kept.len() as i32 + 1) * SAVED_BYTES;
         dynasm!(self.ops; .arch x64
             ; mov [rbp + at!(return_stack)], rsp

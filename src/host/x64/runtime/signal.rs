@@ -14,8 +14,8 @@ const TRAP_FLAG: i64 = 1 << 8;
 const GPR_SLOTS: [i32; 16] = {
     use libc::*;
     [
-        REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI, REG_R8, REG_R9, REG_R10, REG_R11,
-        REG_R12, REG_R13, REG_R14, REG_R15,
+        REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI, REG_R8, REG_R9,
+        REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15,
     ]
 };
 
@@ -54,7 +54,8 @@ impl Interrupted<'_> {
 
     /// NZCV, in bits 31 to 28.
     pub fn flags(&self, form: FlagsForm) -> u64 {
-        u64::from(flags_word::from_eflags(self.0.uc_mcontext.gregs[REG_EFL as usize] as u64, form)) << 28
+        u64::from(flags_word::from_eflags(self.0.uc_mcontext.gregs[REG_EFL as usize] as u64, form))
+            << 28
     }
 
     /// Puts NZCV, given in bits 31 to 28, in its home.
@@ -75,7 +76,9 @@ impl Interrupted<'_> {
             if area.byte_add(XSAVE_HEADER_OFFSET).cast::<u64>().read() >> HIGH_VECTORS & 1 == 0 {
                 return 0;
             }
-            area.byte_add(high_vectors_offset() + (number - 16) * ZMM_BYTES).cast::<u128>().read_unaligned()
+            area.byte_add(high_vectors_offset() + (number - 16) * ZMM_BYTES)
+                .cast::<u128>()
+                .read_unaligned()
         }
     }
 

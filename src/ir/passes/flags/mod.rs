@@ -19,7 +19,9 @@ const REMOTE: f32 = 1e-6;
 
 /// An *event* is an operation that reads the flags, sets them, or leaves the region.
 fn count_before_event(ops: &[Op]) -> usize {
-    ops.iter().take_while(|op| !op.has(Effects::READS_FLAGS | Effects::WRITES_FLAGS | Effects::LEAVES)).count()
+    ops.iter()
+        .take_while(|op| !op.has(Effects::READS_FLAGS | Effects::WRITES_FLAGS | Effects::LEAVES))
+        .count()
 }
 
 fn first_event(ops: &[Op]) -> Option<&Op> {
@@ -28,7 +30,9 @@ fn first_event(ops: &[Op]) -> Option<&Op> {
 
 /// The chance that the flags are needed at that event.
 fn need_at(event: &Op, block: &Block) -> f32 {
-    f32::from(event.has(Effects::READS_FLAGS) || event.has(Effects::LEAVES) && !block.flags_dead_after)
+    f32::from(
+        event.has(Effects::READS_FLAGS) || event.has(Effects::LEAVES) && !block.flags_dead_after,
+    )
 }
 
 #[derive(Default)]
@@ -43,7 +47,12 @@ pub struct FlagsPass {
 
 impl FlagsPass {
     /// `clobbers` tells whether the host code of an operation changes the host's flags.
-    pub fn run(&mut self, region: &mut Region, graph: &mut Graph, clobbers: impl Fn(&Region, &Op) -> bool) {
+    pub fn run(
+        &mut self,
+        region: &mut Region,
+        graph: &mut Graph,
+        clobbers: impl Fn(&Region, &Op) -> bool,
+    ) {
         self.estimate_needs(region, graph);
         std::mem::swap(&mut self.source, &mut region.ops);
         std::mem::swap(&mut self.source_order, &mut region.order);
@@ -54,7 +63,8 @@ impl FlagsPass {
         for position in 0..self.source_order.len() {
             let block = self.source_order[position];
             let places = self.enter(region, graph, block);
-            let (source, need_after) = (&self.source[region[block].op_range()], self.need_after(&region[block]));
+            let (source, need_after) =
+                (&self.source[region[block].op_range()], self.need_after(&region[block]));
             let mut rewriter = Rewriter::begin(region, block, places);
             rewriter.rewrite(source, need_after, &clobbers);
             let places = rewriter.end();
@@ -84,8 +94,12 @@ impl FlagsPass {
             let mut came_alive = false;
             for &block in region.order.iter().rev() {
                 let event = first_event(region.ops_of(block));
-                let need = event.map_or_else(|| self.need_after(&region[block]), |op| need_at(op, &region[block]));
-                came_alive |= std::mem::replace(&mut self.needs[block.index()], need) == 0.0 && need > 0.0;
+                let need = event.map_or_else(
+                    || self.need_after(&region[block]),
+                    |op| need_at(op, &region[block]),
+                );
+                came_alive |=
+                    std::mem::replace(&mut self.needs[block.index()], need) == 0.0 && need > 0.0;
             }
             if !came_alive || !graph.has_loops() {
                 break;
@@ -95,7 +109,10 @@ impl FlagsPass {
 
     fn need_after(&self, block: &Block) -> f32 {
         let needs = block.successors().iter().map(|next| self.needs[next.index()]).enumerate();
-        needs.filter(|(_, need)| *need > 0.0).map(|(edge, need)| (need * block.share(edge)).max(REMOTE)).sum()
+        needs
+            .filter(|(_, need)| *need > 0.0)
+            .map(|(edge, need)| (need * block.share(edge)).max(REMOTE))
+            .sum()
     }
 
     /// Chooses where the flags are as a block starts, and makes the edges seen so far agree.
@@ -103,10 +120,13 @@ impl FlagsPass {
         let edges = graph.forward_edges(block);
         match edges {
             _ if self.needs[block.index()] == 0.0 => return Places::HOME,
-            [edge] if !graph.is_loop_header(block) => return self.exits[edge.from.index()][usize::from(edge.index)],
+            [edge] if !graph.is_loop_header(block) => {
+                return self.exits[edge.from.index()][usize::from(edge.index)];
+            }
             _ => {}
         }
-        let arriving = edges.iter().map(|edge| self.exits[edge.from.index()][usize::from(edge.index)]);
+        let arriving =
+            edges.iter().map(|edge| self.exits[edge.from.index()][usize::from(edge.index)]);
         let Some(common) = arriving.clone().reduce(Places::common) else {
             return Places::HOME;
         };
@@ -115,8 +135,8 @@ impl FlagsPass {
             return common;
         }
         let form = arriving.map(Places::form).reduce(|a, b| a.filter(|_| a == b)).flatten();
-        let is_read =
-            first_event(&self.source[region[block].op_range()]).is_some_and(|op| op.has(Effects::READS_FLAGS));
+        let is_read = first_event(&self.source[region[block].op_range()])
+            .is_some_and(|op| op.has(Effects::READS_FLAGS));
         let in_host = form.is_some() && is_read && !graph.is_loop_header(block);
         let wanted = if in_host { Places { host: form, ..nowhere } } else { Places::HOME };
         for edge in edges {
@@ -132,7 +152,10 @@ impl FlagsPass {
             return;
         }
         let (bridge, frequency) = (BlockId(region.blocks.len() as u32), edge.frequency(region));
-        let target = std::mem::replace(&mut region[edge.from].successors_mut()[usize::from(edge.index)], bridge);
+        let target = std::mem::replace(
+            &mut region[edge.from].successors_mut()[usize::from(edge.index)],
+            bridge,
+        );
         region.blocks.push(Block { pc: region[target].pc, frequency, ..Block::default() });
         region[bridge].set_successors(&[target]);
         let mut rewriter = Rewriter::begin(region, bridge, places);

@@ -1,6 +1,8 @@
 //! The places that the flags can be in, and the compares that give them again.
 
-use crate::ir::{Condition, Effects, FlagsForm, FlagsRecipe, GuestSet, Op, Opcode, Region, Type, Value};
+use crate::ir::{
+    Condition, Effects, FlagsForm, FlagsRecipe, GuestSet, Op, Opcode, Region, Type, Value,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Places {
@@ -23,8 +25,9 @@ impl Places {
     }
 
     pub fn recipe_registers(self) -> GuestSet {
-        self.recipe
-            .map_or(GuestSet::EMPTY, |recipe| recipe.compare.args[0].guest_set() | recipe.compare.args[1].guest_set())
+        self.recipe.map_or(GuestSet::EMPTY, |recipe| {
+            recipe.compare.args[0].guest_set() | recipe.compare.args[1].guest_set()
+        })
     }
 
     pub fn common(self, other: Self) -> Self {
@@ -62,13 +65,16 @@ pub fn recipe_of(op: &Op) -> Option<FlagsRecipe> {
 /// A compare of constants that gives the flags, if a block's branch going this way tells what they are.
 pub fn known_on_edge(region: &Region, ops: &[Op], edge: usize) -> Option<FlagsRecipe> {
     let branch = ops.last().filter(|op| op.opcode == Opcode::BranchIf)?;
-    let condition = if edge == 0 { branch.detail() } else { branch.detail::<Condition>().inverse() };
+    let condition =
+        if edge == 0 { branch.detail() } else { branch.detail::<Condition>().inverse() };
     let setter = ops.iter().rfind(|op| op.has(Effects::WRITES_FLAGS))?;
     let is_positive = |mask: u64| setter.ty.width().sign_extend(mask) > 0;
     let (opcode, operand) = match (setter.opcode, condition) {
         (Opcode::Compare | Opcode::SubFlags, Condition::Eq) => (Opcode::Compare, Value::ZERO),
         (Opcode::Test | Opcode::AndFlags, Condition::Eq) => (Opcode::Test, Value::ZERO),
-        (Opcode::Test | Opcode::AndFlags, Condition::Ne) if region.int(setter.args[1]).is_some_and(is_positive) => {
+        (Opcode::Test | Opcode::AndFlags, Condition::Ne)
+            if region.int(setter.args[1]).is_some_and(is_positive) =>
+        {
             (Opcode::Test, Value::ONE)
         }
         _ => return None,
@@ -78,7 +84,8 @@ pub fn known_on_edge(region: &Region, ops: &[Op], edge: usize) -> Option<FlagsRe
 
 /// An operation that overwrites one of its own operands and sets the flags, as a compare and the rest of it.
 pub fn split(op: Op) -> Option<(Op, Op)> {
-    let recipe = recipe_of(&Op { result: Value::NONE, ..op }).filter(|_| op.args[..2].contains(&op.result))?;
+    let recipe = recipe_of(&Op { result: Value::NONE, ..op })
+        .filter(|_| op.args[..2].contains(&op.result))?;
     Some((recipe.compare, without_flags(op)?))
 }
 

@@ -3,8 +3,8 @@
 use super::places::{Places, form_of, recipe_of, split, without_flags};
 use super::{count_before_event, need_at};
 use crate::ir::{
-    Block, BlockId, Class, Condition, Detail, Effects, Family, FlagsAt, FlagsForm, FlagsRecipe, Op, Opcode, Region,
-    StateField, Type, Value, eval,
+    Block, BlockId, Class, Condition, Detail, Effects, Family, FlagsAt, FlagsForm, FlagsRecipe, Op,
+    Opcode, Region, StateField, Type, Value, eval,
 };
 
 /// Above this chance that the flags will have to be saved anyway, it is cheaper to save them than to keep a recipe alive.
@@ -48,7 +48,12 @@ impl<'a> Rewriter<'a> {
         temp
     }
 
-    pub fn rewrite(&mut self, ops: &[Op], need_at_end: f32, clobbers: &impl Fn(&Region, &Op) -> bool) {
+    pub fn rewrite(
+        &mut self,
+        ops: &[Op],
+        need_at_end: f32,
+        clobbers: &impl Fn(&Region, &Op) -> bool,
+    ) {
         let need_from = |index: usize, block: &Block| {
             let event = index + count_before_event(&ops[index..]);
             (event, ops.get(event).map_or(need_at_end, |op| need_at(op, block)))
@@ -106,8 +111,10 @@ impl<'a> Rewriter<'a> {
     /// Whether these operations change the host's flags and then read the guest's.
     fn is_lost_before_reader(&self, ops: &[Op], clobbers: &impl Fn(&Region, &Op) -> bool) -> bool {
         let event = ops.iter().position(|op| op.has(Effects::READS_FLAGS | Effects::WRITES_FLAGS));
-        event
-            .is_some_and(|at| ops[at].has(Effects::READS_FLAGS) && ops[..at].iter().any(|op| clobbers(self.region, op)))
+        event.is_some_and(|at| {
+            ops[at].has(Effects::READS_FLAGS)
+                && ops[..at].iter().any(|op| clobbers(self.region, op))
+        })
     }
 
     fn define(&mut self, op: Op) {
@@ -121,19 +128,23 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Keeps live flags safe from `op`, the first of `ahead`.
-    fn carry_across(&mut self, mut op: Op, ahead: &[Op], need: f32, clobbers: &impl Fn(&Region, &Op) -> bool) {
+    fn carry_across(
+        &mut self,
+        mut op: Op,
+        ahead: &[Op],
+        need: f32,
+        clobbers: &impl Fn(&Region, &Op) -> bool,
+    ) {
         if op.opcode == Opcode::WriteFpsr {
             self.bring_home();
             self.places.recipe = None;
         }
-        if self
-            .places
-            .recipe
-            .as_ref()
-            .is_some_and(|recipe| op.result.as_guest().is_some() && recipe.compare.args.contains(&op.result))
-        {
+        if self.places.recipe.as_ref().is_some_and(|recipe| {
+            op.result.as_guest().is_some() && recipe.compare.args.contains(&op.result)
+        }) {
             let reader = ahead.iter().skip(1).position(|op| op.has(Effects::READS_FLAGS));
-            let reaches_reader = reader.is_some_and(|at| !ahead[..=at].iter().any(|op| clobbers(self.region, op)));
+            let reaches_reader =
+                reader.is_some_and(|at| !ahead[..=at].iter().any(|op| clobbers(self.region, op)));
             if self.places.home {
                 self.places.recipe = None;
             } else if reaches_reader {
@@ -184,8 +195,10 @@ impl<'a> Rewriter<'a> {
         for (index, field) in OPERAND_FIELDS.into_iter().enumerate() {
             if compare.args[index] == operand {
                 self.push(Op::new(Opcode::StoreState, Type::I64, [operand], field));
-                self.copies[index] =
-                    self.push_for_temp(Op::new(Opcode::Move, Type::I64, [operand], ()), operand.class());
+                self.copies[index] = self.push_for_temp(
+                    Op::new(Opcode::Move, Type::I64, [operand], ()),
+                    operand.class(),
+                );
                 compare.args[index] = Value::NONE;
             }
         }
@@ -196,11 +209,13 @@ impl<'a> Rewriter<'a> {
     fn ready_for(&mut self, reader: &Op) -> FlagsForm {
         use Opcode::*;
         let form = self.bring_to_host();
-        let takes_carry = matches!(reader.opcode, AddCarry | SubCarry | AddCarryFlags | SubCarryFlags);
+        let takes_carry =
+            matches!(reader.opcode, AddCarry | SubCarry | AddCarryFlags | SubCarryFlags);
         let is_conditional = !takes_carry && reader.opcode != ReadFlags;
         match form {
             FlagsForm::Add
-                if is_conditional && matches!(reader.detail::<(_, u32)>().0, Condition::Hi | Condition::Ls) =>
+                if is_conditional
+                    && matches!(reader.detail::<(_, u32)>().0, Condition::Hi | Condition::Ls) =>
             {
                 self.push(Op::new(InvertCarry, Type::I64, [], ()));
                 self.places.host = Some(FlagsForm::Subtract);
@@ -220,7 +235,9 @@ impl<'a> Rewriter<'a> {
             Places { recipe: Some(FlagsRecipe { mut compare }), .. } => {
                 for (index, field) in OPERAND_FIELDS.into_iter().enumerate() {
                     compare.args[index] = match (compare.args[index], self.copies[index]) {
-                        (Value::NONE, Value::NONE) => self.take_back(field, compare.opcode == Opcode::FloatCompare),
+                        (Value::NONE, Value::NONE) => {
+                            self.take_back(field, compare.opcode == Opcode::FloatCompare)
+                        }
                         (Value::NONE, operand) | (operand, _) => operand,
                     };
                 }
@@ -238,7 +255,8 @@ impl<'a> Rewriter<'a> {
 
     fn known_flags(&self) -> Option<u8> {
         let compare = self.places.recipe?.compare;
-        let [first, second] = [self.region.int(compare.args[0])?, self.region.int(compare.args[1])?];
+        let [first, second] =
+            [self.region.int(compare.args[0])?, self.region.int(compare.args[1])?];
         Some((eval::compare_flags(&compare, first, second) >> 28) as u8)
     }
 
@@ -246,7 +264,10 @@ impl<'a> Rewriter<'a> {
         if !self.places.home {
             let save = match self.known_flags() {
                 Some(nzcv) => Op::new(Opcode::SaveKnownFlags, Type::I64, [], nzcv),
-                None => Op { aux: self.bring_to_host().pack() as u16, ..Op::new(Opcode::SaveFlags, Type::I64, [], ()) },
+                None => Op {
+                    aux: self.bring_to_host().pack() as u16,
+                    ..Op::new(Opcode::SaveFlags, Type::I64, [], ())
+                },
             };
             self.push(save);
             self.places.home = true;

@@ -62,14 +62,31 @@ impl Shaped {
         let shape = 2 * u8::from(scalar) + u8::from(double);
         match self {
             Self::Classic(encodings, opcode) => {
-                let prefix = [Prefix::None, Prefix::P66, Prefix::F3, Prefix::F2][usize::from(shape)];
-                VectorForm::new(encodings, prefix, 1, if double { Width::E1 } else { Width::W0 }, opcode, bytes)
+                let prefix =
+                    [Prefix::None, Prefix::P66, Prefix::F3, Prefix::F2][usize::from(shape)];
+                VectorForm::new(
+                    encodings,
+                    prefix,
+                    1,
+                    if double { Width::E1 } else { Width::W0 },
+                    opcode,
+                    bytes,
+                )
             }
             Self::Fused(opcode) => {
                 let width = if double { Width::W1 } else { Width::W0 };
-                VectorForm::new(Encodings::Both, Prefix::P66, 2, width, opcode + u8::from(scalar), bytes)
+                VectorForm::new(
+                    Encodings::Both,
+                    Prefix::P66,
+                    2,
+                    width,
+                    opcode + u8::from(scalar),
+                    bytes,
+                )
             }
-            Self::Round => VectorForm::new(Encodings::Vex, Prefix::P66, 3, Width::W0, 0x08 + shape, bytes),
+            Self::Round => {
+                VectorForm::new(Encodings::Vex, Prefix::P66, 3, Width::W0, 0x08 + shape, bytes)
+            }
         }
     }
 }
@@ -113,7 +130,8 @@ super::vector_forms! {
     }
 }
 
-const MXCSR_ACCESS: VectorForm = VectorForm::new(Encodings::Vex, Prefix::None, 1, Width::W0, 0xae, 4);
+const MXCSR_ACCESS: VectorForm =
+    VectorForm::new(Encodings::Vex, Prefix::None, 1, Width::W0, 0xae, 4);
 
 impl Assembler {
     pub fn load_mxcsr(&mut self, from: Mem) {
@@ -143,14 +161,24 @@ mod tests {
             let check = |stem: &str, operands: &str, shaped: Shaped| {
                 check_vector_form(&[&format!("{stem}{suffix}")], operands, shaped.of(ty));
             };
-            let binary =
-                [("VADD", VADD), ("VSUB", VSUB), ("VMUL", VMUL), ("VDIV", VDIV), ("VMIN", VMIN), ("VMAX", VMAX)];
+            let binary = [
+                ("VADD", VADD),
+                ("VSUB", VSUB),
+                ("VMUL", VMUL),
+                ("VDIV", VDIV),
+                ("VMIN", VMIN),
+                ("VMAX", VMAX),
+            ];
             binary.into_iter().for_each(|(stem, shaped)| check(stem, "Rx Vx Mx", shaped));
             let unary = if ty.is_scalar() { "Rx Vx Mx" } else { "Rx Mx" };
             check("VSQRT", unary, VSQRT);
             check("VROUND", &format!("{unary} I"), VROUND);
-            for (stem, negated) in ["VFMADD", "VFNMADD", "VFNMSUB", "VFMSUB"].into_iter().zip(Negated::ALL) {
-                for (order, addend) in [(132, Addend::Second), (213, Addend::Third), (231, Addend::First)] {
+            for (stem, negated) in
+                ["VFMADD", "VFNMADD", "VFNMSUB", "VFMSUB"].into_iter().zip(Negated::ALL)
+            {
+                for (order, addend) in
+                    [(132, Addend::Second), (213, Addend::Third), (231, Addend::First)]
+                {
                     check(&format!("{stem}{order}"), "Rx Vx Mx", Shaped::fused(*negated, addend));
                 }
             }

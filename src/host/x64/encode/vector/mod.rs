@@ -118,7 +118,13 @@ pub(in crate::host::x64) use vector_forms;
 const HIGH: u8 = 16;
 
 impl Assembler {
-    pub fn vector(&mut self, form: VectorForm, reg: impl Register, first: impl Register, second: impl Into<Rm>) {
+    pub fn vector(
+        &mut self,
+        form: VectorForm,
+        reg: impl Register,
+        first: impl Register,
+        second: impl Into<Rm>,
+    ) {
         self.encode_vector(form, reg.number(), first.number(), second.into(), None);
     }
 
@@ -138,7 +144,13 @@ impl Assembler {
         self.encode_vector(form, reg.number(), 0, rm.into(), None);
     }
 
-    pub fn vector_unary_imm(&mut self, form: VectorForm, reg: impl Register, rm: impl Into<Rm>, immediate: u8) {
+    pub fn vector_unary_imm(
+        &mut self,
+        form: VectorForm,
+        reg: impl Register,
+        rm: impl Into<Rm>,
+        immediate: u8,
+    ) {
         self.encode_vector(form, reg.number(), 0, rm.into(), Some(immediate));
     }
 
@@ -147,20 +159,40 @@ impl Assembler {
     }
 
     /// Takes `if_set` in the lanes where the selector's top bit is set.
-    pub fn vector_blend(&mut self, form: VectorForm, result: Xmm, if_clear: Xmm, if_set: impl Into<Rm>, selector: Xmm) {
+    pub fn vector_blend(
+        &mut self,
+        form: VectorForm,
+        result: Xmm,
+        if_clear: Xmm,
+        if_set: impl Into<Rm>,
+        selector: Xmm,
+    ) {
         assert!(selector.0 < HIGH, "a blend has no EVEX");
         self.vector_imm(form, result, if_clear, if_set, selector.0 << 4);
     }
 
-    pub(super) fn encode_vector(&mut self, form: VectorForm, reg: u8, vvvv: u8, rm: Rm, immediate: Option<u8>) {
+    pub(super) fn encode_vector(
+        &mut self,
+        form: VectorForm,
+        reg: u8,
+        vvvv: u8,
+        rm: Rm,
+        immediate: Option<u8>,
+    ) {
         let beyond_vex = (reg | vvvv) >= HIGH || matches!(rm, Rm::Reg(HIGH..));
-        debug_assert!(form.memory_bytes != 0 || matches!(rm, Rm::Reg(_)), "{form:x?} takes no memory");
+        debug_assert!(
+            form.memory_bytes != 0 || matches!(rm, Rm::Reg(_)),
+            "{form:x?} takes no memory"
+        );
         self.begin();
         let rxb = (reg >> 3 & 1) << 2 | rm.extension_bits();
         let mut unit = 1;
         if beyond_vex || form.encodings == Encodings::Evex {
             // Under EVEX the opcode could be another instruction, which would run and give a wrong result.
-            assert!(matches!(form.encodings, Encodings::Both | Encodings::Evex), "{form:x?} has no EVEX");
+            assert!(
+                matches!(form.encodings, Encodings::Both | Encodings::Evex),
+                "{form:x?} has no EVEX"
+            );
             self.evex_prefix(form, rxb, reg, vvvv);
             unit = form.memory_bytes.into();
         } else if form.encodings == Encodings::Legacy {
@@ -198,7 +230,10 @@ impl Assembler {
         self.bytes.extend_from_slice(&[
             EVEX,
             !rxb << 5 | !reg & HIGH | form.map,
-            u8::from(form.width != Width::W0) << 7 | (!vvvv & 15) << 3 | FIXED_ONE | form.prefix as u8,
+            u8::from(form.width != Width::W0) << 7
+                | (!vvvv & 15) << 3
+                | FIXED_ONE
+                | form.prefix as u8,
             (!vvvv & HIGH) >> 1,
         ]);
     }

@@ -11,7 +11,9 @@ impl Assembler {
         match from.into() {
             Rm::Reg(number) if number == to.0 => {}
             // The short VEX prefix can extend only the reg field.
-            Rm::Reg(number @ 8..16) if to.0 < 8 => self.vector_unary(VMOVUPS_STORE, Xmm(number), to),
+            Rm::Reg(number @ 8..16) if to.0 < 8 => {
+                self.vector_unary(VMOVUPS_STORE, Xmm(number), to)
+            }
             from => self.vector_unary(VMOVUPS, to, from),
         }
     }
@@ -20,7 +22,12 @@ impl Assembler {
     pub fn vector_load(&mut self, size: Size, to: Xmm, from: Mem) {
         match size {
             Size::B8 | Size::H16 => {
-                self.op(if size == Size::B8 { MOVZX_BYTE } else { MOVZX_WORD }, Size::S32, Gpr::RAX, from);
+                self.op(
+                    if size == Size::B8 { MOVZX_BYTE } else { MOVZX_WORD },
+                    Size::S32,
+                    Gpr::RAX,
+                    from,
+                );
                 self.vector_unary(VMOVD, to, Gpr::RAX);
             }
             Size::S32 => self.vector_unary(VMOVD, to, from),
@@ -46,7 +53,11 @@ impl Assembler {
 
     /// Copies the low or the high half.
     pub fn vector_to_gpr(&mut self, to: Gpr, from: Xmm, half: u8) {
-        if half == 0 { self.vector_unary(VMOVQ_TO_GPR, from, to) } else { self.vector_unary_imm(VPEXTRQ, from, to, 1) }
+        if half == 0 {
+            self.vector_unary(VMOVQ_TO_GPR, from, to)
+        } else {
+            self.vector_unary_imm(VPEXTRQ, from, to, 1)
+        }
     }
 
     /// Clears the high half.

@@ -95,13 +95,18 @@ impl Emitter<'_> {
             return self.short_multiply_add(placed, first, second);
         }
         let in_place = (0..3).find(|index| placed.clean_register(*index) == Some(result));
-        let cheapest = || [ADDEND, 0, 1].into_iter().min_by_key(|index| cost_as_first(placed, *index));
+        let cheapest =
+            || [ADDEND, 0, 1].into_iter().min_by_key(|index| cost_as_first(placed, *index));
         let seed = in_place.or_else(cheapest).unwrap_or(ADDEND);
         let mut args = placed.args;
         if let Some(Rm::Reg(copy)) = overwritten.filter(|_| in_place.is_none()) {
-            args = args.map(|arg| if arg == placed.result { Location::Reg(Xmm(copy).into()) } else { arg });
+            args =
+                args.map(
+                    |arg| if arg == placed.result { Location::Reg(Xmm(copy).into()) } else { arg },
+                );
         }
-        let target = if in_place.is_none() && args.contains(&placed.result) { FIRST } else { result };
+        let target =
+            if in_place.is_none() && args.contains(&placed.result) { FIRST } else { result };
         self.copy_clean(placed, seed, target);
         let [mut second, mut third] = if seed == ADDEND { [0, 1] } else { [ADDEND, 1 - seed] };
         if args[second].is_memory() {
@@ -112,7 +117,8 @@ impl Emitter<'_> {
             (_, ADDEND) => Addend::Second,
             _ => Addend::Third,
         };
-        let (form, third) = (Shaped::fused(placed.op.detail(), addend).of(ty), self.rm(args[third]));
+        let (form, third) =
+            (Shaped::fused(placed.op.detail(), addend).of(ty), self.rm(args[third]));
         self.asm.vector(form, target, xmm(args[second]), third);
         self.asm.vector_move(result, target);
     }
@@ -129,6 +135,11 @@ impl Emitter<'_> {
             second = SECOND.into();
         }
         self.copy_clean(placed, ADDEND, result);
-        self.asm.vector(Shaped::fused(placed.op.detail(), Addend::First).of(placed.op.ty), result, first, second);
+        self.asm.vector(
+            Shaped::fused(placed.op.detail(), Addend::First).of(placed.op.ty),
+            result,
+            first,
+            second,
+        );
     }
 }

@@ -24,7 +24,10 @@ impl Emitter<'_> {
     pub(super) fn float_compare(&mut self, placed: &Placed, signals: bool) {
         let lane = placed.op.ty.lane();
         let (first, second) = if lane == Size::H16 {
-            (self.widen_for_compare(placed, 0, SECOND), self.widen_for_compare(placed, 1, THIRD).into())
+            (
+                self.widen_for_compare(placed, 0, SECOND),
+                self.widen_for_compare(placed, 1, THIRD).into(),
+            )
         } else {
             (xmm(placed.args[0]), self.rm(placed.args[1]))
         };
@@ -56,7 +59,8 @@ impl Emitter<'_> {
     pub(super) fn float_select(&mut self, placed: &Placed) {
         let test = HostTest::new(placed.op.detail(), placed.op.flags_form());
         // The second move can only set the mask.
-        let (test, masked) = if test.unordered == Some(false) { (test.inverse(), 1) } else { (test, 0) };
+        let (test, masked) =
+            if test.unordered == Some(false) { (test.inverse(), 1) } else { (test, 0) };
         let mask = self.asm.literal(placed.op.ty.width().mask().into());
         self.asm.mov_imm(SCRATCH, 0);
         self.asm.cmov(test.cc, Size::D64, SCRATCH, mask);
@@ -64,14 +68,21 @@ impl Emitter<'_> {
             self.asm.cmov(Cc::P, Size::D64, SCRATCH, mask);
         }
         self.asm.gpr_to_vector(FIRST, SCRATCH);
-        let (if_clear, if_set) = (self.clean(placed, 1 - masked, SECOND), self.rm(placed.args[masked]));
+        let (if_clear, if_set) =
+            (self.clean(placed, 1 - masked, SECOND), self.rm(placed.args[masked]));
         self.asm.vector_blend(VPBLENDVB, xmm(placed.result), if_clear, if_set, FIRST);
     }
 
     pub(super) fn float_mask(&mut self, placed: &Placed) {
         let (ty, result) = (placed.op.ty, xmm(placed.result));
         let (first, second) = (self.clean(placed, 0, FIRST), self.source(placed, 1, SECOND));
-        self.asm.vector_imm(VCMP.of(ty), result, first, second, predicate(placed.op.detail()) as u8);
+        self.asm.vector_imm(
+            VCMP.of(ty),
+            result,
+            first,
+            second,
+            predicate(placed.op.detail()) as u8,
+        );
         if !ty.is_scalar() {
             self.copy_low(ty.width(), result, result);
         }
@@ -94,7 +105,13 @@ impl Emitter<'_> {
     }
 
     /// Of two zeros the host gives the second. Trying both orders and joining the signs gives Arm's answer.
-    pub(super) fn extremum_of_numbers(&mut self, extremum: Extremum, ty: Type, result: Xmm, [a, b]: [Xmm; 2]) {
+    pub(super) fn extremum_of_numbers(
+        &mut self,
+        extremum: Extremum,
+        ty: Type,
+        result: Xmm,
+        [a, b]: [Xmm; 2],
+    ) {
         let (choose, join) = match extremum {
             Extremum::Max | Extremum::MaxNumber => (VMAX.of(ty), VPAND),
             Extremum::Min | Extremum::MinNumber => (VMIN.of(ty), VPOR),

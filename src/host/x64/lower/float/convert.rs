@@ -19,10 +19,13 @@ pub const CURRENT_ROUNDING: u8 = 4;
 
 impl Emitter<'_> {
     pub(super) fn convert_precision(&mut self, placed: &Placed) {
-        let (ty, result, (to, _)): (_, _, (Size, Rounding)) = (placed.op.ty, xmm(placed.result), placed.op.detail());
+        let (ty, result, (to, _)): (_, _, (Size, Rounding)) =
+            (placed.op.ty, xmm(placed.result), placed.op.detail());
         let convert = |this: &mut Self, result: Xmm, operand: Xmm| match (ty.lane(), to) {
             (Size::H16, _) => this.asm.vector_unary(VCVTPH2PS, result, operand),
-            (_, Size::H16) => this.asm.vector_unary_imm(VCVTPS2PH, operand, result, CURRENT_ROUNDING),
+            (_, Size::H16) => {
+                this.asm.vector_unary_imm(VCVTPS2PH, operand, result, CURRENT_ROUNDING)
+            }
             (_, Size::S32) => this.asm.vector_unary(VCVTPD2PS, result, operand),
             _ => this.asm.vector_unary(VCVTPS2PD, result, operand),
         };
@@ -51,8 +54,10 @@ impl Emitter<'_> {
     }
 
     pub(super) fn float_to_int(&mut self, placed: &Placed) {
-        let (ty, result, conversion) = (placed.op.ty, gpr(placed.result), placed.op.detail::<Conversion>());
-        let (Conversion { to, signed, rounding, fraction_bits }, operand) = (conversion, xmm(placed.args[0]));
+        let (ty, result, conversion) =
+            (placed.op.ty, gpr(placed.result), placed.op.detail::<Conversion>());
+        let (Conversion { to, signed, rounding, fraction_bits }, operand) =
+            (conversion, xmm(placed.args[0]));
         self.guarded(placed, |this, rare| {
             if signed && rounding == Rounding::TowardZero && fraction_bits == 0 {
                 this.truncate(ty.lane(), to, result, operand);
@@ -61,7 +66,13 @@ impl Emitter<'_> {
                 this.asm.jump_if(Cc::O, rare);
             } else {
                 let whole = if signed { to } else { Size::D64 };
-                let integer = this.round_to_fixed(ty, operand, conversion, to.bits().min(whole.bits() - 1), rare);
+                let integer = this.round_to_fixed(
+                    ty,
+                    operand,
+                    conversion,
+                    to.bits().min(whole.bits() - 1),
+                    rare,
+                );
                 this.truncate(ty.lane(), whole, result, integer);
             }
         });
@@ -71,7 +82,8 @@ impl Emitter<'_> {
         let (ty, result) = (placed.op.ty, xmm(placed.result));
         self.guarded(placed, |this, rare| {
             let operand = this.clean(placed, 0, SECOND);
-            let integers = this.round_to_fixed(ty, operand, placed.op.detail(), ty.lane().bits() - 1, rare);
+            let integers =
+                this.round_to_fixed(ty, operand, placed.op.detail(), ty.lane().bits() - 1, rare);
             if ty.lane() == Size::S32 {
                 return this.asm.vector_unary(VCVTTPS2DQ, result, integers);
             }
@@ -88,7 +100,14 @@ impl Emitter<'_> {
     }
 
     /// Scales and rounds, so that only truncation is left. Jumps unless the magnitude is sure to fit in `bits`.
-    fn round_to_fixed(&mut self, ty: Type, mut operand: Xmm, conversion: Conversion, bits: u32, rare: Label) -> Xmm {
+    fn round_to_fixed(
+        &mut self,
+        ty: Type,
+        mut operand: Xmm,
+        conversion: Conversion,
+        bits: u32,
+        rare: Label,
+    ) -> Xmm {
         let (format, scale) = (ty.lane().format(), i32::from(conversion.fraction_bits));
         // Numbers within one of the bound could round up to it.
         let margin = 1 << (format.fraction_bits() + 1).saturating_sub(bits);
@@ -99,20 +118,32 @@ impl Emitter<'_> {
             self.asm.vector(VMUL.of(ty), SECOND, std::mem::replace(&mut operand, SECOND), factor);
         }
         if conversion.rounding != Rounding::TowardZero {
-            self.round(ty, SECOND, std::mem::replace(&mut operand, SECOND), conversion.rounding, true);
+            self.round(
+                ty,
+                SECOND,
+                std::mem::replace(&mut operand, SECOND),
+                conversion.rounding,
+                true,
+            );
         }
         operand
     }
 
     fn truncate(&mut self, from: Size, to: Size, result: Gpr, operand: Xmm) {
-        let forms = if from == Size::D64 { [VCVTTSD2SI, VCVTTSD2SI_64] } else { [VCVTTSS2SI, VCVTTSS2SI_64] };
+        let forms = if from == Size::D64 {
+            [VCVTTSD2SI, VCVTTSD2SI_64]
+        } else {
+            [VCVTTSS2SI, VCVTTSS2SI_64]
+        };
         self.asm.vector_unary(forms[usize::from(to == Size::D64)], result, operand);
     }
 
     pub(super) fn int_to_float(&mut self, placed: &Placed) {
-        let (conversion, result, operand) = (placed.op.detail::<Conversion>(), xmm(placed.result), gpr(placed.args[0]));
+        let (conversion, result, operand) =
+            (placed.op.detail::<Conversion>(), xmm(placed.result), gpr(placed.args[0]));
         let (ty, from) = (Type::scalar(conversion.to), placed.op.ty.lane());
-        let [narrow, wide] = if ty == Type::I64 { [VCVTSI2SD, VCVTSI2SD_64] } else { [VCVTSI2SS, VCVTSI2SS_64] };
+        let [narrow, wide] =
+            if ty == Type::I64 { [VCVTSI2SD, VCVTSI2SD_64] } else { [VCVTSI2SS, VCVTSI2SS_64] };
         self.asm.vector_zero(result);
         match (from, conversion.signed) {
             (Size::D64, true) => self.asm.vector(wide, result, result, operand),
@@ -144,7 +175,8 @@ impl Emitter<'_> {
     }
 
     pub(super) fn lanes_to_float(&mut self, placed: &Placed) {
-        let (ty, result, conversion) = (placed.op.ty, xmm(placed.result), placed.op.detail::<Conversion>());
+        let (ty, result, conversion) =
+            (placed.op.ty, xmm(placed.result), placed.op.detail::<Conversion>());
         let operand = self.clean(placed, 0, SECOND);
         match (ty.lane(), conversion.signed) {
             (Size::S32, true) => self.asm.vector_unary(VCVTDQ2PS, result, operand),
@@ -156,12 +188,18 @@ impl Emitter<'_> {
 
     /// Converts each half of a lane exactly, and rounds once as it joins them.
     fn unsigned_to_singles(&mut self, result: Xmm, operand: Xmm) {
-        let (low_halves, weight) = (self.in_lanes(SINGLES, Size::H16.mask()), self.power_of_two(SINGLES, 16));
+        let (low_halves, weight) =
+            (self.in_lanes(SINGLES, Size::H16.mask()), self.power_of_two(SINGLES, 16));
         self.asm.vector_shift(VPSRLD, FIRST, operand, 16);
         self.asm.vector(VPAND, result, operand, low_halves);
         self.asm.vector_unary(VCVTDQ2PS, FIRST, FIRST);
         self.asm.vector_unary(VCVTDQ2PS, result, result);
-        self.asm.vector(Shaped::fused(Negated::Neither, Addend::First).of(SINGLES), result, FIRST, weight);
+        self.asm.vector(
+            Shaped::fused(Negated::Neither, Addend::First).of(SINGLES),
+            result,
+            FIRST,
+            weight,
+        );
     }
 
     /// Puts each half of a lane in the fraction of a power of two, takes those away exactly, and rounds once.

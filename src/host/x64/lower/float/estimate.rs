@@ -27,7 +27,10 @@ impl Emitter<'_> {
         let [intervals, half_interval, steps, half_step, step] =
             [multiples_of(interval), interval / 2, multiples_of(step), step / 2, step]
                 .map(|bits| self.in_lanes(ty, bits));
-        let range = Range { has_negatives: !is_root, ..Range::below_power_of_two(ty, Format::SINGLE.bias() - 2) };
+        let range = Range {
+            has_negatives: !is_root,
+            ..Range::below_power_of_two(ty, Format::SINGLE.bias() - 2)
+        };
         let (middle, lower) = (SECOND, THIRD);
         self.guarded(placed, |this, rare| {
             this.asm.vector(VPAND, middle, xmm(placed.args[0]), intervals);
@@ -42,7 +45,12 @@ impl Emitter<'_> {
             if is_root {
                 this.asm.vector(VMUL.of(SINGLES), error, middle, between);
             }
-            this.asm.vector(Shaped::fused(Negated::Addend, Addend::Third).of(SINGLES), error, between, one);
+            this.asm.vector(
+                Shaped::fused(Negated::Addend, Addend::Third).of(SINGLES),
+                error,
+                between,
+                one,
+            );
             this.asm.vector_shift(VPSRAD, error, error, 31);
             this.asm.vector(VPAND, error, error, step);
             this.asm.vector(VPADDD, result, lower, error);
@@ -57,16 +65,30 @@ impl Emitter<'_> {
         self.guarded(placed, |this, rare| {
             let factors = [this.clean(placed, 0, SECOND), this.clean(placed, 1, THIRD)];
             for factor in factors {
-                this.jump_if_outside(ty, factor, Range::below_power_of_two(ty, format.bias() / 2), rare);
+                this.jump_if_outside(
+                    ty,
+                    factor,
+                    Range::below_power_of_two(ty, format.bias() / 2),
+                    rare,
+                );
             }
             let constant = this.in_lanes(ty, constant);
             this.asm.vector_move(FIRST, constant);
-            this.asm.vector(Shaped::fused(Negated::Product, Addend::First).of(ty), FIRST, factors[0], factors[1]);
+            this.asm.vector(
+                Shaped::fused(Negated::Product, Addend::First).of(ty),
+                FIRST,
+                factors[0],
+                factors[1],
+            );
             if halves {
                 let half = this.power_of_two(ty, -1);
                 this.asm.vector(VMUL.of(ty), FIRST, FIRST, half);
             }
-            this.copy_low(if ty.is_scalar() { Size::Q128 } else { ty.width() }, xmm(placed.result), FIRST);
+            this.copy_low(
+                if ty.is_scalar() { Size::Q128 } else { ty.width() },
+                xmm(placed.result),
+                FIRST,
+            );
         });
     }
 }

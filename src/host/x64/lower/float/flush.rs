@@ -16,8 +16,10 @@ impl Emitter<'_> {
     /// x86 gives the smallest normal number. This jumps for that, and for a NaN.
     pub(super) fn jump_if_nearly_flushed(&mut self, ty: Type, result: Xmm, target: Label) {
         let (format, whole) = (ty.lane().format(), Type::vector(ty.lane(), Size::Q128));
-        let (magnitudes, smallest) =
-            (self.in_lanes(ty, format.magnitude_mask()), self.power_of_two(whole, format.min_exponent()));
+        let (magnitudes, smallest) = (
+            self.in_lanes(ty, format.magnitude_mask()),
+            self.power_of_two(whole, format.min_exponent()),
+        );
         self.asm.vector(VPAND, FIRST, result, magnitudes);
         self.asm.vector_imm(VCMP.of(ty), FIRST, FIRST, smallest, Predicate::EqualOrUnordered as u8);
         self.jump_if_any(ty, FIRST, target);
@@ -27,7 +29,11 @@ impl Emitter<'_> {
     /// set, as it nearly always is. Until then, this jumps unless the operands are too moderate to give a tiny result.
     pub(super) fn jump_if_flush_could_show(&mut self, placed: &Placed, target: Label) {
         let (ty, harmless) = (placed.op.ty, self.asm.label());
-        let narrowest = if placed.op.opcode == Opcode::FloatConvert { Format::SINGLE } else { ty.lane().format() };
+        let narrowest = if placed.op.opcode == Opcode::FloatConvert {
+            Format::SINGLE
+        } else {
+            ty.lane().format()
+        };
         // Even the last bit of a product of two such numbers is normal.
         let moderate = narrowest.bias() / 4;
         let still_exact = self.cold(|this| {
@@ -41,7 +47,12 @@ impl Emitter<'_> {
             }
             this.asm.jump(harmless);
         });
-        self.asm.unary_imm(TEST_IMM, Size::B8, context_field!(cpu.fpsr), Exceptions::INEXACT.bits() as i32);
+        self.asm.unary_imm(
+            TEST_IMM,
+            Size::B8,
+            context_field!(cpu.fpsr),
+            Exceptions::INEXACT.bits() as i32,
+        );
         self.asm.jump_if(Cc::E, still_exact);
         self.asm.bind(harmless);
     }

@@ -30,12 +30,20 @@ impl Emitter<'_> {
     }
 
     pub(super) fn compare_quietly(&mut self, ty: Type, first: Xmm, second: impl Into<Rm>) {
-        self.asm.vector_unary(if ty.lane() == Size::D64 { VUCOMISD } else { VUCOMISS }, first, second);
+        self.asm.vector_unary(
+            if ty.lane() == Size::D64 { VUCOMISD } else { VUCOMISS },
+            first,
+            second,
+        );
     }
 
     /// Jumps if the top bit of any lane is set.
     pub(super) fn jump_if_any(&mut self, ty: Type, lanes: Xmm, target: Label) {
-        self.asm.vector_unary(if ty.lane() == Size::D64 { VMOVMSKPD } else { VMOVMSKPS }, SCRATCH, lanes);
+        self.asm.vector_unary(
+            if ty.lane() == Size::D64 { VMOVMSKPD } else { VMOVMSKPS },
+            SCRATCH,
+            lanes,
+        );
         self.asm.op(TEST, Size::S32, SCRATCH, SCRATCH);
         self.asm.jump_if(Cc::Ne, target);
     }
@@ -59,10 +67,12 @@ impl Emitter<'_> {
     /// Sets all the bits of those lanes whose magnitude is below this power of two, but not zero.
     pub(super) fn mask_small(&mut self, lane: Size, mask: Xmm, operand: Xmm, exponent: i32) {
         let (ty, format) = (Type::vector(lane, Size::Q128), lane.format());
-        let [add, greater] = if lane == Size::D64 { [VPADDQ, VPCMPGTQ] } else { [VPADDD, VPCMPGTD] };
+        let [add, greater] =
+            if lane == Size::D64 { [VPADDQ, VPCMPGTQ] } else { [VPADDD, VPCMPGTD] };
         // With its bits inverted, a magnitude m is the highest integer less m. Adding one wraps just zero round.
         let bound = format.sign_bit() - format.power_of_two(exponent);
-        let [magnitudes, one, bound] = [format.magnitude_mask(), 1, bound].map(|bits| self.in_lanes(ty, bits));
+        let [magnitudes, one, bound] =
+            [format.magnitude_mask(), 1, bound].map(|bits| self.in_lanes(ty, bits));
         self.asm.vector(VPANDN, mask, operand, magnitudes);
         self.asm.vector(add, mask, mask, one);
         self.asm.vector(greater, mask, mask, bound);
@@ -72,7 +82,11 @@ impl Emitter<'_> {
     pub(super) fn jump_if_outside(&mut self, ty: Type, operand: Xmm, range: Range, target: Label) {
         let lane = ty.lane();
         if ty.is_scalar() {
-            self.asm.vector_unary(if lane == Size::D64 { VMOVQ_TO_GPR } else { VMOVD_STORE }, operand, SCRATCH);
+            self.asm.vector_unary(
+                if lane == Size::D64 { VMOVQ_TO_GPR } else { VMOVD_STORE },
+                operand,
+                SCRATCH,
+            );
             if range.has_negatives {
                 // Doubling drops the sign.
                 self.asm.alu(Alu::Add, lane, SCRATCH, SCRATCH);
@@ -81,7 +95,10 @@ impl Emitter<'_> {
             self.asm.alu(Alu::Cmp, lane, SCRATCH, limit);
             return self.asm.jump_if(Cc::Ae, target);
         }
-        let (greater, last) = (if lane == Size::D64 { VPCMPGTQ } else { VPCMPGTD }, self.in_lanes(ty, range.limit - 1));
+        let (greater, last) = (
+            if lane == Size::D64 { VPCMPGTQ } else { VPCMPGTD },
+            self.in_lanes(ty, range.limit - 1),
+        );
         if range.has_negatives {
             let magnitudes = self.in_lanes(ty, lane.format().magnitude_mask());
             self.asm.vector(VPAND, FIRST, operand, magnitudes);

@@ -19,8 +19,9 @@ use crate::softfloat::{Format, Fpcr};
 
 pub fn is_inline(control: Fpcr, op: &Op) -> bool {
     use Opcode::*;
-    let is_common = matches!(op.opcode, FloatAdd | FloatSub | FloatMul | FloatDiv | FloatSqrt | FloatMulAdd)
-        || matches!(op.opcode, FloatExtremum | FloatMask);
+    let is_common =
+        matches!(op.opcode, FloatAdd | FloatSub | FloatMul | FloatDiv | FloatSqrt | FloatMulAdd)
+            || matches!(op.opcode, FloatExtremum | FloatMask);
     is_common && !control.flushes(Format::HALF)
 }
 
@@ -52,7 +53,13 @@ impl Emitter<'_> {
         }
         match op.opcode {
             Opcode::FloatMask => {
-                self.asm.vector_imm(VCMP.of(ty), SECOND, SECOND, THIRD, predicate(op.detail()) as u8);
+                self.asm.vector_imm(
+                    VCMP.of(ty),
+                    SECOND,
+                    SECOND,
+                    THIRD,
+                    predicate(op.detail()) as u8,
+                );
                 return self.asm.vector(VPACKSSDW, SECOND, SECOND, SECOND);
             }
             Opcode::FloatExtremum => {
@@ -60,10 +67,17 @@ impl Emitter<'_> {
                 self.extremum_of_numbers(op.detail(), ty, SECOND, [SECOND, THIRD]);
             }
             Opcode::FloatMulAdd => {
-                self.asm.vector(Shaped::fused(op.detail(), Addend::Third).of(ty), SECOND, THIRD, FIRST);
+                self.asm.vector(
+                    Shaped::fused(op.detail(), Addend::Third).of(ty),
+                    SECOND,
+                    THIRD,
+                    FIRST,
+                );
                 self.jump_if_rounding_twice(SECOND, rare);
             }
-            Opcode::FloatSqrt => self.asm.vector(VSQRT.of(ty), SECOND, upper_source(ty, SECOND), SECOND),
+            Opcode::FloatSqrt => {
+                self.asm.vector(VSQRT.of(ty), SECOND, upper_source(ty, SECOND), SECOND)
+            }
             opcode => self.asm.vector(instruction(opcode).of(ty), SECOND, SECOND, THIRD),
         }
         if op.opcode != Opcode::FloatExtremum {
@@ -101,7 +115,13 @@ impl Emitter<'_> {
             let magnitude = self.in_lanes(Type::I32, Format::SINGLE.magnitude_mask());
             let smallest = self.power_of_two(Type::I32, Format::HALF.min_exponent());
             self.asm.vector(VPAND, FIRST, to, magnitude);
-            self.asm.vector_imm(VCMP.of(Type::I32), FIRST, FIRST, smallest, Predicate::QuietlyLess as u8);
+            self.asm.vector_imm(
+                VCMP.of(Type::I32),
+                FIRST,
+                FIRST,
+                smallest,
+                Predicate::QuietlyLess as u8,
+            );
             self.asm.vector(VPANDN, to, FIRST, to);
         }
         to

@@ -27,7 +27,9 @@ impl Placed {
 impl Emitter<'_> {
     /// A literal with these bits in each of the type's lanes.
     pub(super) fn in_lanes(&mut self, ty: Type, bits: u64) -> Mem {
-        self.asm.literal((0..ty.lanes()).map(|lane| u128::from(bits) << (lane * ty.lane().bits())).sum())
+        self.asm.literal(
+            (0..ty.lanes()).map(|lane| u128::from(bits) << (lane * ty.lane().bits())).sum(),
+        )
     }
 
     pub(super) fn power_of_two(&mut self, ty: Type, exponent: i32) -> Mem {
@@ -44,7 +46,11 @@ impl Emitter<'_> {
 
     pub(super) fn copy_clean(&mut self, placed: &Placed, index: usize, to: Xmm) {
         let from = self.rm(placed.args[index]);
-        self.copy_low(if placed.op.is_clean(index) { Size::Q128 } else { placed.op.ty.width() }, to, from);
+        self.copy_low(
+            if placed.op.is_clean(index) { Size::Q128 } else { placed.op.ty.width() },
+            to,
+            from,
+        );
     }
 
     /// An operand for an instruction of the operation's own shape. A scalar one reads nothing beyond its lane.
@@ -64,7 +70,9 @@ impl Emitter<'_> {
             (Size::Q128, from) => self.asm.vector_move(to, from),
             (Size::D64, from) => self.asm.vector_unary(VMOVQ, to, from),
             (Size::S32, Rm::Mem(from)) => self.asm.vector_unary(VMOVD, to, from),
-            (Size::S32, Rm::Reg(from)) => self.asm.vector_imm(VINSERTPS, to, Xmm(from), Xmm(from), CLEAR_ALL_BUT_FIRST),
+            (Size::S32, Rm::Reg(from)) => {
+                self.asm.vector_imm(VINSERTPS, to, Xmm(from), Xmm(from), CLEAR_ALL_BUT_FIRST)
+            }
             (_, from) => {
                 let mask = self.asm.literal(width.mask().into());
                 self.asm.vector_move(to, from);

@@ -58,15 +58,21 @@ pub fn needs(_features: Features, region: &Region, op: &Op) -> Option<Needs> {
             let has_half = is_half || to == Size::H16;
             // Two roundings in a row would not be one.
             let skips_single = op.ty.lane() == Size::D64 && to == Size::H16;
-            if rounding == Rounding::Odd || skips_single || has_half && control.contains(Fpcr::ALTERNATIVE_HALF) {
+            if rounding == Rounding::Odd
+                || skips_single
+                || has_half && control.contains(Fpcr::ALTERNATIVE_HALF)
+            {
                 return None;
             }
             (low, control.intersects(Fpcr::DEFAULT_NAN | Fpcr::FLUSH_TO_ZERO))
         }
         _ if is_half => {
-            return half::is_inline(control, op).then_some(Needs { constraints: low, clobbers_flags: true });
+            return half::is_inline(control, op)
+                .then_some(Needs { constraints: low, clobbers_flags: true });
         }
-        FloatAdd | FloatSub | FloatMul | FloatDiv | FloatSqrt => (reading(Operands::all(), anywhere), true),
+        FloatAdd | FloatSub | FloatMul | FloatDiv | FloatSqrt => {
+            (reading(Operands::all(), anywhere), true)
+        }
         FloatMulAdd => (Constraints { memory: Operands::all(), ..anywhere }, true),
         FloatMask => (reading(Operands::SECOND, low), false),
         FloatRound => {
@@ -80,7 +86,9 @@ pub fn needs(_features: Features, region: &Region, op: &Op) -> Option<Needs> {
             ((to != Size::H16).then_some(low)?, !signed && op.ty.lane() == Size::D64)
         }
         // Its sum would make zero negative.
-        LanesToFloat if op.ty.lane() == Size::D64 && control.rounding() == Rounding::Down => return None,
+        LanesToFloat if op.ty.lane() == Size::D64 && control.rounding() == Rounding::Down => {
+            return None;
+        }
         LanesToFloat => (low, false),
         _ => return None,
     };
@@ -91,7 +99,9 @@ impl Emitter<'_> {
     pub(super) fn lower_float(&mut self, placed: &Placed) {
         use Opcode::*;
         match placed.op.opcode {
-            FloatNeg | FloatAbs if self.run.is_open() => self.in_run(placed, |this, _| this.change_sign(placed)),
+            FloatNeg | FloatAbs if self.run.is_open() => {
+                self.in_run(placed, |this, _| this.change_sign(placed))
+            }
             FloatNeg | FloatAbs => self.change_sign(placed),
             FloatSelect => self.float_select(placed),
             FloatCompare if self.run.is_open() => self.compare_ending_run(placed),
@@ -101,7 +111,9 @@ impl Emitter<'_> {
             WriteFpsr => self.write_fpsr(placed),
             FloatConvert => self.convert_precision(placed),
             _ if placed.op.ty.lane() == Size::H16 => self.half_arithmetic(placed),
-            FloatAdd | FloatSub | FloatMul | FloatDiv | FloatSqrt | FloatMulAdd => self.float_arithmetic(placed),
+            FloatAdd | FloatSub | FloatMul | FloatDiv | FloatSqrt | FloatMulAdd => {
+                self.float_arithmetic(placed)
+            }
             FloatMask => self.float_mask(placed),
             FloatRound => self.float_round(placed),
             FloatExtremum => self.float_extremum(placed),
@@ -125,7 +137,8 @@ impl Emitter<'_> {
             let magnitudes = self.in_lanes(ty, ty.lane().format().magnitude_mask());
             self.asm.vector(VPAND, result, xmm(placed.args[0]), magnitudes);
         } else {
-            let (operand, signs) = (self.clean(placed, 0, result), self.in_lanes(ty, ty.lane().format().sign_bit()));
+            let (operand, signs) =
+                (self.clean(placed, 0, result), self.in_lanes(ty, ty.lane().format().sign_bit()));
             self.asm.vector(VPXOR, result, operand, signs);
         }
     }

@@ -41,7 +41,10 @@ pub struct Run {
 }
 
 fn registers(locations: &[Location]) -> RegMask {
-    locations.iter().filter_map(|location| if let Location::Reg(reg) = location { Some(*reg) } else { None }).collect()
+    locations
+        .iter()
+        .filter_map(|location| if let Location::Reg(reg) = location { Some(*reg) } else { None })
+        .collect()
 }
 
 impl Run {
@@ -67,7 +70,8 @@ impl Run {
 
     /// Whether a copy neither sees the run's results nor changes what a replay would read or write.
     fn ignores_copy(&self, to: Location, from: Location) -> bool {
-        (registers(&[to, from]) & self.written).is_empty() && self.operations().all(|placed| !placed.args.contains(&to))
+        (registers(&[to, from]) & self.written).is_empty()
+            && self.operations().all(|placed| !placed.args.contains(&to))
     }
 
     fn goes_on_through(&self, placed: &Placed) -> bool {
@@ -75,12 +79,16 @@ impl Run {
         let (op, is_same_type) = (&placed.op, self.ty() == Some(placed.op.ty));
         let reads_unchecked = !(registers(&placed.args) & self.unchecked).is_empty();
         match op.opcode {
-            FloatAdd | FloatSub | FloatMul | FloatDiv | FloatSqrt | FloatMulAdd => is_same_type && self.admits(placed),
+            FloatAdd | FloatSub | FloatMul | FloatDiv | FloatSqrt | FloatMulAdd => {
+                is_same_type && self.admits(placed)
+            }
             // Of any other operand these could give a signalling NaN, on which the check would raise a flag.
             FloatNeg | FloatAbs => is_same_type && reads_unchecked && self.admits(placed),
             // These notice a NaN anyway, and end the run themselves.
             FloatCompare => is_same_type && reads_unchecked,
-            FloatToInt | FloatToLanes => is_same_type && reads_unchecked && placed.clean_register(0).is_some(),
+            FloatToInt | FloatToLanes => {
+                is_same_type && reads_unchecked && placed.clean_register(0).is_some()
+            }
             Move => self.ignores_copy(placed.result, placed.args[0]),
             // This one is a call.
             Crc32 => false,
@@ -97,7 +105,11 @@ impl Emitter<'_> {
         let (ty, written) = (placed.op.ty, RegMask::of(result.into()));
         run.inputs |= reads - run.written;
         let copy = run.inputs.contains(result.into()).then(|| {
-            let free = run.kept.iter().position(Option::is_none).expect("a run admits only what it can undo");
+            let free = run
+                .kept
+                .iter()
+                .position(Option::is_none)
+                .expect("a run admits only what it can undo");
             run.kept[free] = Some(result);
             keeper(free)
         });
@@ -112,7 +124,9 @@ impl Emitter<'_> {
             None => {}
         }
         emit(self, copy);
-        if self.control().contains(Fpcr::FLUSH_TO_ZERO) || !ty.is_scalar() && ty.width() < Size::Q128 {
+        if self.control().contains(Fpcr::FLUSH_TO_ZERO)
+            || !ty.is_scalar() && ty.width() < Size::Q128
+        {
             self.end_run();
         }
     }
@@ -126,9 +140,11 @@ impl Emitter<'_> {
         }
         let goes_on = match *step {
             Step::Move { to, from, .. } => self.run.ignores_copy(to, from),
-            Step::Op { index, result, args } => {
-                self.run.goes_on_through(&Placed { op: self.region.ops[index as usize], result, args })
-            }
+            Step::Op { index, result, args } => self.run.goes_on_through(&Placed {
+                op: self.region.ops[index as usize],
+                result,
+                args,
+            }),
         };
         if !goes_on {
             self.end_run();
@@ -159,8 +175,10 @@ impl Emitter<'_> {
         });
         if let Some(last) = run.operations().last() {
             // Under flush-to-zero a run is one operation. A tiny sum is exact, and no root is tiny.
-            let scales = matches!(last.op.opcode, Opcode::FloatMul | Opcode::FloatDiv | Opcode::FloatMulAdd);
-            let mut results = (run.unchecked - registers(operands)).iter().map(|reg| Xmm(reg.number()));
+            let scales =
+                matches!(last.op.opcode, Opcode::FloatMul | Opcode::FloatDiv | Opcode::FloatMulAdd);
+            let mut results =
+                (run.unchecked - registers(operands)).iter().map(|reg| Xmm(reg.number()));
             while let Some(result) = results.next() {
                 if scales && self.control().contains(Fpcr::FLUSH_TO_ZERO) {
                     self.jump_if_nearly_flushed(last.op.ty, result, replay);

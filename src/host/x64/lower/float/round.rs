@@ -14,7 +14,8 @@ use crate::softfloat::{Fpcr, Rounding};
 
 impl Emitter<'_> {
     pub(super) fn float_round(&mut self, placed: &Placed) {
-        let (ty, result, (rounding, signals)) = (placed.op.ty, xmm(placed.result), placed.op.detail());
+        let (ty, result, (rounding, signals)) =
+            (placed.op.ty, xmm(placed.result), placed.op.detail());
         let operand = self.clean(placed, 0, SECOND);
         if rounding != Rounding::NearestAway && !self.control().contains(Fpcr::DEFAULT_NAN) {
             // The host passes a NaN on as Arm does.
@@ -36,11 +37,24 @@ impl Emitter<'_> {
     }
 
     /// `signals` asks for the inexact exception. To round ties away, twice the operand must be finite.
-    pub(super) fn round(&mut self, ty: Type, result: Xmm, operand: Xmm, rounding: Rounding, signals: bool) {
+    pub(super) fn round(
+        &mut self,
+        ty: Type,
+        result: Xmm,
+        operand: Xmm,
+        rounding: Rounding,
+        signals: bool,
+    ) {
         const SUPPRESS_INEXACT: u8 = 1 << 3;
         if let Some(control) = rounding_control(rounding) {
             let immediate = if signals { control } else { control | SUPPRESS_INEXACT };
-            return self.asm.vector_imm(VROUND.of(ty), result, upper_source(ty, operand), operand, immediate);
+            return self.asm.vector_imm(
+                VROUND.of(ty),
+                result,
+                upper_source(ty, operand),
+                operand,
+                immediate,
+            );
         }
         // trunc(2x) - trunc(x), in which the doubling and the difference are both exact.
         self.asm.vector(VADD.of(ty), FIRST, operand, operand);

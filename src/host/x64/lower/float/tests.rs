@@ -19,7 +19,9 @@ fn place(rng: &mut Rng, op: Op, constraints: &Constraints) -> Placed {
         }
         let low = HostReg::new(value.class(), rng.u8(6..9));
         let high = HostReg::new(Class::Vector, rng.u8(23..26));
-        let goes_high = value.class() == Class::Vector && constraints.allowed.contains(high) && rng.u8(..4) != 0;
+        let goes_high = value.class() == Class::Vector
+            && constraints.allowed.contains(high)
+            && rng.u8(..4) != 0;
         Location::Reg(if goes_high { high } else { low })
     };
     let (result, args) = (locate(op.result), op.args.map(locate));

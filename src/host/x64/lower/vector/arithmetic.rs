@@ -43,7 +43,8 @@ impl Lowering<'_> {
 
     /// A sum is twice the common bits plus the differing ones, so half of it needs no wider lane.
     fn halve(&mut self, (sign, halving): (Sign, Halving)) -> Xmm {
-        let ([first], second, lane, result) = (self.registers(), self.args[1], self.lane, self.result);
+        let ([first], second, lane, result) =
+            (self.registers(), self.args[1], self.lane, self.result);
         if (sign, halving) == (Sign::Unsigned, Halving::RoundedSum) && lane < Size::S32 {
             return self.binary([VPAVGB, VPAVGW][lane as usize], result, first, second);
         }
@@ -73,13 +74,21 @@ impl Lowering<'_> {
         };
         let opposite = match comparison {
             Comparison::Equal => return self.commuting(EQUAL.of(lane), result, first, second),
-            Comparison::Greater if first == ZEROS.into() && matches!(lane, Size::H16 | Size::S32) => {
+            Comparison::Greater
+                if first == ZEROS.into() && matches!(lane, Size::H16 | Size::S32) =>
+            {
                 let second = self.in_register(second, result);
                 return self.shift_right(sign, lane, result, second, lane.bits() - 1);
             }
-            Comparison::Greater | Comparison::Higher => return self.greater(sign, result, first, second),
+            Comparison::Greater | Comparison::Higher => {
+                return self.greater(sign, result, first, second);
+            }
             Comparison::Test => {
-                let common = if first == second { first } else { self.commuting(VPAND, T0, first, second).into() };
+                let common = if first == second {
+                    first
+                } else {
+                    self.commuting(VPAND, T0, first, second).into()
+                };
                 self.commuting(EQUAL.of(lane), T0, common, ZEROS.into())
             }
             _ if lane < Size::D64 => {

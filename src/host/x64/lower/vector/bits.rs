@@ -52,7 +52,13 @@ impl Lowering<'_> {
         let [selects, set, clear] = from_fn(|operand| COLUMNS[(operand + 3 - first) % 3]);
         self.copy(result, operands[first]);
         let truth = selects & set | !selects & clear;
-        self.binary_imm(VPTERNLOGD, result, operands[(first + 1) % 3], operands[(first + 2) % 3], truth)
+        self.binary_imm(
+            VPTERNLOGD,
+            result,
+            operands[(first + 1) % 3],
+            operands[(first + 2) % 3],
+            truth,
+        )
     }
 
     fn reverse_bits(&mut self) -> Xmm {
@@ -61,7 +67,8 @@ impl Lowering<'_> {
             const MIRROR: u128 = splat(Size::D64, 0x8040_2010_0804_0201);
             return self.binary_imm(VGF2P8AFFINEQB, self.result, source, MIRROR, 0);
         }
-        let tables = [0, 4].map(|place| by_nibble(|nibble| (nibble << place).reverse_bits().into()));
+        let tables =
+            [0, 4].map(|place| by_nibble(|nibble| (nibble << place).reverse_bits().into()));
         let [low, high] = self.look_up_nibbles(source, tables);
         self.binary(VPOR, self.result, low, high)
     }
@@ -96,7 +103,10 @@ impl Lowering<'_> {
             return self.unary(VPLZCNTD, result, source);
         }
         let zeros = |byte: u8| if byte == 0 { lane.bits() } else { byte.leading_zeros() };
-        let [low, high] = self.look_up_nibbles(source, [0, 4].map(|place| by_nibble(|nibble| zeros(nibble << place))));
+        let [low, high] = self.look_up_nibbles(
+            source,
+            [0, 4].map(|place| by_nibble(|nibble| zeros(nibble << place))),
+        );
         self.binary(VPMINUB, result, low, high);
         if lane > Size::B8 {
             let bits_above = by_nibble(|byte| lane.bits() - 8 - u32::from(byte) % lane.bytes() * 8);
@@ -112,7 +122,10 @@ impl Lowering<'_> {
     /// Looks up the low and the high nibble of each byte, each in its own table. The source may be `T0`.
     fn look_up_nibbles(&mut self, source: Xmm, tables: [u128; 2]) -> [Xmm; 2] {
         let shifted = self.shift(VPSRLW, T1, source, 4);
-        let nibbles = [self.binary(VPAND, T0, source, LOW_NIBBLES), self.binary(VPAND, T1, shifted, LOW_NIBBLES)];
+        let nibbles = [
+            self.binary(VPAND, T0, source, LOW_NIBBLES),
+            self.binary(VPAND, T1, shifted, LOW_NIBBLES),
+        ];
         for (index, (nibbles, table)) in nibbles.into_iter().zip(tables).enumerate() {
             if index == 0 || table != tables[0] {
                 self.copy(T2, Source::Literal(table));

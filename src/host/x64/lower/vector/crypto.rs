@@ -21,7 +21,8 @@ impl Lowering<'_> {
             // The host adds its key last, where Arm adds it first.
             Opcode::AesRound => {
                 let (cipher, mixed): (Cipher, bool) = self.op.detail();
-                let form = [[VAESENCLAST, VAESENC], [VAESDECLAST, VAESDEC]][cipher as usize][usize::from(mixed)];
+                let form = [[VAESENCLAST, VAESENC], [VAESDECLAST, VAESDEC]][cipher as usize]
+                    [usize::from(mixed)];
                 let state = self.commuting(VPXOR, result, first, second);
                 self.binary(form, result, state, ZEROS)
             }
@@ -34,7 +35,8 @@ impl Lowering<'_> {
             }
             Opcode::Sha1Rounds => self.sha1_rounds(self.op.detail()),
             Opcode::Sha1Schedule => {
-                let reversed = [self.pick_words(T0, first, REVERSED), self.pick_words(T1, second, REVERSED)];
+                let reversed =
+                    [self.pick_words(T0, first, REVERSED), self.pick_words(T1, second, REVERSED)];
                 let next = self.unary(SHA1MSG2, reversed[0], reversed[1]);
                 self.pick_words(result, next, REVERSED)
             }
@@ -47,7 +49,8 @@ impl Lowering<'_> {
         const ROUND_CONSTANTS: [u64; 3] = [0x5a82_7999, 0x6ed9_eba1, 0x8f1b_bcdc];
         let [abcd, e, schedule] = self.registers();
         let reversed = self.pick_words(T0, schedule, REVERSED);
-        let bare = self.binary(VPSUBD, T0, reversed, self.splat(ROUND_CONSTANTS[function as usize]));
+        let bare =
+            self.binary(VPSUBD, T0, reversed, self.splat(ROUND_CONSTANTS[function as usize]));
         let e = self.shift(VPSLLDQ, T1, e, 12);
         let message = self.binary(VPADDD, T0, bare, e);
         let state = self.pick_words(T1, abcd, REVERSED);

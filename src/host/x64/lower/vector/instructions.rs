@@ -24,7 +24,11 @@ impl Source {
 
     /// The same operand from this byte on, if it is in memory.
     pub fn offset(self, bytes: u32) -> Option<Self> {
-        if let Self::Rm(Rm::Mem(mem)) = self { Some(Self::Rm(mem.offset(bytes as i32).into())) } else { None }
+        if let Self::Rm(Rm::Mem(mem)) = self {
+            Some(Self::Rm(mem.offset(bytes as i32).into()))
+        } else {
+            None
+        }
     }
 }
 
@@ -59,7 +63,8 @@ pub const GREATER: ByLane<4> = ByLane([VPCMPGTB, VPCMPGTW, VPCMPGTD, VPCMPGTQ]);
 /// The last needs AVX-512.
 pub const ABS: ByLane<4> = ByLane([VPABSB, VPABSW, VPABSD, VPABSQ]);
 pub const BROADCAST: ByLane<4> = ByLane([VPBROADCASTB, VPBROADCASTW, VPBROADCASTD, VPBROADCASTQ]);
-pub const BROADCAST_GPR: ByLane<4> = ByLane([VPBROADCASTB_GPR, VPBROADCASTW_GPR, VPBROADCASTD_GPR, VPBROADCASTQ_GPR]);
+pub const BROADCAST_GPR: ByLane<4> =
+    ByLane([VPBROADCASTB_GPR, VPBROADCASTW_GPR, VPBROADCASTD_GPR, VPBROADCASTQ_GPR]);
 pub const EXTRACT: ByLane<4> = ByLane([VPEXTRB, VPEXTRW, VPEXTRD, VPEXTRQ]);
 pub const INSERT: ByLane<4> = ByLane([VPINSRB, VPINSRW, VPINSRD, VPINSRQ]);
 pub const UNPACK_LOW: ByLane<4> = ByLane([VPUNPCKLBW, VPUNPCKLWD, VPUNPCKLDQ, VPUNPCKLQDQ]);
@@ -75,7 +80,8 @@ pub fn max(sign: Sign, lane: Size) -> VectorForm {
 
 /// Doubles the size of the low lanes.
 pub fn extend(sign: Sign, narrow: Size) -> VectorForm {
-    [[VPMOVSXBW, VPMOVSXWD, VPMOVSXDQ], [VPMOVZXBW, VPMOVZXWD, VPMOVZXDQ]][sign as usize][narrow as usize]
+    [[VPMOVSXBW, VPMOVSXWD, VPMOVSXDQ], [VPMOVZXBW, VPMOVZXWD, VPMOVZXDQ]][sign as usize]
+        [narrow as usize]
 }
 
 /// The immediate of a shuffle that takes these four words.
@@ -91,7 +97,13 @@ impl Lowering<'_> {
         }
     }
 
-    pub(super) fn binary(&mut self, form: VectorForm, to: Xmm, first: Xmm, second: impl Into<Source>) -> Xmm {
+    pub(super) fn binary(
+        &mut self,
+        form: VectorForm,
+        to: Xmm,
+        first: Xmm,
+        second: impl Into<Source>,
+    ) -> Xmm {
         let second = self.rm(second);
         self.asm.vector(form, to, first, second);
         to
@@ -116,7 +128,12 @@ impl Lowering<'_> {
         to
     }
 
-    pub(super) fn pick_words(&mut self, to: Xmm, source: impl Into<Source>, picked: [u8; 4]) -> Xmm {
+    pub(super) fn pick_words(
+        &mut self,
+        to: Xmm,
+        source: impl Into<Source>,
+        picked: [u8; 4],
+    ) -> Xmm {
         let source = self.rm(source);
         self.asm.vector_unary_imm(VPSHUFD, to, source, words(picked));
         to
@@ -136,7 +153,8 @@ impl Lowering<'_> {
         if_set: impl Into<Source>,
         selector: Xmm,
     ) -> Xmm {
-        let (form, if_set) = ([VPBLENDVB, VPBLENDVB, VBLENDVPS, VBLENDVPD][unit as usize], self.rm(if_set));
+        let (form, if_set) =
+            ([VPBLENDVB, VPBLENDVB, VBLENDVPS, VBLENDVPD][unit as usize], self.rm(if_set));
         self.asm.vector_blend(form, to, if_clear, if_set, selector);
         to
     }
@@ -158,9 +176,18 @@ impl Lowering<'_> {
     }
 
     /// An instruction whose operands commute. If neither is in a register, `to` takes one first.
-    pub(super) fn commuting(&mut self, form: VectorForm, to: Xmm, first: Source, second: Source) -> Xmm {
-        let (first, second) =
-            if second.register().is_some() && first.register().is_none() { (second, first) } else { (first, second) };
+    pub(super) fn commuting(
+        &mut self,
+        form: VectorForm,
+        to: Xmm,
+        first: Source,
+        second: Source,
+    ) -> Xmm {
+        let (first, second) = if second.register().is_some() && first.register().is_none() {
+            (second, first)
+        } else {
+            (first, second)
+        };
         let first = self.in_register(first, to);
         self.binary(form, to, first, second)
     }

@@ -23,7 +23,8 @@ impl Lowering<'_> {
     pub(super) fn extract_lane(&mut self) {
         let (result, lane, index) = (Gpr(self.result.0), self.lane, self.op.detail::<u8>());
         if let Some(in_memory) = self.args[0].offset(u32::from(index) * lane.bytes()) {
-            let (load, from) = ([MOVZX_BYTE, MOVZX_WORD, MOV, MOV][lane as usize], self.rm(in_memory));
+            let (load, from) =
+                ([MOVZX_BYTE, MOVZX_WORD, MOV, MOV][lane as usize], self.rm(in_memory));
             return self.asm.op(load, lane.max(Size::S32), result, from);
         }
         let source = self.in_register(self.args[0], T0);
@@ -55,7 +56,13 @@ impl Lowering<'_> {
         self.broadcast_lane(self.result, self.lane, self.args[0], self.op.detail);
     }
 
-    pub(super) fn broadcast_lane(&mut self, to: Xmm, lane: Size, source: Source, index: u32) -> Xmm {
+    pub(super) fn broadcast_lane(
+        &mut self,
+        to: Xmm,
+        lane: Size,
+        source: Source,
+        index: u32,
+    ) -> Xmm {
         match source.offset(index * lane.bytes()) {
             Some(element) => self.unary(BROADCAST.of(lane), to, element),
             None => self.permute(to, source, Pattern::of_lanes(lane, |_| Some(index))),
@@ -79,10 +86,14 @@ impl Lowering<'_> {
         let low = match (half, source.offset(Size::D64.bytes())) {
             (Half::Low, _) => source,
             (Half::High, Some(in_memory)) => in_memory,
-            (Half::High, None) if sign == Sign::Signed => self.pick_words(to, source, [2, 3, 2, 3]).into(),
+            (Half::High, None) if sign == Sign::Signed => {
+                self.pick_words(to, source, [2, 3, 2, 3]).into()
+            }
             (Half::High, None) => {
                 let first = Size::D64.bytes() / narrow.bytes();
-                let pattern = Pattern::of_lanes(narrow, |index| (index % 2 == 0).then_some(first + index / 2));
+                let pattern = Pattern::of_lanes(narrow, |index| {
+                    (index % 2 == 0).then_some(first + index / 2)
+                });
                 return self.permute(to, source, pattern);
             }
         };

@@ -44,31 +44,36 @@ pub fn needs(features: Features, _region: &Region, op: &Op) -> Option<Needs> {
     let with = |feature, constraints| features.contains(feature).then_some(constraints);
     let (either, lane) = (Operands::FIRST | Operands::SECOND, op.ty.lane());
     let constraints = match op.opcode {
-        IntToVector | ExtractLane | Broadcast | ClearUpper | BroadcastLane | ReverseLanes | Widen | Narrow => {
-            reading(Operands::FIRST, anywhere)
-        }
-        VectorAnd | VectorOr | VectorXor | VectorAndNot | VectorAdd | VectorSub | VectorMin | VectorMax => {
-            reading(either, anywhere)
-        }
+        IntToVector | ExtractLane | Broadcast | ClearUpper | BroadcastLane | ReverseLanes
+        | Widen | Narrow => reading(Operands::FIRST, anywhere),
+        VectorAnd | VectorOr | VectorXor | VectorAndNot | VectorAdd | VectorSub | VectorMin
+        | VectorMax => reading(either, anywhere),
         VectorMul if lane > Size::B8 => reading(either, anywhere),
         InsertLane | TableLookup | AbsoluteDifference | Halve | MulLong | MulLongByLane => {
             reading(Operands::SECOND, anywhere)
         }
         CopyLane | Permute | VectorFunnel => reading(either, low),
         VectorCompare => reading(either, low),
-        VectorOrNot | VectorNot | BitSelect | CountBits | VectorReverseBits | VectorMul | VectorAbs | Pairwise
-        | Reduce | ReduceLong | VectorShiftLeft | VectorShiftRight | RoundingShiftRight | AddPairsLong | DotProduct => {
-            anywhere
-        }
+        VectorOrNot | VectorNot | BitSelect | CountBits | VectorReverseBits | VectorMul
+        | VectorAbs | Pairwise | Reduce | ReduceLong | VectorShiftLeft | VectorShiftRight
+        | RoundingShiftRight | AddPairsLong | DotProduct => anywhere,
         SaturatingShiftBy if lane == Size::D64 => return None,
-        VectorShiftBy | SaturatingShiftBy if lane == Size::B8 && op.detail::<(Sign, bool)>().1 => return None,
+        VectorShiftBy | SaturatingShiftBy if lane == Size::B8 && op.detail::<(Sign, bool)>().1 => {
+            return None;
+        }
         VectorShiftBy => low,
-        SaturatingAdd | SaturatingSub | SaturatingAbs | SaturatingShiftLeft | SaturatingShiftBy | SaturatingNarrow
-        | DoublingMulHigh | DoublingMulAddHigh => return Some(Needs { constraints: low, clobbers_flags: true }),
-        PolynomialMulLong if lane == Size::Q128 => with(Features::PCLMUL, reading(Operands::SECOND, low))?,
+        SaturatingAdd | SaturatingSub | SaturatingAbs | SaturatingShiftLeft | SaturatingShiftBy
+        | SaturatingNarrow | DoublingMulHigh | DoublingMulAddHigh => {
+            return Some(Needs { constraints: low, clobbers_flags: true });
+        }
+        PolynomialMulLong if lane == Size::Q128 => {
+            with(Features::PCLMUL, reading(Operands::SECOND, low))?
+        }
         AesRound => with(Features::AES, reading(either, low))?,
         AesMixColumns => with(Features::AES, low)?,
-        Sha1Rounds | Sha1Schedule | Sha256Rounds | Sha256Schedule0 | Sha256Schedule1 => with(Features::SHA, low)?,
+        Sha1Rounds | Sha1Schedule | Sha256Rounds | Sha256Schedule0 | Sha256Schedule1 => {
+            with(Features::SHA, low)?
+        }
         _ => return None,
     };
     Some(Needs { constraints, clobbers_flags: false })
@@ -85,7 +90,16 @@ impl Emitter<'_> {
         if op.opcode == Opcode::Sha256Rounds {
             self.earlier.last_rounds = Some(earlier.ops.len());
         }
-        Lowering { asm: self.asm, features: self.features, op, lane: op.ty.lane(), args, result, earlier }.lower();
+        Lowering {
+            asm: self.asm,
+            features: self.features,
+            op,
+            lane: op.ty.lane(),
+            args,
+            result,
+            earlier,
+        }
+        .lower();
     }
 }
 
@@ -112,7 +126,8 @@ impl Lowering<'_> {
             Broadcast => self.broadcast(),
             BroadcastLane if self.args[0].is_memory() => self.broadcast_from_memory(),
             TableLookup if !matches!(self.args[1], Source::Literal(_)) => self.table_lookup(),
-            ClearUpper | BroadcastLane | CopyLane | Permute | VectorFunnel | ReverseLanes | TableLookup | Narrow => {
+            ClearUpper | BroadcastLane | CopyLane | Permute | VectorFunnel | ReverseLanes
+            | TableLookup | Narrow => {
                 return self.rearrange();
             }
             Widen => self.lower_widen(),
@@ -120,7 +135,9 @@ impl Lowering<'_> {
             Reduce | ReduceLong => self.reduce(),
             AddPairsLong => self.lower_add_pairs_long(),
             VectorMul | MulLong | MulLongByLane | DotProduct => self.multiply(),
-            VectorShiftLeft | VectorShiftRight | RoundingShiftRight | VectorShiftBy => self.lower_shift(),
+            VectorShiftLeft | VectorShiftRight | RoundingShiftRight | VectorShiftBy => {
+                self.lower_shift()
+            }
             _ if opcode < VectorAdd => self.bitwise(),
             _ if opcode < SaturatingAdd => self.arithmetic(),
             _ if opcode < PolynomialMul => self.saturating(),
@@ -141,19 +158,25 @@ impl Lowering<'_> {
             VectorAnd => first || second,
             VectorAndNot | VectorShiftBy => first,
             VectorCompare => {
-                let is_strict = !matches!(self.op.detail(), Comparison::Equal | Comparison::GreaterOrEqual);
-                first && second && is_strict && self.op.detail::<Comparison>() != Comparison::HigherOrSame
+                let is_strict =
+                    !matches!(self.op.detail(), Comparison::Equal | Comparison::GreaterOrEqual);
+                first
+                    && second
+                    && is_strict
+                    && self.op.detail::<Comparison>() != Comparison::HigherOrSame
             }
             CountBits => first && self.op.detail::<BitCount>() == BitCount::Ones,
-            Broadcast | BroadcastLane | TableLookup | VectorOrNot | VectorNot | Reduce | ReduceLong | MulLong
-            | MulLongByLane | Widen | SaturatingShiftLeft => false,
+            Broadcast | BroadcastLane | TableLookup | VectorOrNot | VectorNot | Reduce
+            | ReduceLong | MulLong | MulLongByLane | Widen | SaturatingShiftLeft => false,
             _ => first && second && third,
         }
     }
 
     /// The operands of an operation that has them all in registers.
     fn registers<const N: usize>(&self) -> [Xmm; N] {
-        std::array::from_fn(|index| self.args[index].register().expect("the operand's constraints ask for a register"))
+        std::array::from_fn(|index| {
+            self.args[index].register().expect("the operand's constraints ask for a register")
+        })
     }
 
     /// A constant with these bits in each lane of the operation's size.

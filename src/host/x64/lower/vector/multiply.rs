@@ -25,7 +25,8 @@ impl Lowering<'_> {
 
     fn multiply_bytes(&mut self) -> Xmm {
         let [first, second] = self.registers();
-        let (lowered, raised) = (self.shift(VPSRLW, T0, first, 8), self.binary(VPAND, T1, second, !EVEN_BYTES));
+        let (lowered, raised) =
+            (self.shift(VPSRLW, T0, first, 8), self.binary(VPAND, T1, second, !EVEN_BYTES));
         let odd = self.binary(VPMULLW, T0, lowered, raised);
         let products = self.binary(VPMULLW, T1, first, second);
         let even = self.binary(VPAND, T1, products, EVEN_BYTES);
@@ -36,13 +37,19 @@ impl Lowering<'_> {
         let [first, second, _] = self.args;
         match self.lane {
             Size::H16 => {
-                let factors = [self.widen(T0, first, (sign, half)), self.widen(T1, second, (sign, half))];
+                let factors =
+                    [self.widen(T0, first, (sign, half)), self.widen(T1, second, (sign, half))];
                 self.binary(VPMULLW, self.result, factors[0], factors[1])
             }
             Size::S32 => {
                 let low = self.commuting(VPMULLW, T0, first, second);
                 let high = self.commuting([VPMULHW, VPMULHUW][sign as usize], T1, first, second);
-                self.binary([UNPACK_LOW, UNPACK_HIGH][half as usize].of(Size::H16), self.result, low, high)
+                self.binary(
+                    [UNPACK_LOW, UNPACK_HIGH][half as usize].of(Size::H16),
+                    self.result,
+                    low,
+                    high,
+                )
             }
             _ => {
                 let factor = self.pick_words(T1, second, spread(half));
@@ -61,9 +68,14 @@ impl Lowering<'_> {
         // In a signed sum of two products, the zeros of that extension cancel the second.
         let (form, factor) = match sign {
             Sign::Signed => (VPMADDWD, self.broadcast_lane(T1, narrow, second, index)),
-            Sign::Unsigned => {
-                (VPMULLD, self.permute(T1, second, Pattern::of_lanes(narrow, |lane| (lane % 2 == 0).then_some(index))))
-            }
+            Sign::Unsigned => (
+                VPMULLD,
+                self.permute(
+                    T1,
+                    second,
+                    Pattern::of_lanes(narrow, |lane| (lane % 2 == 0).then_some(index)),
+                ),
+            ),
         };
         self.binary(form, self.result, extended, factor)
     }
@@ -78,7 +90,8 @@ impl Lowering<'_> {
         let [first, second, sums] = self.registers();
         let even = [self.even_bytes(sign, T0, first), self.even_bytes(sign, T1, second)];
         let even = self.binary(VPMADDWD, T0, even[0], even[1]);
-        let odd = [(T1, first), (T2, second)].map(|(to, bytes)| self.shift_right(sign, Size::H16, to, bytes, 8));
+        let odd = [(T1, first), (T2, second)]
+            .map(|(to, bytes)| self.shift_right(sign, Size::H16, to, bytes, 8));
         let odd = self.binary(VPMADDWD, T1, odd[0], odd[1]);
         let products = self.binary(VPADDD, T0, even, odd);
         self.binary(VPADDD, self.result, sums, products)

@@ -19,23 +19,33 @@ fn combining(reduction: Reduction, lane: Size) -> VectorForm {
 impl Lowering<'_> {
     pub(super) fn pairwise(&mut self) {
         let ([first, second], ty, lane) = (self.registers(), self.op.ty, self.lane);
-        let (combine, count) = (combining(self.op.detail(), lane), Size::Q128.bytes() / lane.bytes());
+        let (combine, count) =
+            (combining(self.op.detail(), lane), Size::Q128.bytes() / lane.bytes());
         let [even, odd] = if ty.width() == Size::Q128 && lane == Size::S32 {
             [(T0, [0, 2, 0, 2]), (T1, [1, 3, 1, 3])]
                 .map(|(to, at)| self.binary_imm(VSHUFPS, to, first, second, words(at)))
         } else if lane == Size::D64 {
-            [self.binary(VPUNPCKLQDQ, T0, first, second), self.binary(VPUNPCKHQDQ, T1, first, second)]
+            [
+                self.binary(VPUNPCKLQDQ, T0, first, second),
+                self.binary(VPUNPCKHQDQ, T1, first, second),
+            ]
         } else if ty.width() == Size::Q128 && first != second {
-            let evens_then_odds = Pattern::of_lanes(lane, |index| Some(2 * index % count + 2 * index / count));
-            let [low, high] = [self.permute(T1, first, evens_then_odds), self.permute(T2, second, evens_then_odds)];
+            let evens_then_odds =
+                Pattern::of_lanes(lane, |index| Some(2 * index % count + 2 * index / count));
+            let [low, high] = [
+                self.permute(T1, first, evens_then_odds),
+                self.permute(T2, second, evens_then_odds),
+            ];
             [self.binary(VPUNPCKLQDQ, T0, low, high), self.binary(VPUNPCKHQDQ, T1, low, high)]
         } else {
             // One register holds every pair.
-            let pairs = if first == second { first } else { self.binary(VPUNPCKLQDQ, T0, first, second) };
+            let pairs =
+                if first == second { first } else { self.binary(VPUNPCKLQDQ, T0, first, second) };
             let odd = self.shift(VPSRLQ, T1, pairs, lane.bits());
             let combined = self.binary(combine, T0, pairs, odd);
             let period = if first == second { ty.lanes() } else { count };
-            let evens = Pattern::of_lanes(lane, |index| (index < ty.lanes()).then_some(2 * index % period));
+            let evens =
+                Pattern::of_lanes(lane, |index| (index < ty.lanes()).then_some(2 * index % period));
             self.permute(self.result, combined, evens);
             return;
         };
@@ -49,13 +59,14 @@ impl Lowering<'_> {
             Opcode::Reduce => (self.op.detail(), Sign::Unsigned),
             _ => (Reduction::Add, self.op.detail()),
         };
-        let (lane, mut partial) = if (reduction, sign, self.lane) == (Reduction::Add, Sign::Unsigned, Size::B8) {
-            (Size::D64, self.binary(VPSADBW, result, source, ZEROS))
-        } else if self.op.opcode == Opcode::ReduceLong {
-            (self.lane.doubled(), self.add_pairs_long(sign, self.lane, source))
-        } else {
-            (self.lane, source)
-        };
+        let (lane, mut partial) =
+            if (reduction, sign, self.lane) == (Reduction::Add, Sign::Unsigned, Size::B8) {
+                (Size::D64, self.binary(VPSADBW, result, source, ZEROS))
+            } else if self.op.opcode == Opcode::ReduceLong {
+                (self.lane.doubled(), self.add_pairs_long(sign, self.lane, source))
+            } else {
+                (self.lane, source)
+            };
         for step in (lane.log2()..self.op.ty.width().log2()).rev() {
             let upper = self.shift(VPSRLDQ, T0, partial, 1 << step);
             partial = self.binary(combining(reduction, lane), result, partial, upper);
@@ -78,7 +89,8 @@ impl Lowering<'_> {
             (Sign::Signed, Size::H16) => self.binary(VPMADDWD, result, source, ones),
             (Sign::Signed, _) => {
                 let odd = self.shift(VPSRLQ, T1, source, narrow.bits());
-                let [even, odd] = [self.binary(VPMULDQ, T0, source, ones), self.binary(VPMULDQ, T1, odd, ones)];
+                let [even, odd] =
+                    [self.binary(VPMULDQ, T0, source, ones), self.binary(VPMULDQ, T1, odd, ones)];
                 self.binary(VPADDQ, result, even, odd)
             }
             (Sign::Unsigned, _) => {

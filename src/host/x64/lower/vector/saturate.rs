@@ -29,8 +29,12 @@ enum Direction {
 impl Lowering<'_> {
     pub(super) fn saturating(&mut self) {
         match self.op.opcode {
-            Opcode::SaturatingAdd => self.saturating_sum(Direction::Add, self.op.detail(), self.registers()),
-            Opcode::SaturatingSub => self.saturating_sum(Direction::Subtract, self.op.detail(), self.registers()),
+            Opcode::SaturatingAdd => {
+                self.saturating_sum(Direction::Add, self.op.detail(), self.registers())
+            }
+            Opcode::SaturatingSub => {
+                self.saturating_sum(Direction::Subtract, self.op.detail(), self.registers())
+            }
             Opcode::SaturatingAbs => {
                 let magnitudes = self.absolute(self.result);
                 self.clamp_wrapped(magnitudes)
@@ -46,7 +50,8 @@ impl Lowering<'_> {
             _ => {
                 // The one product that wraps is right again once it is negated. Negating it turns its ties around.
                 let negated = self.op.detail::<bool>();
-                let products = self.doubled_high_product(T0, self.sign_bit() / 2 - u64::from(negated));
+                let products =
+                    self.doubled_high_product(T0, self.sign_bit() / 2 - u64::from(negated));
                 let zeros = self.copy(T1, ZEROS);
                 let opposite = self.binary(SUB.of(self.lane), T0, zeros, products);
                 let ([_, _, sums], direction) =
@@ -79,27 +84,41 @@ impl Lowering<'_> {
     }
 
     /// The second operand may be `T0`.
-    fn saturating_sum(&mut self, direction: Direction, sign: Sign, [first, second]: [Xmm; 2]) -> Xmm {
+    fn saturating_sum(
+        &mut self,
+        direction: Direction,
+        sign: Sign,
+        [first, second]: [Xmm; 2],
+    ) -> Xmm {
         let (lane, result, signs) = (self.lane, self.result, self.splat(self.sign_bit()));
         let wrapping = [ADD, SUB][direction as usize].of(lane);
         if lane < Size::S32 {
-            let forms = [[[VPADDSB, VPADDSW], [VPADDUSB, VPADDUSW]], [[VPSUBSB, VPSUBSW], [VPSUBUSB, VPSUBUSW]]];
+            let forms = [
+                [[VPADDSB, VPADDSW], [VPADDUSB, VPADDUSW]],
+                [[VPSUBSB, VPSUBSW], [VPSUBUSB, VPSUBUSW]],
+            ];
             let clamping = forms[direction as usize][sign as usize][lane as usize];
             self.note_saturation(self.op.ty, |this| {
-                let both = [this.binary(wrapping, T1, first, second), this.binary(clamping, T2, first, second)];
+                let both = [
+                    this.binary(wrapping, T1, first, second),
+                    this.binary(clamping, T2, first, second),
+                ];
                 Evidence::AnySet(this.binary(VPXOR, T1, both[0], both[1]), ONES)
             });
             return self.binary(clamping, result, first, second);
         }
         let wrapped = self.binary(wrapping, T1, first, second);
         // As a sum, a subtraction is of the result and the second operand, and gives the first.
-        let (addend, sum) = if direction == Direction::Add { (first, wrapped) } else { (wrapped, first) };
+        let (addend, sum) =
+            if direction == Direction::Add { (first, wrapped) } else { (wrapped, first) };
         let overflows = if sign == Sign::Signed {
-            let changes = [self.binary(VPXOR, T2, sum, addend), self.binary(VPXOR, T0, sum, second)];
+            let changes =
+                [self.binary(VPXOR, T2, sum, addend), self.binary(VPXOR, T0, sum, second)];
             self.binary(VPAND, T2, changes[0], changes[1])
         } else {
             let either = self.binary(VPOR, T2, addend, second);
-            let carries = [self.binary(VPANDN, T2, sum, either), self.binary(VPAND, T0, addend, second)];
+            let carries =
+                [self.binary(VPANDN, T2, sum, either), self.binary(VPAND, T0, addend, second)];
             self.binary(VPOR, T2, carries[0], carries[1])
         };
         self.note_saturation(self.op.ty, |_| Evidence::AnySet(overflows, signs));
@@ -109,7 +128,9 @@ impl Lowering<'_> {
                 self.blend(lane, result, wrapped, limits, overflows)
             }
             (Sign::Unsigned, Direction::Add) => self.blend(lane, result, wrapped, ONES, overflows),
-            (Sign::Unsigned, Direction::Subtract) => self.blend(lane, result, wrapped, ZEROS, overflows),
+            (Sign::Unsigned, Direction::Subtract) => {
+                self.blend(lane, result, wrapped, ZEROS, overflows)
+            }
         }
     }
 
@@ -120,7 +141,12 @@ impl Lowering<'_> {
             return self.copy(T0, greatest);
         }
         let signs = self.signs(lane, T0, source);
-        self.binary(if saturation == Saturation::Signed { VPXOR } else { VPANDN }, T0, signs, greatest)
+        self.binary(
+            if saturation == Saturation::Signed { VPXOR } else { VPANDN },
+            T0,
+            signs,
+            greatest,
+        )
     }
 
     /// For results that can be the least number only by wrapping from just above the greatest.
@@ -136,11 +162,13 @@ impl Lowering<'_> {
         if self.lane == Size::S32 {
             const ODD_WORDS: u8 = 0b1010;
             let odd = [self.shift(VPSRLQ, T1, first, 32), self.shift(VPSRLQ, T2, second, 32)];
-            let products = [self.binary(VPMULDQ, T0, first, second), self.binary(VPMULDQ, T1, odd[0], odd[1])];
+            let products =
+                [self.binary(VPMULDQ, T0, first, second), self.binary(VPMULDQ, T1, odd[0], odd[1])];
             for product in products.into_iter().filter(|_| bias != 0) {
                 self.binary(VPADDQ, product, product, splat(Size::D64, bias));
             }
-            let (even, odd) = (self.shift(VPSRLQ, T0, products[0], 31), self.shift(VPSLLQ, T1, products[1], 1));
+            let (even, odd) =
+                (self.shift(VPSRLQ, T0, products[0], 31), self.shift(VPSLLQ, T1, products[1], 1));
             return self.binary_imm(VPBLENDD, to, even, odd, ODD_WORDS);
         }
         if bias == half {
@@ -163,7 +191,9 @@ impl Lowering<'_> {
         let ([source], lane) = (self.registers(), self.lane);
         let shifted = self.shift_left(T1, source, amount.into());
         let restored = match (saturation, amount) {
-            (Saturation::SignedToUnsigned, 0) => self.binary(VPAND, T2, source, !self.splat(self.sign_bit())),
+            (Saturation::SignedToUnsigned, 0) => {
+                self.binary(VPAND, T2, source, !self.splat(self.sign_bit()))
+            }
             _ => self.shift_right(saturation.result(), lane, T2, shifted, amount.into()),
         };
         let fits = self.binary(EQUAL.of(lane), T2, restored, source);
@@ -221,10 +251,13 @@ impl Lowering<'_> {
         }
         // The host reads what it packs as signed.
         let signed = match saturation {
-            Saturation::Unsigned => self.binary(min(Sign::Unsigned, wide), T0, source, !high_halves),
+            Saturation::Unsigned => {
+                self.binary(min(Sign::Unsigned, wide), T0, source, !high_halves)
+            }
             _ => source,
         };
-        let pack = [[VPACKSSWB, VPACKSSDW], [VPACKUSWB, VPACKUSDW]][saturation.result() as usize][narrow as usize];
+        let pack = [[VPACKSSWB, VPACKSSDW], [VPACKUSWB, VPACKUSDW]][saturation.result() as usize]
+            [narrow as usize];
         self.binary(pack, self.result, signed, ZEROS)
     }
 }

@@ -45,7 +45,9 @@ impl Earlier<'_> {
     /// Of what `value` holds just before this position, through any copies.
     fn origin(&self, position: usize, value: Value) -> Origin {
         match self.ops[..position].iter().rposition(|op| op.result == value) {
-            Some(at) if self.ops[at].opcode == Opcode::Move => self.origin(at, self.ops[at].args[0]),
+            Some(at) if self.ops[at].opcode == Opcode::Move => {
+                self.origin(at, self.ops[at].args[0])
+            }
             Some(at) => Origin::Computed(at),
             None => Origin::Found(value),
         }
@@ -56,18 +58,23 @@ impl Earlier<'_> {
     }
 
     fn held_for(&self, rounds: &Op) -> Held {
-        let Some(last) = self.last_rounds.filter(|last| self.ops[last + 1..].iter().all(spares_the_variables)) else {
+        let Some(last) =
+            self.last_rounds.filter(|last| self.ops[last + 1..].iter().all(spares_the_variables))
+        else {
             return Held::Nothing;
         };
         let (held, wanted @ [abcd, efgh, _]) =
             (self.inputs(last), rounds.args.map(|arg| self.origin(self.ops.len(), arg)));
         let is_held = |origin, part| {
-            let gives_part = |op: &Op| op.opcode == Opcode::Sha256Rounds && op.detail::<Sha256Part>() == part;
+            let gives_part =
+                |op: &Op| op.opcode == Opcode::Sha256Rounds && op.detail::<Sha256Part>() == part;
             matches!(origin, Origin::Computed(at) if gives_part(&self.ops[at]) && self.inputs(at) == held)
         };
         match wanted == held {
             true => Held::Results,
-            false if is_held(abcd, Sha256Part::Abcd) && is_held(efgh, Sha256Part::Efgh) => Held::Operands,
+            false if is_held(abcd, Sha256Part::Abcd) && is_held(efgh, Sha256Part::Efgh) => {
+                Held::Operands
+            }
             false => Held::Nothing,
         }
     }
@@ -76,8 +83,16 @@ impl Earlier<'_> {
 /// Whether an operation's host code is sure to leave `ABEF` and `CDGH` alone.
 fn spares_the_variables(op: &Op) -> bool {
     use Opcode::*;
-    matches!(op.opcode, Move | Add | Sub | LoadVector | VectorAdd | ReverseLanes | Sha256Schedule0 | Sha256Schedule1)
-        || op.opcode.family() == Family::Flags
+    matches!(
+        op.opcode,
+        Move | Add
+            | Sub
+            | LoadVector
+            | VectorAdd
+            | ReverseLanes
+            | Sha256Schedule0
+            | Sha256Schedule1
+    ) || op.opcode.family() == Family::Flags
 }
 
 impl Lowering<'_> {
@@ -92,7 +107,12 @@ impl Lowering<'_> {
             _ => {
                 let [partial, older, latest] = self.registers();
                 let seventh_last = self.binary_imm(VPALIGNR, T2, latest, older, 4);
-                let sums = self.binary(VPADDD, if latest == result { T2 } else { result }, partial, seventh_last);
+                let sums = self.binary(
+                    VPADDD,
+                    if latest == result { T2 } else { result },
+                    partial,
+                    seventh_last,
+                );
                 (SHA256MSG2, sums, latest)
             }
         };
@@ -115,7 +135,8 @@ impl Lowering<'_> {
             self.unary(SHA256RNDS2, ABEF, CDGH);
             self.copy(IMPLIED, saved);
         }
-        let pairs = if self.op.detail::<Sha256Part>() == Sha256Part::Abcd { HIGH_PAIRS } else { LOW_PAIRS };
+        let pairs =
+            if self.op.detail::<Sha256Part>() == Sha256Part::Abcd { HIGH_PAIRS } else { LOW_PAIRS };
         self.binary_imm(VSHUFPS, self.result, ABEF, CDGH, pairs)
     }
 }

@@ -41,21 +41,36 @@ impl Lowering<'_> {
             return self.binary(ADD.of(self.lane), to, source, source);
         }
         self.shift([VPSLLW, VPSLLW, VPSLLD, VPSLLQ][self.lane as usize], to, source, amount);
-        if self.lane == Size::B8 { self.binary(VPAND, to, to, self.splat(u64::MAX << amount)) } else { to }
+        if self.lane == Size::B8 {
+            self.binary(VPAND, to, to, self.splat(u64::MAX << amount))
+        } else {
+            to
+        }
     }
 
     /// By at most all the bits of a lane. Uses no other register.
-    pub(super) fn shift_right(&mut self, sign: Sign, lane: Size, to: Xmm, source: Xmm, amount: u32) -> Xmm {
+    pub(super) fn shift_right(
+        &mut self,
+        sign: Sign,
+        lane: Size,
+        to: Xmm,
+        source: Xmm,
+        amount: u32,
+    ) -> Xmm {
         match (sign, lane) {
             _ if amount == 0 => self.copy(to, source),
             (Sign::Unsigned, Size::B8) => {
                 self.shift(VPSRLW, to, source, amount);
                 self.binary(VPAND, to, to, splat(lane, lane.mask() >> amount))
             }
-            (Sign::Unsigned, _) => self.shift([VPSRLW, VPSRLD, VPSRLQ][lane as usize - 1], to, source, amount),
+            (Sign::Unsigned, _) => {
+                self.shift([VPSRLW, VPSRLD, VPSRLQ][lane as usize - 1], to, source, amount)
+            }
             (_, Size::H16) => self.shift(VPSRAW, to, source, amount),
             (_, Size::S32) => self.shift(VPSRAD, to, source, amount),
-            (_, Size::D64) if self.features.contains(Features::AVX512) => self.shift(VPSRAQ, to, source, amount),
+            (_, Size::D64) if self.features.contains(Features::AVX512) => {
+                self.shift(VPSRAQ, to, source, amount)
+            }
             _ => {
                 // Flipping the shifted sign and subtracting it again extends it.
                 let amount = amount.min(lane.bits() - 1);
@@ -78,7 +93,11 @@ impl Lowering<'_> {
             let fraction = self.splat(self.sign_bit() >> amount);
             return self.binary(VPMULHRSW, self.result, source, fraction);
         }
-        let doubled = if amount == 1 { source } else { self.shift_right(sign, self.lane, T0, source, amount - 1) };
+        let doubled = if amount == 1 {
+            source
+        } else {
+            self.shift_right(sign, self.lane, T0, source, amount - 1)
+        };
         self.halve_upward(sign, self.result, doubled)
     }
 
@@ -93,8 +112,10 @@ impl Lowering<'_> {
 
     /// Shifts both ways. Read as an unsigned byte, an amount for the other way is too large and gives zero.
     fn shift_long_lanes_by(&mut self, (sign, rounding): (Sign, bool)) -> Xmm {
-        let ([source, amounts], lane, low_bytes) = (self.registers(), self.lane, self.splat(u8::MAX.into()));
-        let [left, logical] = [[VPSLLVW, VPSRLVW], [VPSLLVD, VPSRLVD], [VPSLLVQ, VPSRLVQ]][lane as usize - 1];
+        let ([source, amounts], lane, low_bytes) =
+            (self.registers(), self.lane, self.splat(u8::MAX.into()));
+        let [left, logical] =
+            [[VPSLLVW, VPSRLVW], [VPSLLVD, VPSRLVD], [VPSLLVQ, VPSRLVQ]][lane as usize - 1];
         // To round, the last bit is left to `halve_upward`.
         let mut distances = self.binary(VPANDN, T0, amounts, low_bytes);
         if !rounding {
@@ -166,14 +187,18 @@ impl Lowering<'_> {
     /// As for halfwords, with the even and the odd bytes multiplied apart.
     fn shift_bytes_by(&mut self, sign: Sign) -> Xmm {
         let [source, amounts] = self.registers();
-        let bounded =
-            if sign == Sign::Signed { self.binary(VPMAXSB, T1, amounts, self.splat(-8i64 as u64)) } else { amounts };
+        let bounded = if sign == Sign::Signed {
+            self.binary(VPMAXSB, T1, amounts, self.splat(-8i64 as u64))
+        } else {
+            amounts
+        };
         let indices = self.power_indices(bounded);
         let table = self.copy(T2, splat(Size::D64, POWERS));
         let powers = self.binary(VPSHUFB, T0, table, indices);
         let even = [self.even_bytes(sign, T1, source), self.even_bytes(Sign::Unsigned, T2, powers)];
         let even = self.binary(VPMULLW, T1, even[0], even[1]);
-        let odd = [self.shift_right(sign, Size::H16, T2, source, 8), self.shift(VPSRLW, T0, powers, 8)];
+        let odd =
+            [self.shift_right(sign, Size::H16, T2, source, 8), self.shift(VPSRLW, T0, powers, 8)];
         let odd = self.binary(VPMULLW, T0, odd[0], odd[1]);
         let rightward = self.shift(VPSRLW, T2, even, 8);
         let even = self.blend(Size::B8, T1, even, rightward, amounts);

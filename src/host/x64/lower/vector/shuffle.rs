@@ -25,7 +25,9 @@ pub struct Pattern([u8; 16]);
 impl Pattern {
     /// From the source of each lane, in lanes. `None` is zero.
     pub fn of_lanes(lane: Size, source: impl Fn(u32) -> Option<u32>) -> Self {
-        let place = |byte: u32| Some(source(byte >> lane.log2())? << lane.log2() | byte & (lane.bytes() - 1));
+        let place = |byte: u32| {
+            Some(source(byte >> lane.log2())? << lane.log2() | byte & (lane.bytes() - 1))
+        };
         Self(from_fn(|byte| place(byte as u32).map_or(NOWHERE, |place| place as u8)))
     }
 
@@ -56,7 +58,10 @@ impl Pattern {
             let count = u32::from(SECOND) >> lane.log2();
             for (forms, start) in [(UNPACK_LOW, 0), (UNPACK_HIGH, count / 2)] {
                 let is_candidate = u32::from(self.0[0]) == start << lane.log2();
-                if is_candidate && self == Self::of_lanes(lane, |index| Some(index % 2 * count + start + index / 2)) {
+                if is_candidate
+                    && self
+                        == Self::of_lanes(lane, |index| Some(index % 2 * count + start + index / 2))
+                {
                     return Some((forms.of(lane), None));
                 }
             }
@@ -66,11 +71,15 @@ impl Pattern {
         if self.0 == from_fn(|byte| (skipped + byte as u8) ^ SECOND) {
             return Some((VPALIGNR, Some(skipped)));
         }
-        if let Some((form, mask)) = self.blend().filter(|_| self.is_in_place(0) && self.is_in_place(1)) {
+        if let Some((form, mask)) =
+            self.blend().filter(|_| self.is_in_place(0) && self.is_in_place(1))
+        {
             return Some((form, Some(mask)));
         }
         match self.lanes()? {
-            picked @ [0..4, 0..4, 4..8, 4..8] => Some((VSHUFPS, Some(words(picked.map(|word| word % 4))))),
+            picked @ [0..4, 0..4, 4..8, 4..8] => {
+                Some((VSHUFPS, Some(words(picked.map(|word| word % 4)))))
+            }
             _ => None,
         }
     }
@@ -99,7 +108,8 @@ impl Lowering<'_> {
             _ => numbered(SECOND),
         };
         let first_bits = if first == Source::Literal(0) { 0 } else { numbered(0) };
-        let numbers = eval::evaluate(&self.op, [first_bits, second_bits, 0], 0, &mut 0).to_le_bytes();
+        let numbers =
+            eval::evaluate(&self.op, [first_bits, second_bits, 0], 0, &mut 0).to_le_bytes();
         self.shuffle(
             self.result,
             [first, second],
@@ -113,7 +123,8 @@ impl Lowering<'_> {
             let source = if pattern.reads(0) { first } else { second };
             return self.permute(to, source, pattern.map(|place| place % SECOND));
         }
-        let orders = [(first, second, pattern), (second, first, pattern.map(|place| place ^ SECOND))];
+        let orders =
+            [(first, second, pattern), (second, first, pattern.map(|place| place ^ SECOND))];
         for (first, second, pattern) in orders {
             if let Some((form, immediate)) = pattern.instruction() {
                 let first = self.in_register(first, T1);
@@ -133,9 +144,14 @@ impl Lowering<'_> {
         if pattern.0.iter().all(|place| place % SECOND < 8) {
             let first = self.in_register(first, T1);
             let both = self.binary(VPUNPCKLQDQ, T1, first, second);
-            return self.permute(to, both, pattern.map(|place| place / SECOND * 8 + place % SECOND));
+            return self.permute(
+                to,
+                both,
+                pattern.map(|place| place / SECOND * 8 + place % SECOND),
+            );
         }
-        let parts = [self.permute(T1, first, pattern.part(0)), self.permute(T2, second, pattern.part(1))];
+        let parts =
+            [self.permute(T1, first, pattern.part(0)), self.permute(T2, second, pattern.part(1))];
         self.binary(VPOR, to, parts[0], parts[1])
     }
 
@@ -148,8 +164,13 @@ impl Lowering<'_> {
             None => {}
         }
         // These keep the low lanes and put a zero after each.
-        let is_extension = |lane| pattern == Pattern::of_lanes(lane, |index| (index % 2 == 0).then_some(index / 2));
-        match LANE_SIZES.into_iter().find(|lane| pattern.0[lane.bytes() as usize] == NOWHERE && is_extension(*lane)) {
+        let is_extension = |lane| {
+            pattern == Pattern::of_lanes(lane, |index| (index % 2 == 0).then_some(index / 2))
+        };
+        match LANE_SIZES
+            .into_iter()
+            .find(|lane| pattern.0[lane.bytes() as usize] == NOWHERE && is_extension(*lane))
+        {
             Some(Size::D64) => self.unary(VMOVQ, to, source),
             Some(lane) => self.unary(extend(Sign::Unsigned, lane), to, source),
             None => {

@@ -23,18 +23,29 @@ fn vector_operations() -> Vec<Op> {
     let found = lifted_operations(Family::Vector);
     // These take two instructions.
     let round = found.iter().copied().find(|op| op.opcode == Opcode::AesRound).unwrap();
-    let mixed_rounds = Cipher::ALL.iter().map(|cipher| Op { detail: (*cipher, true).pack(), ..round });
+    let mixed_rounds =
+        Cipher::ALL.iter().map(|cipher| Op { detail: (*cipher, true).pack(), ..round });
     found.into_iter().chain(mixed_rounds).collect()
 }
 
 /// Lanes of one size, most of them at an edge: of the range, of half of it, or of the amounts that shift.
 fn edgy(rng: &mut Rng, ty: Type) -> u128 {
-    let lane = [ty.lane().halved(), ty.lane(), ty.lane(), ty.lane().doubled()][rng.usize(..4)].min(Size::D64);
+    let lane = [ty.lane().halved(), ty.lane(), ty.lane(), ty.lane().doubled()][rng.usize(..4)]
+        .min(Size::D64);
     let (bits, is_tame) = (lane.bits(), rng.u8(..4) == 0);
     (0..128 / bits).fold(0, |vector, _| {
-        let edge = [0, 1 << (bits - 1), 1 << rng.u32(..bits), u64::from(rng.u32(..=bits)), rng.u64(..), rng.u64(..)];
-        let value = edge[if is_tame { 3 } else { rng.usize(..edge.len()) }].wrapping_add(rng.i64(-1..=1) as u64);
-        vector << bits | u128::from(if rng.bool() { value } else { value.wrapping_neg() } & lane.mask())
+        let edge = [
+            0,
+            1 << (bits - 1),
+            1 << rng.u32(..bits),
+            u64::from(rng.u32(..=bits)),
+            rng.u64(..),
+            rng.u64(..),
+        ];
+        let value = edge[if is_tame { 3 } else { rng.usize(..edge.len()) }]
+            .wrapping_add(rng.i64(-1..=1) as u64);
+        vector << bits
+            | u128::from(if rng.bool() { value } else { value.wrapping_neg() } & lane.mask())
     })
 }
 
@@ -61,8 +72,10 @@ impl Trial {
     fn new(rng: &mut Rng, mut op: Op, constraints: &Constraints, vectors: &[u8]) -> Self {
         let register = |rng: &mut Rng, class| {
             let numbers = if class == Class::Int { &INTS[..] } else { vectors };
-            let allowed: Vec<_> =
-                numbers.iter().filter(|number| constraints.allowed.contains(HostReg::new(class, **number))).collect();
+            let allowed: Vec<_> = numbers
+                .iter()
+                .filter(|number| constraints.allowed.contains(HostReg::new(class, **number)))
+                .collect();
             *allowed[rng.usize(..allowed.len())]
         };
         op.aux = rng.u16(..8);
@@ -76,7 +89,10 @@ impl Trial {
                 (Source::Rm(memory(home(class, 30)).into()), Some(home(class, 30)))
             } else if constraints.constants.has(index) && rng.u8(..4) == 0 {
                 let bits = if rng.bool() { 0 } else { edgy(rng, op.ty) };
-                (Source::Literal(if op.is_clean(index) { bits & ones_in(op.ty) } else { bits }), None)
+                (
+                    Source::Literal(if op.is_clean(index) { bits & ones_in(op.ty) } else { bits }),
+                    None,
+                )
             } else {
                 let number = register(rng, class);
                 (Xmm(number).into(), Some(home(class, number)))
@@ -93,7 +109,9 @@ impl Trial {
         for number in vectors.iter().copied().chain(VECTOR_SCRATCH.map(|reg| reg.0)) {
             asm.vector_move(Xmm(number), memory(home(Class::Vector, number)));
         }
-        INTS.iter().for_each(|number| asm.op(MOV, Size::D64, Gpr(*number), memory(home(Class::Int, *number))));
+        INTS.iter().for_each(|number| {
+            asm.op(MOV, Size::D64, Gpr(*number), memory(home(Class::Int, *number)))
+        });
         Lowering {
             asm: &mut asm,
             features,
@@ -104,10 +122,12 @@ impl Trial {
             earlier: Earlier::default(),
         }
         .lower();
-        vectors
-            .iter()
-            .for_each(|number| asm.vector_store(Size::Q128, memory(home(Class::Vector, *number)), Xmm(*number)));
-        INTS.iter().for_each(|number| asm.op(MOV_STORE, Size::D64, Gpr(*number), memory(home(Class::Int, *number))));
+        vectors.iter().for_each(|number| {
+            asm.vector_store(Size::Q128, memory(home(Class::Vector, *number)), Xmm(*number))
+        });
+        INTS.iter().for_each(|number| {
+            asm.op(MOV_STORE, Size::D64, Gpr(*number), memory(home(Class::Int, *number)))
+        });
         asm.op(MOV, Size::D64, CONTEXT, Gpr::RDX);
         asm.fixed(RET);
         asm.finish(&mut code);
@@ -143,14 +163,18 @@ fn agrees_with_evaluation(features: Features) {
         pages.copy_from_slice(&code.bytes);
         let pages = pages.make_exec().unwrap();
         // SAFETY: the code is a System V function of one pointer, as `assemble` wrote it.
-        let function: unsafe extern "C" fn(*mut u8) = unsafe { std::mem::transmute(pages.as_ptr()) };
+        let function: unsafe extern "C" fn(*mut u8) =
+            unsafe { std::mem::transmute(pages.as_ptr()) };
         let op = &trial.op;
         context.cpu.v = std::array::from_fn(|_| rng.u128(..));
         for _ in 0..16 {
             let state = &mut context.cpu;
             state.fpsr = if rng.u8(..4) == 0 { FPSR_QC.into() } else { 0 };
-            for (index, reg) in trial.homes.iter().enumerate().filter_map(|(index, reg)| Some((index, (*reg)?))) {
-                let is_clean = (0..3).any(|other| trial.homes[other] == trial.homes[index] && op.is_clean(other));
+            for (index, reg) in
+                trial.homes.iter().enumerate().filter_map(|(index, reg)| Some((index, (*reg)?)))
+            {
+                let is_clean = (0..3)
+                    .any(|other| trial.homes[other] == trial.homes[index] && op.is_clean(other));
                 let bits = edgy(rng, op.ty) & if is_clean { ones_in(op.ty) } else { u128::MAX };
                 set(state, reg, bits);
             }
@@ -161,13 +185,24 @@ fn agrees_with_evaluation(features: Features) {
                 _ => unreachable!("only a constant has no home"),
             });
             let (mut expected, mut fpsr) = (state.clone(), state.fpsr as u32);
-            set(&mut expected, home(op.result.class(), trial.result), eval::evaluate(op, args, 0, &mut fpsr));
+            set(
+                &mut expected,
+                home(op.result.class(), trial.result),
+                eval::evaluate(op, args, 0, &mut fpsr),
+            );
             expected.fpsr = fpsr.into();
             // SAFETY: the code touches only the context.
-            unsafe { function((&raw mut *context).cast::<u8>().wrapping_offset(CONTEXT_BIAS as isize)) };
+            unsafe {
+                function((&raw mut *context).cast::<u8>().wrapping_offset(CONTEXT_BIAS as isize))
+            };
             let state = &context.cpu;
             let result = |state: &CpuState| (state.v[usize::from(trial.result)], state.fpsr);
-            assert!(*state == expected, "{trial:x?} of {args:x?}: {:x?}, not {:x?}", result(state), result(&expected));
+            assert!(
+                *state == expected,
+                "{trial:x?} of {args:x?}: {:x?}, not {:x?}",
+                result(state),
+                result(&expected)
+            );
         }
     });
 
