@@ -217,6 +217,36 @@ detail_enum! {
 }
 
 detail_enum! {
+    /// How one access is ordered with the thread's other accesses, in the terms of Arm's memory
+    /// model. A back end may give any access a stronger order than it asks for.
+    pub enum MemoryOrder {
+        /// Both `Acquire`, for what it reads, and `Release`, for what it writes.
+        AcquireRelease,
+        /// As `Acquire`, except that it may pass an earlier `Release`. This is `ldapr`.
+        AcquirePc,
+        /// Before every later access, and after every earlier `Release`.
+        Acquire,
+        /// After every earlier access.
+        Release,
+        /// Ordered only by coherence and by dependencies, as a plain load or store is.
+        Relaxed,
+    }
+}
+
+impl MemoryOrder {
+    /// The order that an instruction's acquire and release bits ask for.
+    #[allow(dead_code)]
+    pub fn new(acquire: bool, release: bool) -> Self {
+        match (acquire, release) {
+            (true, true) => Self::AcquireRelease,
+            (true, false) => Self::Acquire,
+            (false, true) => Self::Release,
+            (false, false) => Self::Relaxed,
+        }
+    }
+}
+
+detail_enum! {
     /// Which earlier accesses are ordered before later ones.
     pub enum Fence {
         /// Loads, before every access.

@@ -14,14 +14,15 @@ mod opcode;
 mod passes;
 mod print;
 mod region;
+pub mod typed;
 mod types;
 mod value;
 mod verify;
 
 pub use builder::{Address, Builder};
 pub use detail::{
-    Alternative, AtomicKind, BitField, Condition, Counter, Detail, Fence, Modifier, Shift,
-    StateField, Trap,
+    Alternative, AtomicKind, BitField, Condition, Counter, Detail, Fence, MemoryOrder, Modifier,
+    Shift, StateField, Trap,
 };
 pub use mode::Mode;
 pub use op::Op;

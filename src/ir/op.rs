@@ -1,6 +1,6 @@
 //! One operation.
 
-use super::detail::{Detail, Modifier};
+use super::detail::{AtomicKind, Detail, MemoryOrder, Modifier};
 use super::opcode::{Effects, Opcode};
 use super::region::FlagsForm;
 use super::types::Type;
@@ -47,6 +47,27 @@ impl Op {
 
     pub fn modifier(&self) -> Modifier {
         self.detail()
+    }
+
+    /// What an `Atomic` does to memory.
+    pub fn atomic_kind(&self) -> AtomicKind {
+        self.detail::<(AtomicKind, MemoryOrder)>().0
+    }
+
+    /// The order of an access to guest memory, or `None` for any other operation.
+    pub fn memory_order(&self) -> Option<MemoryOrder> {
+        use Opcode::*;
+        match self.opcode {
+            Atomic => Some(self.detail::<(AtomicKind, MemoryOrder)>().1),
+            LoadOrdered | StoreOrdered | CompareSwap | CompareSwap128 | StoreExclusive => {
+                Some(self.detail())
+            }
+            _ => self
+                .opcode
+                .effects()
+                .contains(Effects::ADDRESSED | Effects::SAFEPOINT)
+                .then_some(MemoryOrder::Relaxed),
+        }
     }
 
     pub fn is_modified(&self) -> bool {

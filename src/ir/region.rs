@@ -156,6 +156,12 @@ impl Region {
         }
     }
 
+    /// The bits of a constant of either class that is the same wherever the image lies.
+    pub fn number(&self, value: Value) -> Option<u128> {
+        let constant = self.constant(value)?;
+        (!matches!(constant, Constant::Address(_))).then(|| constant.bits())
+    }
+
     /// The guest address that a constant branch target or return address stands for.
     pub fn target(&self, value: Value) -> Option<GuestAddr> {
         self.constant(value).map(|constant| GuestAddr(constant.bits() as u64))

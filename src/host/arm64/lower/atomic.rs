@@ -8,7 +8,7 @@ use crate::host::arm64::Features;
 use crate::host::arm64::assembler::{Label, Test, emit};
 use crate::host::arm64::registers::{Gpr, NZCV, SCRATCH, SPARE_PAIR, VECTOR_SCRATCH, Vreg, at};
 use crate::host::arm64::word::{Word, word};
-use crate::ir::{AtomicKind, Condition, Op, Opcode, Size};
+use crate::ir::{AtomicKind, Condition, MemoryOrder, Op, Opcode, Size};
 
 /// What memory held. A pair's upper half is in the next.
 const OLD: Gpr = SCRATCH[0];
@@ -29,18 +29,21 @@ impl Emitter<'_> {
                 emit!(self.asm; and XSP(WORK), X(address), u64::from(op.ty.width().bytes() - 1));
                 self.asm.jump_if(Test::nonzero(WORK), misaligned);
             }
-            Opcode::LoadAcquire if op.detail() && self.features.contains(Features::RCPC) => {
+            Opcode::LoadOrdered
+                if op.memory_order() == Some(MemoryOrder::AcquirePc)
+                    && self.features.contains(Features::RCPC) =>
+            {
                 self.ordered(&op, address, word!(ldaprb w0, [x0]).rd(Gpr::at(result)));
             }
-            Opcode::LoadAcquire => {
+            Opcode::LoadOrdered => {
                 self.ordered(&op, address, word!(ldarb w0, [x0]).rd(Gpr::at(result)))
             }
-            Opcode::StoreRelease => {
+            Opcode::StoreOrdered => {
                 let value = self.source(second, SCRATCH[1]);
                 self.ordered(&op, address, word!(stlrb w0, [x0]).rd(value));
             }
             Opcode::Atomic if self.features.contains(Features::LSE) => {
-                let word = word!(ldaddalb w0, w0, [x0]).atomic_kind(op.detail);
+                let word = word!(ldaddalb w0, w0, [x0]).atomic_kind(op.atomic_kind() as u32);
                 self.ordered(&op, address, word.rm(Gpr::at(second)).rd(Gpr::at(result)));
             }
             Opcode::Atomic => {
@@ -86,7 +89,7 @@ impl Emitter<'_> {
             self.asm.put(word!(csel X(WORK), X(OLD), X(operand), eq).cond(condition));
             emit!(self.asm; msr NZCV, X(EXTRA));
         };
-        match op.detail() {
+        match op.atomic_kind() {
             AtomicKind::SignedMax => keep_old_if(Condition::Gt),
             AtomicKind::SignedMin => keep_old_if(Condition::Lt),
             AtomicKind::UnsignedMax => keep_old_if(Condition::Hi),

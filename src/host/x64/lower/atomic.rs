@@ -13,14 +13,16 @@ pub fn needs(op: &Op) -> Needs {
         Opcode::CompareSwap128 | Opcode::StoreExclusive if op.ty.width() == Size::Q128 => {
             &[Gpr::RBX, Gpr::RCX, Gpr::RDX]
         }
-        Opcode::Atomic if !matches!(op.detail(), AtomicKind::Add | AtomicKind::Swap) => &[Gpr::RDX],
+        Opcode::Atomic if !matches!(op.atomic_kind(), AtomicKind::Add | AtomicKind::Swap) => {
+            &[Gpr::RDX]
+        }
         _ => &[],
     };
     let kills: RegMask = kills.iter().map(|reg| (*reg).into()).collect();
     let constants =
-        if op.opcode == Opcode::StoreRelease { Operands::SECOND } else { Operands::empty() };
+        if op.opcode == Opcode::StoreOrdered { Operands::SECOND } else { Operands::empty() };
     let constraints = Constraints { kills, constants, ..Constraints::PLAIN };
-    Needs { constraints, clobbers_flags: op.opcode != Opcode::StoreRelease }
+    Needs { constraints, clobbers_flags: op.opcode != Opcode::StoreOrdered }
 }
 
 impl Emitter<'_> {
@@ -37,9 +39,9 @@ impl Emitter<'_> {
                 self.asm.unary_imm(TEST_IMM, Size::B8, gpr(address), size.bytes() as i32 - 1);
                 self.asm.jump_if(Cc::Ne, misaligned);
             }
-            Opcode::StoreRelease => self.exchange(XCHG, &op, memory, second),
+            Opcode::StoreOrdered => self.exchange(XCHG, &op, memory, second),
             Opcode::Atomic => {
-                match op.detail() {
+                match op.atomic_kind() {
                     AtomicKind::Add => self.exchange(LOCK_XADD, &op, memory, second),
                     AtomicKind::Swap => self.exchange(XCHG, &op, memory, second),
                     kind => self.update_until_unchanged(kind, &op, memory, gpr(second)),

@@ -33,7 +33,7 @@ pub fn needs(region: &Region, op: &Op) -> Option<Needs> {
             constraints.constants.set(Operands::THIRD, is_immediate(op.args[2]));
         }
         StoreState => constraints.constants.set(Operands::FIRST, is_immediate(op.args[0])),
-        LoadAcquire | LoadState => {}
+        LoadOrdered | LoadState => {}
         ReadClock => return None,
         Fence => {
             return Some(Needs {
@@ -77,7 +77,7 @@ impl Emitter<'_> {
                 }
             }
             // x86 keeps loads in order, and a store-release is a full fence here.
-            Opcode::LoadAcquire => {
+            Opcode::LoadOrdered => {
                 self.safepoint(&op);
                 self.extend(size, false, Size::D64, gpr(result), Mem::at(gpr(args[0]), 0));
             }
