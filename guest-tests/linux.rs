@@ -30,6 +30,20 @@ fn memory() {
 }
 
 #[test]
+fn old_hosts() {
+    let filter = Build::file("linux/old_host.c").native().finish();
+    let program = Build::file("linux/everyday.c").dynamic().finish();
+    for errno in [libc::ENOSYS, libc::EPERM] {
+        let store = TempDir::new().unwrap();
+        for _ in 0..3 {
+            let run =
+                Run::dbt(&program).options(["-L", SYSROOT]).env("DBT_CACHE_DIR", store.path());
+            passes(run.under([errno.to_string()]).under([&filter]));
+        }
+    }
+}
+
+#[test]
 fn signals() {
     is_as_on_the_host("linux/signals.c");
 }

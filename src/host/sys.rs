@@ -54,3 +54,11 @@ pub fn cancellable_code() -> Range<HostAddr> {
 pub fn syscall_cancelled() -> HostAddr {
     label(dbt_syscall_cancelled)
 }
+
+/// Stands in for glibc's `clone3`, which a static dbt then never makes. glibc falls back on `clone`
+/// after ENOSYS, but not after the EPERM that the filter of an older container runtime gives.
+extern "C" fn refuse_clone3() -> i32 {
+    // SAFETY: this is the calling thread's own errno.
+    unsafe { *libc::__errno_location() = libc::ENOSYS };
+    -1
+}

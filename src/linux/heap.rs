@@ -1,8 +1,8 @@
 //! dbt's own heap. Unlike libc's, it can be held still across a raw `clone`, and it never moves the program break.
 
 use std::alloc::{GlobalAlloc, Layout};
+use std::cell::Cell;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use dlmalloc::{Allocator, Dlmalloc};
@@ -12,10 +12,17 @@ use super::kernel::{page_size, syscall};
 /// Untouched pages are free, and most runs then need one `mmap`.
 const GROWTH_BYTES: usize = 1 << 20;
 
-const RESERVE_BYTES: usize = 16 << 20;
+/// The reserve that every process has. It counts towards `RLIMIT_AS` and `RLIMIT_DATA`.
+const SMALL_RESERVE_BYTES: usize = 3 << 20;
+/// A heap that outgrows the small reserve gets this one too, since its tables double in size.
+const LARGE_RESERVE_BYTES: usize = 16 << 20;
 
 static ARENA: Mutex<Dlmalloc<Pages>> = Mutex::new({
-    let mut arena = Dlmalloc::new_with_allocator(Pages);
+    let mut arena = Dlmalloc::new_with_allocator(Pages {
+        grown: Cell::new(0),
+        large_reserve: Cell::new(None),
+        has_small_reserve: Cell::new(true),
+    });
     arena.set_granularity(GROWTH_BYTES);
     arena
 });
@@ -27,7 +34,18 @@ pub(super) fn lock() -> MutexGuard<'static, Dlmalloc<Pages>> {
 
 /// Where the heap grows. A guest that uses up the process's address space or mappings expects an errno and goes on, so
 /// dbt then lives on a reserve that it has had from the start.
-pub(super) struct Pages;
+pub(super) struct Pages {
+    grown: Cell<usize>,
+    large_reserve: Cell<Option<usize>>,
+    has_small_reserve: Cell<bool>,
+}
+
+fn map_pages(size: usize) -> Option<usize> {
+    let protection = libc::PROT_READ | libc::PROT_WRITE;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: this replaces nothing.
+    unsafe { syscall!(mmap, 0, size, protection, flags, -1, 0) }.ok().map(|start| start as usize)
+}
 
 /// dlmalloc's flag for memory that it must neither join to other memory nor give back.
 const EXTERNAL: u32 = 1;
@@ -35,15 +53,19 @@ const EXTERNAL: u32 = 1;
 // SAFETY: all that it hands out is fresh and zeroed, and is handed out once.
 unsafe impl Allocator for Pages {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
-        static mut RESERVE: [u128; RESERVE_BYTES / size_of::<u128>()] = [0; _];
-        static IS_TAKEN: AtomicBool = AtomicBool::new(false);
-        let (protection, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: this replaces nothing.
-        match unsafe { syscall!(mmap, 0, size, protection, flags, -1, 0) } {
-            Ok(address) => (address as *mut u8, size, 0),
-            Err(_) if IS_TAKEN.swap(true, Ordering::Relaxed) => (null_mut(), 0, 0),
-            Err(_) => ((&raw mut RESERVE).cast(), RESERVE_BYTES, EXTERNAL),
+        static mut SMALL_RESERVE: [u128; SMALL_RESERVE_BYTES / size_of::<u128>()] = [0; _];
+        if let Some(start) = map_pages(size) {
+            let before = self.grown.replace(self.grown.get().saturating_add(size));
+            if before <= 2 * SMALL_RESERVE_BYTES && self.grown.get() > 2 * SMALL_RESERVE_BYTES {
+                self.large_reserve.set(map_pages(LARGE_RESERVE_BYTES));
+            }
+            (start as *mut u8, size, 0)
+        } else if let Some(start) = self.large_reserve.take() {
+            (start as *mut u8, LARGE_RESERVE_BYTES, EXTERNAL)
+        } else if self.has_small_reserve.take() {
+            ((&raw mut SMALL_RESERVE).cast(), SMALL_RESERVE_BYTES, EXTERNAL)
+        } else {
+            (null_mut(), 0, 0)
         }
     }
 

@@ -4,6 +4,7 @@ use memmap2::{MmapMut, MmapOptions};
 
 use super::kernel::{self, SysResult, syscall};
 
+const MADV_GUARD_INSTALL: i32 = 102;
 const MAIN_BYTES: usize = 1 << 20;
 const SIGNAL_BYTES: usize = 128 << 10;
 
@@ -15,10 +16,16 @@ impl HostStack {
         let mut memory = MmapOptions::new()
             .len(MAIN_BYTES + SIGNAL_BYTES)
             .stack()
+            .no_reserve_swap()
             .map_anon()
             .map_err(kernel::errno)?;
+        let (guard, length) = (memory.as_mut_ptr() as usize, kernel::page_size());
+        // Since Linux 6.13 a guard page need not split its mapping, so all stacks can merge into one.
         // SAFETY: the page is this mapping's, and is never used.
-        unsafe { syscall!(mprotect, &mut memory[0], kernel::page_size(), libc::PROT_NONE) }?;
+        unsafe {
+            syscall!(madvise, guard, length, MADV_GUARD_INSTALL)
+                .or_else(|_| syscall!(mprotect, guard, length, libc::PROT_NONE))
+        }?;
         Ok(Self(memory))
     }
 

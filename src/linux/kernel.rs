@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::AtomicBool;
 
 pub use syscalls::{Errno, Sysno};
@@ -135,13 +135,45 @@ pub fn read_link(folder: RawFd, path: &CStr) -> SysResult<Vec<u8>> {
     Ok(target)
 }
 
-/// Checks a permission as an `open` or `execve` would.
+/// Checks a permission as an `open` or `execve` would. An empty path names `folder` itself.
 pub fn access(folder: RawFd, path: &CStr, mode: i32) -> SysResult<()> {
+    let flags = libc::AT_EACCESS | libc::AT_EMPTY_PATH;
     // SAFETY: the path is a C string.
-    let result = unsafe {
-        libc::faccessat(folder, path.as_ptr(), mode, libc::AT_EACCESS | libc::AT_EMPTY_PATH)
-    };
-    if result == 0 { Ok(()) } else { Err(Errno::last()) }
+    match unsafe { syscall!(faccessat2, folder, path, mode, flags) } {
+        // Linux has had the call since 5.8, and an old container filter answers EPERM.
+        Err(Errno::ENOSYS | Errno::EPERM) => access_by_mode(folder, path, mode),
+        result => result.map(drop),
+    }
+}
+
+fn access_by_mode(folder: RawFd, path: &CStr, mode: i32) -> SysResult<()> {
+    use rustix::{fs, process};
+    let opened = (!path.is_empty()).then(|| open(folder, path, libc::O_PATH)).transpose()?;
+    let file = opened.as_ref().map_or(folder, AsRawFd::as_raw_fd);
+    // With equal ids the old call gives the same answer, and it knows of access control lists.
+    if process::getuid() == process::geteuid() && process::getgid() == process::getegid() {
+        let link = format!("/proc/thread-self/fd/{file}\0");
+        // SAFETY: the path is a C string.
+        match unsafe { syscall!(faccessat, libc::AT_FDCWD, link.as_bytes(), mode) } {
+            Err(Errno::ENOENT) => {}
+            result => return result.map(drop),
+        }
+    }
+    // SAFETY: the descriptor is open while this function runs.
+    let file = unsafe { BorrowedFd::borrow_raw(file) };
+    let failed = |error: rustix::io::Errno| Errno::new(error.raw_os_error());
+    let (status, mount) = (fs::fstat(file).map_err(failed)?, fs::fstatvfs(file).map_err(failed)?);
+    let mut groups = process::getgroups().map_err(failed)?.into_iter().chain([process::getegid()]);
+    let mut granted = match process::geteuid().as_raw() {
+        0 => 0o6 | u32::from(status.st_mode & 0o111 != 0),
+        user if user == status.st_uid => status.st_mode >> 6,
+        _ if groups.any(|group| group.as_raw() == status.st_gid) => status.st_mode >> 3,
+        _ => status.st_mode,
+    } as i32;
+    if mount.f_flag.contains(fs::StatVfsMountFlags::NOEXEC) {
+        granted &= !libc::X_OK;
+    }
+    if mode & !granted == 0 { Ok(()) } else { Err(Errno::EACCES) }
 }
 
 /// Zero asks for none.

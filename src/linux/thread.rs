@@ -16,6 +16,8 @@ pub struct Thread {
     pub signals: Signals,
     /// Whether its syscalls ignore the tag of a pointer.
     pub takes_tagged_pointers: bool,
+    /// Whether its personality makes readable memory executable.
+    pub read_implies_exec: bool,
     /// A vfork child runs in its parent's memory, where the engine and the roster are still the parent's.
     pub borrows_memory: bool,
     /// Whether dbt has asked for such a child to be killed if its parent dies, as that may be with a lock held.
@@ -33,6 +35,7 @@ impl Thread {
             vcpu,
             signals,
             takes_tagged_pointers: false,
+            read_implies_exec: false,
             borrows_memory: false,
             dies_with_parent: false,
             may_have_left_pid_namespace: false,

@@ -65,6 +65,39 @@ static void handlers_change_the_frame(void) {
     CHECK(IN_CHILD(signal(SIGSEGV, SIG_DFL), handle(SIGUSR1, damage, 0), raise(SIGUSR1)) == SIGSEGV);
 }
 
+static void (*spoil)(mcontext_t *);
+static uint64_t spoiled_sp;
+
+static void spoil_frame(int signal, siginfo_t *info, void *context) {
+    spoil(&((ucontext_t *)context)->uc_mcontext);
+    spoiled_sp = ((ucontext_t *)context)->uc_mcontext.sp;
+}
+
+static struct _aarch64_ctx *after_vectors(mcontext_t *machine) {
+    return (void *)machine->__reserved + sizeof(struct fpsimd_context);
+}
+
+static void privileged(mcontext_t *machine) { machine->pstate |= 5; }
+static void no_records(mcontext_t *machine) { memset(machine->__reserved, 0, 16); }
+static void too_long(mcontext_t *machine) { *after_vectors(machine) = (struct _aarch64_ctx){ESR_MAGIC, 4096}; }
+
+static void extra_space(mcontext_t *machine) {
+    struct extra_context *extra = memset(after_vectors(machine), 0, 128);
+    *extra = (struct extra_context){{EXTRA_MAGIC, sizeof *extra}, (uintptr_t)(extra + 1) + 16, 16};
+}
+
+static void distant_extra_space(mcontext_t *machine) {
+    extra_space(machine);
+    ((struct extra_context *)after_vectors(machine))->datap += 16;
+}
+
+static void refused_frames(void) {
+    void (*faults[])(mcontext_t *) = {privileged, no_records, too_long, distant_extra_space};
+    handle(SIGUSR1, spoil_frame, 0);
+    for (volatile int n = 0; n < 4; n++) RAISES((spoil = faults[n], raise(SIGUSR1)), SIGSEGV, SEGV_ACCERR, spoiled_sp);
+    CHECK(IN_CHILD(signal(SIGSEGV, SIG_DFL), spoil = extra_space, raise(SIGUSR1)) == 0);
+}
+
 static void tags_in_syscalls(void) {
     int ends[2];
     char text[4] = "abc", copy[4] = "";
@@ -81,6 +114,7 @@ static void tags_in_syscalls(void) {
 int main(void) {
     faults();
     handlers_change_the_frame();
+    refused_frames();
     tags_in_syscalls();
     return finish();
 }

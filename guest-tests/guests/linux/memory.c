@@ -1,5 +1,6 @@
 // mmap and its family.
 #include "check.h"
+#include <sys/personality.h>
 #include <sys/resource.h>
 #include <sys/shm.h>
 
@@ -30,6 +31,49 @@ static void holes(void) {
     FAILS(mmap(area, 3 * PAGE, RW, MAP_PRIVATE | MAP_FIXED, 999, 0), EBADF);
     CHECK(is_mapped(area) && !is_mapped(area + PAGE));
     CHECK(mmap(area, 3 * PAGE, RW, ANONYMOUS | MAP_FIXED, -1, 0) == area && is_mapped(area + PAGE));
+}
+
+// Small early holes must not hide the later ones that fit.
+static void holes_are_reused(void) {
+    enum { COUNT = 4000 };
+    static char *areas[COUNT];
+    for (int n = 0; n < 400; n++) areas[n] = mmap(NULL, PAGE, RW, ANONYMOUS, -1, 0);
+    for (int n = 0; n < 400; n += 2) munmap(areas[n], PAGE);
+    for (int n = 0; n < COUNT; n++) areas[n] = mmap(NULL, 3 * PAGE, RW, ANONYMOUS, -1, 0);
+    for (int n = 0; n < COUNT; n += 2) munmap(areas[n], 3 * PAGE), mmap(NULL, 3 * PAGE, RW, ANONYMOUS, -1, 0);
+    int lines = 0;
+    for (char *text = contents("/proc/self/maps"); *text; text++) lines += *text == '\n';
+    CHECK(lines < 400);
+}
+
+static int has_permissions(void *address, const char *wanted) {
+    uintptr_t start, end;
+    char found[5];
+    for (char *line = strtok(contents("/proc/self/maps"), "\n"); line; line = strtok(NULL, "\n"))
+        if (sscanf(line, "%lx-%lx %4s", &start, &end, found) == 3 && (uintptr_t)address - start < end - start) break;
+    return !strcmp(found, wanted);
+}
+
+static void protections_show_as_asked(void) {
+    char *area = mmap(NULL, 3 * PAGE, PROT_EXEC, ANONYMOUS, -1, 0);
+    CHECK(!mprotect(area + PAGE, PAGE, PROT_READ | PROT_EXEC) && !mprotect(area + 2 * PAGE, PAGE, PROT_WRITE | PROT_EXEC));
+    CHECK(has_permissions(area, "--xp") && has_permissions(area + PAGE, "r-xp") && has_permissions(area + 2 * PAGE, "-wxp"));
+    CHECK(has_permissions(mremap(area, PAGE, 9 * PAGE, MREMAP_MAYMOVE), "--xp"));
+}
+
+static void reading_implies_running(void) {
+    CHECK(personality(READ_IMPLIES_EXEC) != -1 && personality(0xffffffff) == READ_IMPLIES_EXEC);
+    uint32_t *code = mmap(NULL, PAGE, RW, ANONYMOUS, -1, 0);
+#ifdef __aarch64__
+    FAILS(personality(PER_LINUX32), EINVAL);
+    *code = 0xd65f03c0;
+#else
+    *code = 0xc3;
+#endif
+    __builtin___clear_cache(code, code + 1);
+    ((void (*)(void))code)();
+    CHECK(!mprotect(code, PAGE, PROT_READ) && has_permissions(code, "r-xp"));
+    ((void (*)(void))code)();
 }
 
 static void bad_arguments(void) {
@@ -92,6 +136,9 @@ static void limit_stack(rlim_t bytes) {
 int main(void) {
     a_hole_stays_free();
     holes();
+    holes_are_reused();
+    protections_show_as_asked();
+    CHECK(IN_CHILD(reading_implies_running()) == 0);
     bad_arguments();
     remapping();
     the_break();

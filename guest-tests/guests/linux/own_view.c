@@ -50,6 +50,14 @@ static void maps(const char *path, const char *real) {
     CHECK(found == 5);
 }
 
+static void open_flags(void) {
+    char path[64];
+    int file = open(".", O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+    snprintf(path, sizeof path, "/proc/self/fdinfo/%d", file);
+    long shown = strtol(strstr(contents(path), "flags:") + 6, NULL, 8);
+    CHECK(shown == fcntl(file, F_GETFL) && shown & O_DIRECTORY && shown & O_NOFOLLOW);
+}
+
 static void clocks(void) {
     struct timespec before, now, after;
     struct timeval day;
@@ -76,6 +84,7 @@ int main(int count, char **words) {
     executable(real);
     maps("/proc/self/maps", real);
     maps("/proc/thread-self/smaps", real);
+    open_flags();
     clocks();
     return finish();
 }

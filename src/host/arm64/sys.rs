@@ -45,6 +45,10 @@ global_asm!(
     "dbt_signal_return:",
     "    mov x8, #{rt_sigreturn}",
     "    svc #0",
+    ".globl __clone3",
+    "__clone3:",
+    "    b {refuse_clone3}",
+    refuse_clone3 = sym super::refuse_clone3,
     cancelled = const CANCELLED,
     rt_sigreturn = const libc::SYS_rt_sigreturn,
 );

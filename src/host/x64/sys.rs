@@ -38,6 +38,10 @@ global_asm!(
     "dbt_signal_return:",
     "    mov rax, {rt_sigreturn}",
     "    syscall",
+    ".globl __clone3",
+    "__clone3:",
+    "    jmp {refuse_clone3}",
+    refuse_clone3 = sym super::refuse_clone3,
     cancelled = const CANCELLED,
     rt_sigreturn = const libc::SYS_rt_sigreturn,
 );

@@ -1,63 +1,110 @@
-//! Where a guest's mappings go when it leaves the choice to the kernel.
+//! Chooses addresses for the mappings whose place the guest leaves to the kernel.
 //!
-//! The host's kernel puts dbt's own memory at the top of the address space. The guest's goes elsewhere, so that a hole
-//! which the guest unmaps is still free when it comes back for it.
+//! The host's kernel puts dbt's own memory at the top of the address space. The guest's goes
+//! lower down, so that a hole which the guest unmaps is still free when it comes back for it.
+//!
+//! A new mapping takes the smallest hole that fits. Neighbours then merge into one kernel mapping
+//! again, which keeps a busy allocator far from `vm.max_map_count`.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use super::ranges::RangeSet;
 use crate::address::{GuestAddr, GuestRange};
 
 const GIB: u64 = 1 << 30;
 const HUGE_PAGE: u64 = 2 << 20;
-
 /// Left free below each image, for its translated code.
 const ROOM_BELOW_IMAGE: u64 = GIB + GIB / 4;
 const SLOT_BYTES: u64 = 2 * GIB;
-/// Room is plentiful, so a guest that has left many small holes need not pay for a look at each.
-const HOLES_TRIED: usize = 64;
+
+/// A hole's length and end. The shortest sorts first, and among equals the highest.
+type Hole = (u64, Reverse<GuestAddr>);
 
 pub struct Layout {
     /// The end of the host's user address space.
     pub top: GuestAddr,
-    /// Filled from its end down.
+    /// Every address that is the guest's.
+    used: RangeSet,
+    /// The part of the address space for ordinary mappings.
     mappings: GuestRange,
+    /// The gaps that `used` leaves in `mappings`.
+    holes: BTreeSet<Hole>,
+    /// The part for programs and libraries.
     images: GuestRange,
     next_image: GuestAddr,
 }
 
 impl Layout {
-    /// `random` is an address that the kernel chose. The layout is as random, or as repeatable, as that is.
+    /// `random` is an address that the kernel chose, so the layout is randomized only if the
+    /// kernel's is.
     pub fn new(stack_top: GuestAddr, random: u64) -> Self {
         let top = stack_top.0.next_power_of_two();
         let slide = random % (top / 64) / HUGE_PAGE * HUGE_PAGE;
         let eighths = |count| GuestAddr(top / 8 * count - slide);
-        let images = eighths(3)..eighths(4);
+        let (images, mappings) = (eighths(3)..eighths(4), eighths(4)..eighths(7));
         Self {
             top: GuestAddr(top),
-            mappings: eighths(4)..eighths(7),
+            used: RangeSet::default(),
+            holes: [hole(mappings.clone())].into(),
+            mappings,
             next_image: images.start,
             images,
         }
     }
 
-    /// The highest free place, or else the one below all others. Whole huge pages are aligned, as the kernel aligns them.
-    pub fn place(&self, used: &RangeSet, length: u64) -> Option<GuestAddr> {
-        let alignment = if length.is_multiple_of(HUGE_PAGE) { HUGE_PAGE } else { 1 };
-        let (highest, lowest) =
-            (used.gaps(&self.mappings).take(HOLES_TRIED), used.free_start(&self.mappings));
-        highest.chain([lowest]).chain(used.gaps(&self.mappings)).find_map(|gap| {
-            Some(GuestAddr(gap.end.0.checked_sub(length)?).align_down(alignment))
-                .filter(|&start| start >= gap.start)
-        })
+    pub fn used(&self) -> &RangeSet {
+        &self.used
     }
 
-    /// A slot for a program or a library. Slots are taken in turn, so one is reused as late as can be.
-    pub fn place_image(&mut self, used: &RangeSet, length: u64) -> Option<GuestAddr> {
+    pub fn occupy(&mut self, range: GuestRange) {
+        self.change(range, RangeSet::insert);
+    }
+
+    pub fn vacate(&mut self, range: GuestRange) {
+        self.change(range, RangeSet::remove);
+    }
+
+    /// Applies `edit` to `range`, and indexes again the holes that touch it.
+    fn change(&mut self, range: GuestRange, edit: fn(&mut RangeSet, GuestRange)) {
+        let widened = self.used.with_adjacent_gaps(&range);
+        let nearby = widened.start.max(self.mappings.start)..widened.end.min(self.mappings.end);
+        if nearby.is_empty() {
+            return edit(&mut self.used, range);
+        }
+        self.used.gaps(&nearby).for_each(|gap| _ = self.holes.remove(&hole(gap)));
+        edit(&mut self.used, range);
+        self.holes.extend(self.used.gaps(&nearby).map(hole));
+    }
+
+    /// The top of the smallest hole that fits. A whole number of huge pages is aligned to one, as
+    /// the kernel aligns it.
+    pub fn place(&self, length: u64) -> Option<GuestAddr> {
+        let alignment = if length.is_multiple_of(HUGE_PAGE) { HUGE_PAGE } else { 1 };
+        let smallest = |least| self.holes.range((least, Reverse(self.top))..).next();
+        let fit = |&(room, Reverse(end)): &Hole| {
+            let start = GuestAddr(end.0 - length).align_down(alignment);
+            (end - start <= room).then_some(start)
+        };
+        fit(smallest(length)?).or_else(|| fit(smallest(length + alignment)?))
+    }
+
+    /// The host would not map `range`, which [`Self::place`] chose, so dbt's own memory lies
+    /// there. That happens where the address space is small. Mappings stay below it from now on.
+    pub fn avoid(&mut self, range: &GuestRange) {
+        self.mappings.end = self.mappings.end.min(range.start);
+        self.holes = self.used.gaps(&self.mappings).map(hole).collect();
+    }
+
+    /// A slot for a program or a library. Slots are taken in turn, so one is reused as late as
+    /// possible.
+    pub fn place_image(&mut self, length: u64) -> Option<GuestAddr> {
         let slots = |from: GuestAddr, to: GuestAddr| {
             (from.0..to.0).step_by(SLOT_BYTES as usize).map(GuestAddr)
         };
         let taken = length.checked_add(ROOM_BELOW_IMAGE)?.checked_next_multiple_of(SLOT_BYTES)?;
         let fits = |&slot: &GuestAddr| {
-            taken <= self.images.end - slot && !used.overlaps(&(slot..slot + taken))
+            taken <= self.images.end - slot && !self.used.overlaps(&(slot..slot + taken))
         };
         let slot = slots(self.next_image, self.images.end)
             .chain(slots(self.images.start, self.next_image))
@@ -66,9 +113,54 @@ impl Layout {
         Some(slot + ROOM_BELOW_IMAGE)
     }
 
-    /// Passes over some slots, so that the heap can grow after the latest image.
+    /// Skips some slots, so that the heap can grow after the latest image.
     pub fn leave_room_for_heap(&mut self) {
-        self.next_image = self.next_image
-            + ((self.images.end - self.images.start) / 16).next_multiple_of(SLOT_BYTES);
+        let room = (self.images.end - self.images.start) / 16;
+        self.next_image = self.next_image + room.next_multiple_of(SLOT_BYTES);
+    }
+}
+
+fn hole(gap: GuestRange) -> Hole {
+    (gap.end - gap.start, Reverse(gap.end))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PAGE: u64 = 4096;
+
+    fn with_address_bits(bits: u32) -> Layout {
+        Layout::new(GuestAddr((1 << bits) - PAGE), 0x1234_5678_9000)
+    }
+
+    #[test]
+    fn the_index_of_holes_follows_every_change() {
+        let (mut layout, mut random) = (with_address_bits(47), fastrand::Rng::with_seed(1));
+        for step in 0..5000 {
+            let edge = [layout.mappings.start, layout.mappings.end][random.usize(..2)];
+            let start = edge.offset(random.i64(-40..40) * PAGE as i64);
+            let range = start..start + random.u64(0..8) * PAGE;
+            if step % 2 == 0 {
+                layout.occupy(range)
+            } else {
+                layout.vacate(range)
+            }
+            assert_eq!(layout.holes, layout.used.gaps(&layout.mappings).map(hole).collect());
+        }
+    }
+
+    #[test]
+    fn everything_fits_in_39_bits() {
+        let mut layout = with_address_bits(39);
+        let images: Vec<_> = std::iter::from_fn(|| {
+            layout.place_image(GIB / 2).inspect(|&start| layout.occupy(start..start + GIB / 2))
+        })
+        .collect();
+        assert_eq!(images.len(), 32);
+        let start = layout.place(64 * GIB).unwrap();
+        assert!(images.iter().all(|&image| image < start) && start + 64 * GIB < GuestAddr(1 << 39));
+        layout.avoid(&(start..start + 64 * GIB));
+        assert_eq!(layout.place(PAGE), Some(start.offset(-(PAGE as i64))));
     }
 }

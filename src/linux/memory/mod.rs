@@ -16,6 +16,7 @@ use libc::{
 
 pub use self::layout::Layout;
 pub use self::ranges::RangeSet;
+use super::abi::TASK_SIZE;
 use super::kernel::{Errno, SysResult, page_size, syscall};
 use crate::address::{GuestAddr, GuestRange};
 use crate::engine::{Engine, FileBacking};
@@ -60,6 +61,11 @@ impl Mapping {
             0 => page_size() * (page_size() / size_of::<u64>() as u64),
             bits => 1 << bits,
         }
+    }
+
+    fn is_plain_memory(&self) -> bool {
+        let kind = MAP_ANONYMOUS | libc::MAP_TYPE | libc::MAP_HUGETLB;
+        self.flags & kind == MAP_ANONYMOUS | MAP_PRIVATE
     }
 
     fn backing(&self) -> Option<FileBacking<'_>> {
@@ -114,8 +120,9 @@ pub struct AddressSpace {
     pub layout: Layout,
     /// What `MCL_FUTURE` asks for each new mapping.
     pub future_locking: Option<Locking>,
-    owned: RangeSet,
     executable: RangeSet,
+    /// Code that the guest mapped without `PROT_READ`. The host lets dbt read it all the same.
+    execute_only: RangeSet,
     /// As far as the main stack may grow.
     stack: GuestRange,
     /// It ends at the program break.
@@ -125,14 +132,27 @@ pub struct AddressSpace {
 }
 
 impl AddressSpace {
-    pub fn new(engine: &'static Engine, layout: Layout, stack: GuestRange) -> Self {
-        let (mut owned, executable, heap, segments) = <(RangeSet, _, _, _)>::default();
-        owned.insert(stack.clone());
-        Self { engine, layout, future_locking: None, owned, executable, stack, heap, segments }
+    pub fn new(engine: &'static Engine, mut layout: Layout, stack: GuestRange) -> Self {
+        let (executable, execute_only, heap, segments) = Default::default();
+        layout.occupy(stack.clone());
+        Self {
+            engine,
+            layout,
+            future_locking: None,
+            executable,
+            execute_only,
+            stack,
+            heap,
+            segments,
+        }
     }
 
     pub fn owned(&self) -> &RangeSet {
-        &self.owned
+        self.layout.used()
+    }
+
+    pub fn execute_only(&self) -> &RangeSet {
+        &self.execute_only
     }
 
     pub fn heap(&self) -> GuestRange {
@@ -140,22 +160,34 @@ impl AddressSpace {
     }
 
     pub fn place_image(&mut self, length: u64) -> Option<GuestAddr> {
-        self.layout.place_image(&self.owned, length)
+        self.layout.place_image(length)
     }
 
-    pub fn map(&mut self, mut mapping: Mapping) -> SysResult<GuestAddr> {
+    pub fn map(&mut self, mapping: Mapping) -> SysResult<GuestAddr> {
+        let is_fixed = mapping.flags & (MAP_FIXED | MAP_FIXED_NOREPLACE) != 0;
+        if is_fixed && mapping.address.0.saturating_add(mapping.length) > TASK_SIZE {
+            return Err(Errno::ENOMEM);
+        }
         let length =
             mapping.length.checked_next_multiple_of(mapping.page_size()).ok_or(Errno::ENOMEM)?;
         let start = if mapping.flags & (MAP_FIXED | MAP_FIXED_NOREPLACE) == MAP_FIXED {
             self.map_fixed(Mapping { length, ..mapping })?
-        } else {
-            if mapping.flags & MAP_FIXED_NOREPLACE == 0 {
-                mapping.address = self.choose(mapping.address, length);
-            }
+        } else if mapping.flags & MAP_FIXED_NOREPLACE != 0 || self.is_free(mapping.address, length)
+        {
             // SAFETY: this replaces nothing.
             unsafe { mapping.make() }?
+        } else {
+            let address = self.layout.place(length).unwrap_or_default();
+            // SAFETY: this replaces nothing.
+            let start = unsafe { Mapping { address, ..mapping }.make() }?;
+            // A hugetlbfs file or a device may also move a mapping, to align it.
+            if start != address && address.0 != 0 && mapping.is_plain_memory() {
+                self.layout.avoid(&(address..address + length));
+            }
+            start
         };
         self.add(start..start + length, mapping.protection & PROT_EXEC != 0, mapping.backing());
+        self.note_protection(start..start + length, mapping.protection);
         self.lock_if_asked(start..start + length)
     }
 
@@ -167,21 +199,26 @@ impl AddressSpace {
         Ok(range.start)
     }
 
-    /// The guest's hint if it is free, or else a place of our own. The kernel takes either as a hint.
-    fn choose(&self, hint: GuestAddr, length: u64) -> GuestAddr {
+    /// Whether the guest's hint names room for `length` bytes.
+    fn is_free(&self, hint: GuestAddr, length: u64) -> bool {
         let is_free =
-            |range: GuestRange| range.end <= self.layout.top && !self.owned.overlaps(&range);
-        if hint.0 != 0 && pages(hint.align_down(page_size()), length).is_some_and(is_free) {
-            return hint;
+            |range: GuestRange| range.end <= self.layout.top && !self.owned().overlaps(&range);
+        hint.0 != 0 && pages(hint.align_down(page_size()), length).is_some_and(is_free)
+    }
+
+    fn note_protection(&mut self, range: GuestRange, protection: i32) {
+        if host_protection(protection) == protection {
+            self.execute_only.remove(range);
+        } else {
+            self.execute_only.insert(range);
         }
-        self.layout.place(&self.owned, length).unwrap_or_default()
     }
 
     fn map_fixed(&mut self, mapping: Mapping) -> SysResult<GuestAddr> {
         let misplaced =
             if pages(mapping.address, 0).is_none() { Errno::EINVAL } else { Errno::ENOMEM };
         let range = pages(mapping.address, mapping.length).ok_or(misplaced)?;
-        if !self.owned.overlaps(&range) {
+        if !self.owned().overlaps(&range) {
             // SAFETY: this replaces nothing.
             return unsafe {
                 Mapping { flags: mapping.flags | MAP_FIXED_NOREPLACE, ..mapping }.make()
@@ -199,7 +236,7 @@ impl AddressSpace {
         overwrite: impl FnOnce() -> SysResult<T>,
     ) -> SysResult<T> {
         let mut reserved = Vec::new();
-        let reservation = self.owned.gaps(&range).try_for_each(|gap| {
+        let reservation = self.owned().gaps(&range).try_for_each(|gap| {
             let placeholder =
                 Mapping::anonymous(gap.start, gap.end - gap.start, 0, MAP_FIXED_NOREPLACE);
             // SAFETY: this replaces nothing.
@@ -217,7 +254,7 @@ impl AddressSpace {
     }
 
     fn add(&mut self, range: GuestRange, executable: bool, backing: Option<FileBacking>) {
-        self.owned.insert(range.clone());
+        self.layout.occupy(range.clone());
         if executable {
             self.executable.insert(range.clone());
             self.engine.code_mapped(range, backing);
@@ -231,7 +268,8 @@ impl AddressSpace {
 
     fn forget(&mut self, range: GuestRange) {
         self.forget_code(&range);
-        self.owned.remove(range);
+        self.execute_only.remove(range.clone());
+        self.layout.vacate(range);
     }
 
     /// Something other than the guest's own stores has changed what `range` holds.
@@ -240,19 +278,20 @@ impl AddressSpace {
     }
 
     pub fn unmap(&mut self, range: GuestRange) -> SysResult<()> {
-        for part in self.owned.parts(&range).collect::<Vec<_>>() {
+        for part in self.owned().parts(&range).collect::<Vec<_>>() {
             // SAFETY: the part is the guest's.
             self.replace(part.clone(), || unsafe {
                 syscall!(munmap, part.start, part.end - part.start)
             })?;
-            self.owned.remove(part);
+            self.execute_only.remove(part.clone());
+            self.layout.vacate(part);
         }
         Ok(())
     }
 
     /// Like the kernel, it changes what lies before the first hole.
     pub fn protect(&mut self, range: GuestRange, protection: i32) -> SysResult<()> {
-        let mut mapped = self.owned.covered_start(&range);
+        let mut mapped = self.owned().covered_start(&range);
         let is_whole = mapped == range;
         // SAFETY: the range is the guest's.
         unsafe {
@@ -261,6 +300,7 @@ impl AddressSpace {
         if protection & libc::PROT_GROWSDOWN != 0 && self.stack.contains(&mapped.start) {
             mapped.start = self.stack.start;
         }
+        self.note_protection(mapped.clone(), protection);
         if protection & PROT_EXEC == 0 {
             self.forget_code(&mapped);
         } else {
@@ -288,10 +328,11 @@ impl AddressSpace {
         target: GuestAddr,
     ) -> SysResult<GuestAddr> {
         let old_length = old.end - old.start;
-        if !self.owned.contains(old.start) || !self.owned.covers(&old) {
+        if !self.owned().contains(old.start) || !self.owned().covers(&old) {
             return Err(Errno::EFAULT);
         }
         let is_code = self.executable.contains(old.start);
+        let protection = if self.execute_only.contains(old.start) { PROT_EXEC } else { 0 };
         // SAFETY: the source is the guest's, and a fixed target goes through `replace`.
         let host_remap =
             |flags: i32, to| unsafe { syscall!(mremap, old.start, old_length, length, flags, to) };
@@ -304,13 +345,11 @@ impl AddressSpace {
         } else if flags == libc::MREMAP_MAYMOVE && old_length != 0 {
             // Left to itself, the kernel would move the mapping in among dbt's.
             host_remap(0, target).or_else(|_| {
-                let moved = self.layout.place(&self.owned, length).ok_or(Errno::ENOMEM).and_then(
-                    |target| {
-                        self.replace(target..target + length, || {
-                            host_remap(flags | libc::MREMAP_FIXED, target)
-                        })
-                    },
-                );
+                let moved = self.layout.place(length).ok_or(Errno::ENOMEM).and_then(|target| {
+                    self.replace(target..target + length, || {
+                        host_remap(flags | libc::MREMAP_FIXED, target)
+                    })
+                });
                 moved.or_else(|_| host_remap(flags, target))
             })?
         } else {
@@ -322,6 +361,7 @@ impl AddressSpace {
             self.contents_changed(&old);
         }
         self.add(start..start + length, is_code, None);
+        self.note_protection(start..start + length, protection);
         Ok(start)
     }
 
@@ -331,15 +371,11 @@ impl AddressSpace {
     }
 
     /// `brk`, which returns the old break if it cannot move it.
-    pub fn set_break(&mut self, wanted: GuestAddr) -> GuestAddr {
+    pub fn set_break(&mut self, wanted: GuestAddr, protection: i32) -> GuestAddr {
         if (self.heap.start..self.layout.top).contains(&wanted) {
             let (old_end, new_end) = (page_end(self.heap.end), page_end(wanted));
-            let growth = Mapping::anonymous(
-                old_end,
-                new_end - old_end,
-                PROT_READ | PROT_WRITE,
-                MAP_FIXED_NOREPLACE,
-            );
+            let growth =
+                Mapping::anonymous(old_end, new_end - old_end, protection, MAP_FIXED_NOREPLACE);
             let moved = if new_end > old_end {
                 self.map(growth).map(drop)
             } else {
@@ -370,6 +406,7 @@ impl AddressSpace {
             _ => host_attach()?,
         });
         self.segments.insert(start, length);
+        self.note_protection(start..start + length, PROT_READ);
         self.add(start..start + length, flags & libc::SHM_EXEC != 0, None);
         self.lock_if_asked(start..start + length).inspect_err(|_| _ = self.segments.remove(&start))
     }

@@ -47,14 +47,12 @@ impl RangeSet {
         range.start..reach.min(range.end).max(range.start)
     }
 
-    /// How far `range` goes from its start before it meets the set.
-    pub fn free_start(&self, range: &GuestRange) -> GuestRange {
-        let next = self
-            .ends
-            .range(range.start..)
-            .next()
-            .map_or(range.end, |(&start, _)| start.min(range.end));
-        range.start..if self.contains(range.start) { range.start } else { next }
+    /// `range`, widened as far as the nearest address in the set on each side.
+    pub fn with_adjacent_gaps(&self, range: &GuestRange) -> GuestRange {
+        let below = self.ends.range(..range.start).next_back().map(|(_, &end)| end);
+        let above = self.ends.range(range.end..).next().map(|(&start, _)| start);
+        let end = if self.contains(range.end) { Some(range.end) } else { above };
+        below.unwrap_or_default().min(range.start)..end.unwrap_or(GuestAddr(u64::MAX))
     }
 
     pub fn covers(&self, range: &GuestRange) -> bool {
@@ -101,8 +99,7 @@ mod tests {
                 model & bits(&range)
             );
             assert_eq!(set.gaps(&range).map(|gap| bits(&gap)).sum::<u64>(), !model & bits(&range));
-            let free = (model >> start).trailing_zeros().min((range.end - range.start) as u32);
-            assert_eq!(set.free_start(&range), range.start..range.start + free.into());
+
             assert_eq!(set.covers(&range), !model & bits(&range) == 0);
             assert_eq!(set.overlaps(&range), model & bits(&range) != 0);
             if step % 2 == 0 {

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::Write;
 
 use crate::address::{GuestAddr, GuestRange};
+use crate::linux::memory::RangeSet;
 use crate::linux::process::process;
 
 /// The kernel pads a line to this width before a name.
@@ -46,6 +47,18 @@ impl Area {
         Self { range, offset, ..self.clone() }
     }
 
+    /// The pieces of `range` from the highest down, split where the guest asked for no `PROT_READ`.
+    fn parts(&self, range: GuestRange, execute_only: &RangeSet) -> Vec<Self> {
+        let unreadable = execute_only.parts(&range).map(|range| Self {
+            permissions: self.permissions.replace('r', "-"),
+            ..self.part(range)
+        });
+        let mut parts: Vec<_> =
+            execute_only.gaps(&range).map(|range| self.part(range)).chain(unreadable).collect();
+        parts.sort_by_key(|part| std::cmp::Reverse(part.range.start));
+        parts
+    }
+
     fn write(&self, text: &mut Vec<u8>) {
         let Self { range, permissions, offset, device_and_inode: [device, inode], .. } = self;
         let numbers = format!(
@@ -86,7 +99,11 @@ fn read(file: &str) -> Vec<Area> {
             areas.push(Area { name: "[stack]".into(), ..host.clone() });
             continue;
         }
-        for mut area in space.owned().parts(&host.range).map(|range| host.part(range)) {
+        for mut area in space
+            .owned()
+            .parts(&host.range)
+            .flat_map(|range| host.parts(range, space.execute_only()))
+        {
             if area.range == process().vdso {
                 area.name = "[vdso]".into();
             } else if area.name.is_empty()

@@ -3,6 +3,7 @@
 //! A file is recognised once it is open, by what the kernel says that it is. So no path gets round the check.
 
 mod cpuinfo;
+mod fdinfo;
 mod maps;
 
 use std::ffi::{CStr, CString};
@@ -74,7 +75,8 @@ pub fn substitute(
     let flags = host_flags & libc::O_NONBLOCK;
     // Nearly all other files fail these cheap tests.
     let replacement = if status.st_size == 0 && libc::major(status.st_dev) == 0 {
-        let Some(contents) = Entry::of(descriptor).and_then(|entry| entry.contents()) else {
+        let Some(contents) = Entry::of(descriptor).and_then(|entry| entry.contents(descriptor))
+        else {
             return Ok(());
         };
         // With no room for a copy, the host's own file serves better than none.
@@ -147,7 +149,7 @@ impl Entry {
         id.is_some_and(|id| fs::exists(format!("/proc/self/task/{id}")).unwrap_or(false))
     }
 
-    fn contents(&self) -> Option<Vec<u8>> {
+    fn contents(&self, descriptor: RawFd) -> Option<Vec<u8>> {
         let process = process();
         let guest_memory = |range: &GuestRange| {
             let mut bytes = vec![0; (range.end - range.start) as usize];
@@ -156,6 +158,9 @@ impl Entry {
         let is_kernels = self.folder.ends_with("/sys/kernel");
         match &*self.name {
             "cpuinfo" => Some(cpuinfo::text(process.cpu).into()),
+            _ if self.folder.ends_with("/fdinfo") => Some(fdinfo::with_guest_flags(
+                &fs::read(descriptor_link(descriptor).to_str().ok()?).ok()?,
+            )),
             "arch" if is_kernels => Some("aarch64\n".into()),
             "osrelease" if is_kernels => {
                 process.release.as_ref().map(|release| format!("{release}\n").into())

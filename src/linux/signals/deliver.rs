@@ -59,6 +59,17 @@ pub fn force(thread: &mut Thread, info: SigInfo, syndrome: Syndrome) -> bool {
     true
 }
 
+/// Like [`force`], for a signal that cannot be raised again later. It goes before any that is held.
+pub fn force_now(thread: &mut Thread, info: SigInfo) {
+    stop_arrivals();
+    if let Some(chosen) = ask_debugger(thread, info) {
+        act(thread, &chosen, (chosen.signal == info.signal).then(Syndrome::default));
+    }
+    if inbox::ordinary().is_none() {
+        thread.signals.unblock_host();
+    }
+}
+
 fn ask_debugger(thread: &mut Thread, info: SigInfo) -> Option<SigInfo> {
     let Some(debugger) = thread.debugger() else { return Some(info) };
     let signal =

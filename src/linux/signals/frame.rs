@@ -18,7 +18,10 @@ pub const RECORDS_BYTES: u64 = 4096;
 /// A frame, the frame record above it and the most that aligning them can cost.
 pub const FRAME_BYTES: u64 = size_of::<Frame>() as u64 + RECORDS_BYTES + 32;
 
+/// The largest frame that the kernel accepts.
+const MAX_FRAME_BYTES: u64 = 256 << 10;
 pub const FPSIMD_MAGIC: u32 = 0x4650_8001;
+pub const EXTRA_MAGIC: u32 = 0x4558_5401;
 pub const ESR_MAGIC: u32 = 0x4553_5201;
 
 /// The exception level and the interrupt masks, which are all zero in a process.
@@ -174,44 +177,72 @@ pub fn push(
     })
 }
 
-/// Reads the frame that `state` is about to return through, and checks it as the kernel does.
-pub fn read(state: &CpuState) -> SysResult<(CpuState, Surroundings)> {
-    let start = GuestAddr(state.sp).untagged();
-    let frame: Frame = user::read(start)?;
-    if !state.sp.is_multiple_of(16) || frame.pstate & PRIVILEGED_PSTATE_BITS != 0 {
-        return Err(Errno::EINVAL);
-    }
-    let fpsimd: FpsimdRecord = user::read(find_fpsimd(start + size_of::<Frame>() as u64)?)?;
-    let restored = CpuState {
-        x: frame.regs,
-        sp: frame.sp,
-        v: fpsimd.vregs,
-        pc: GuestAddr(frame.pc),
-        nzcv: frame.pstate,
-        fpcr: fpsimd.fpcr.into(),
-        fpsr: fpsimd.fpsr.into(),
-        tpidr: state.tpidr,
-        ..CpuState::default()
-    };
-    Ok((
-        restored.without_reserved_bits(),
-        Surroundings { mask: frame.uc_sigmask, alt_stack: frame.uc_stack },
-    ))
+/// Reads the frame that a handler returns through, which is at its stack pointer.
+pub fn read(sp: u64) -> SysResult<Frame> {
+    if sp.is_multiple_of(16) { user::read(GuestAddr(sp).untagged()) } else { Err(Errno::EINVAL) }
 }
 
-fn find_fpsimd(records: GuestAddr) -> SysResult<GuestAddr> {
-    let (mut offset, mut found) = (0, None);
-    while offset < RECORDS_BYTES && offset.is_multiple_of(16) {
-        let RecordHead { magic, size } = user::read(records + offset)?;
-        match (magic, size as usize) {
-            (0, 0) => return found.ok_or(Errno::EINVAL),
-            (FPSIMD_MAGIC, size) if size == size_of::<FpsimdRecord>() && found.is_none() => {
-                found = Some(records + offset)
+impl Frame {
+    /// Loads the registers from this frame, which lies at `state.sp`. As in the kernel, the general
+    /// registers are loaded even if the rest of the frame is then refused.
+    pub fn restore(&self, state: &mut CpuState) -> SysResult<()> {
+        let records = GuestAddr(state.sp) + size_of::<Self>() as u64;
+        let fpsimd = match self.pstate & PRIVILEGED_PSTATE_BITS {
+            0 => {
+                find_fpsimd(records).and_then(|found| user::read::<FpsimdRecord>(found.untagged()))
             }
-            (ESR_MAGIC, 1..) => {}
+            _ => Err(Errno::EINVAL),
+        };
+        (state.x, state.sp, state.pc) = (self.regs, self.sp, GuestAddr(self.pc));
+        (state.nzcv, state.exclusive_address) = (self.pstate, 0);
+        if let Ok(record) = &fpsimd {
+            (state.v, state.fpcr, state.fpsr) =
+                (record.vregs, record.fpcr.into(), record.fpsr.into());
+        }
+        *state = std::mem::take(state).without_reserved_bits();
+        fpsimd.map(drop)
+    }
+}
+
+/// Checks the list of records that starts at `next`, and finds the one that must be there.
+fn find_fpsimd(mut next: GuestAddr) -> SysResult<GuestAddr> {
+    let (first, mut room, mut found, mut is_extended) = (next, RECORDS_BYTES, None, false);
+    while room >= size_of::<RecordHead>() as u64 && next.0.is_multiple_of(16) {
+        let RecordHead { magic, size } = user::read(next.untagged())?;
+        let size = u64::from(size);
+        match magic {
+            _ if size > room => break,
+            0 if size == 0 => return found.ok_or(Errno::EINVAL),
+            FPSIMD_MAGIC if size == size_of::<FpsimdRecord>() as u64 && found.is_none() => {
+                found = Some(next)
+            }
+            ESR_MAGIC if size > 0 => {}
+            EXTRA_MAGIC if !is_extended => {
+                (next, room) = extra_space(next, size, room)?;
+                if next - first + room > MAX_FRAME_BYTES - size_of::<Frame>() as u64 {
+                    break;
+                }
+                is_extended = true;
+                continue;
+            }
             _ => break,
         }
-        offset += u64::from(size);
+        (next, room) = (next + size, room - size);
     }
     Err(Errno::EINVAL)
+}
+
+/// The start and length of the further space that an `extra_context` record of `size` bytes names.
+/// The record must end its list, and the space must follow at once.
+fn extra_space(record: GuestAddr, size: u64, room: u64) -> SysResult<(GuestAddr, u64)> {
+    const RECORD_BYTES: u64 = 32;
+    const TERMINATOR_BYTES: u64 = 16;
+    let [_head, start, length] = user::read::<[u64; 3]>(record.untagged())?;
+    let (start, length) = (GuestAddr(start), u64::from(length as u32));
+    let is_valid = size >= RECORD_BYTES
+        && size + TERMINATOR_BYTES <= room
+        && user::read::<u64>(record.untagged() + size)? == 0
+        && start == record + size + TERMINATOR_BYTES
+        && length.is_multiple_of(16);
+    if is_valid { Ok((start, length)) } else { Err(Errno::EINVAL) }
 }

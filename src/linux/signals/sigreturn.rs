@@ -6,14 +6,15 @@
 
 use ::syscalls::aarch64::Sysno;
 
-use super::deliver::{force, stop_arrivals};
-use super::frame::{self, Syndrome};
+use super::deliver::{force_now, stop_arrivals};
+use super::frame;
 use super::info::{SigInfo, SigSet};
 use super::{Signals, inbox};
 use crate::address::GuestAddr;
-use crate::linux::abi::SEGV_MAPERR;
+use crate::linux::abi::{SEGV_ACCERR, SEGV_MAPERR};
 use crate::linux::kernel::{RESTART, SysResult};
 use crate::linux::loader::vdso;
+use crate::linux::process::process;
 use crate::linux::thread::Thread;
 use crate::linux::user;
 
@@ -30,21 +31,25 @@ pub fn reach_sigreturn(thread: &mut Thread) -> bool {
 
 /// `rt_sigreturn`. Its result is x0, so that x0 stays as it is.
 pub fn leave_handler(thread: &mut Thread) -> SysResult {
-    match frame::read(thread.vcpu.state()) {
-        Ok((state, around)) => {
-            thread
-                .signals
-                .set_mask(around.mask)
-                .or_else(|_| overtake_held(&mut thread.signals, around.mask))?;
-            // As in the kernel, a stack that cannot be taken is no error here.
-            let _ = thread.signals.alt_stack.replace(around.alt_stack, state.sp);
-            *thread.vcpu.state_mut() = state;
-        }
-        Err(_) => {
-            let info = SigInfo::new(libc::SIGSEGV, SEGV_MAPERR, GuestAddr(thread.vcpu.state().sp));
-            force(thread, info, Syndrome::default()).then_some(()).ok_or(RESTART)?;
-        }
+    let Ok(frame) = frame::read(thread.vcpu.state().sp) else { return refuse_frame(thread) };
+    let (signals, mask) = (&mut thread.signals, frame.uc_sigmask);
+    signals.set_mask(mask).or_else(|_| overtake_held(signals, mask))?;
+    if frame.restore(thread.vcpu.state_mut()).is_err() {
+        return refuse_frame(thread);
     }
+    // As in the kernel, a stack that cannot be taken is no error here.
+    let _ = signals.alt_stack.replace(frame.uc_stack, frame.sp);
+    Ok(frame.regs[0])
+}
+
+/// Raises SIGSEGV at the stack pointer. The kernel calls any address below its last mapping mapped.
+fn refuse_frame(thread: &mut Thread) -> SysResult {
+    let state = thread.vcpu.state_mut();
+    state.x[0] = 0;
+    let sp = GuestAddr(state.sp);
+    let is_mapped = process().space().owned().overlaps(&(sp.untagged()..GuestAddr(u64::MAX)));
+    let code = if is_mapped { SEGV_ACCERR } else { SEGV_MAPERR };
+    force_now(thread, SigInfo::new(libc::SIGSEGV, code, sp));
     Ok(thread.vcpu.state().x[0])
 }
 

@@ -139,6 +139,7 @@ impl Child {
         let mut thread =
             Thread::new(Vcpu::new(process().engine, state).map_err(|_| Errno::ENOMEM)?, signals);
         thread.takes_tagged_pointers = parent.takes_tagged_pointers;
+        thread.read_implies_exec = parent.read_implies_exec;
         Ok(thread)
     }
 
@@ -170,16 +171,27 @@ impl Child {
         thread.spawn(prepare).map(|tid| tid as u64)
     }
 
-    /// The host's call, less what is the guest CPU's business or would take dbt's signal handlers.
-    fn on_host(&self, call: impl FnOnce(Sysno, &[u64; 6]) -> SysResult) -> SysResult {
+    /// Makes the host's call, without what concerns the guest's CPU or would remove dbt's signal
+    /// handlers. If the host lacks `clone3` or a filter forbids it, `clone` serves where it can.
+    fn on_host(&self, call: impl Fn(Sysno, &[u64; 6]) -> SysResult) -> SysResult {
         let flags = self.args.flags & !(libc::CLONE_SETTLS as u64 | CLONE_CLEAR_SIGHAND);
-        let args = CloneArgs { flags, stack: 0, stack_size: 0, tls: 0, ..self.args };
-        match self.call {
-            Sysno::clone => call(self.call, &host::clone_registers(&args)),
-            _ => {
-                call(self.call, &kernel::registers([(&args).register(), size_of_val(&args) as u64]))
+        let mut args = CloneArgs { flags, stack: 0, stack_size: 0, tls: 0, ..self.args };
+        if self.call == Sysno::clone3 {
+            let registers = kernel::registers([(&args).register(), size_of_val(&args) as u64]);
+            match call(Sysno::clone3, &registers) {
+                Err(Errno::ENOSYS | Errno::EPERM) if self.fits_clone(flags) => {}
+                result => return result,
+            }
+            if self.has(libc::CLONE_PIDFD) {
+                args.parent_tid = args.pidfd;
             }
         }
+        call(Sysno::clone, &host::clone_registers(&args))
+    }
+
+    /// Whether `clone` can say all that these arguments of `clone3` do.
+    fn fits_clone(&self, flags: u64) -> bool {
+        flags & !(u64::from(u32::MAX) - EXIT_SIGNAL_BITS) == 0 && self.args.set_tid_size == 0
     }
 
     fn clear_handlers_if_asked(&self, thread: &Thread) {

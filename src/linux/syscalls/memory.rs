@@ -18,11 +18,32 @@ use crate::linux::user;
 
 const ACCESS: i32 = PROT_READ | PROT_WRITE | PROT_EXEC;
 
-pub fn brk(_: &mut Thread, request: Request) -> SysResult {
-    Ok(process().space().set_break(request.address(0)).0)
+/// Under the personality `READ_IMPLIES_EXEC`, readable memory is executable too.
+fn implied_protection(thread: &Thread, protection: i32) -> i32 {
+    let is_implied = thread.read_implies_exec && protection & PROT_READ != 0;
+    if is_implied { protection | PROT_EXEC } else { protection }
 }
 
-pub fn mmap(_: &mut Thread, request: Request) -> SysResult {
+pub fn brk(thread: &mut Thread, request: Request) -> SysResult {
+    let protection = implied_protection(thread, PROT_READ | PROT_WRITE);
+    Ok(process().space().set_break(request.address(0), protection).0)
+}
+
+/// Makes a change with the protection that is implied, or as it was asked for if that is refused.
+/// A file on a `noexec` mount never becomes executable.
+fn with_implied<T>(
+    thread: &Thread,
+    asked: i32,
+    mut change: impl FnMut(i32) -> SysResult<T>,
+) -> SysResult<T> {
+    let implied = implied_protection(thread, asked);
+    match change(implied) {
+        Err(Errno::EPERM | Errno::EACCES) if implied != asked => change(asked),
+        result => result,
+    }
+}
+
+pub fn mmap(thread: &mut Thread, request: Request) -> SysResult {
     let mut mapping = Mapping {
         address: request.address(0),
         length: request.args[1],
@@ -35,7 +56,10 @@ pub fn mmap(_: &mut Thread, request: Request) -> SysResult {
     if starts_image(&mapping) {
         mapping.address = space.place_image(mapping.length).unwrap_or_default();
     }
-    space.map(mapping).map(|start| start.0)
+    with_implied(thread, mapping.protection, |protection| {
+        space.map(Mapping { protection, ..mapping })
+    })
+    .map(|start| start.0)
 }
 
 /// A dynamic linker makes room for a whole library at once: by mapping its file, or, if it must align it, with an
@@ -67,7 +91,7 @@ pub fn munmap(_: &mut Thread, request: Request) -> SysResult {
     space.unmap(range).map(|()| 0)
 }
 
-pub fn mprotect(_: &mut Thread, request: Request) -> SysResult {
+pub fn mprotect(thread: &mut Thread, request: Request) -> SysResult {
     let range = named_pages(&request, Errno::ENOMEM)?;
     // That leaves out PROT_BTI and PROT_MTE, which none of our CPUs has.
     if request.args[2] & !((ACCESS | PROT_SEM | libc::PROT_GROWSDOWN | libc::PROT_GROWSUP) as u64)
@@ -75,7 +99,9 @@ pub fn mprotect(_: &mut Thread, request: Request) -> SysResult {
     {
         return Err(Errno::EINVAL);
     }
-    process().space().protect(range, request.int(2)).map(|()| 0)
+    let mut space = process().space();
+    with_implied(thread, request.int(2), |protection| space.protect(range.clone(), protection))
+        .map(|()| 0)
 }
 
 pub fn mremap(_: &mut Thread, request: Request) -> SysResult {
@@ -131,17 +157,15 @@ pub fn remap_file_pages(_: &mut Thread, request: Request) -> SysResult {
     request.forward().inspect(|_| space.contents_changed(&range))
 }
 
-pub fn shmat(_: &mut Thread, request: Request) -> SysResult {
+pub fn shmat(thread: &mut Thread, request: Request) -> SysResult {
     // SAFETY: all zeros is a `shmid_ds`, and the kernel writes no more than one.
     let length = unsafe {
         let mut segment: libc::shmid_ds = mem::zeroed();
         syscall!(shmctl, request.int(0), libc::IPC_STAT, &mut segment)?;
         segment.shm_segsz as u64
     };
-    process()
-        .space()
-        .attach(request.int(0), request.address(1), length, request.int(2))
-        .map(|start| start.0)
+    let flags = request.int(2) | if thread.read_implies_exec { libc::SHM_EXEC } else { 0 };
+    process().space().attach(request.int(0), request.address(1), length, flags).map(|start| start.0)
 }
 
 pub fn shmdt(_: &mut Thread, request: Request) -> SysResult {

@@ -36,6 +36,23 @@ pub fn uname(_: &mut Thread, request: Request) -> SysResult {
     user::write(request.address(0), &fields).map(|()| 0)
 }
 
+/// The host keeps the value. No CPU that dbt models can run 32-bit code, so `PER_LINUX32` is
+/// refused.
+pub fn personality(thread: &mut Thread, request: Request) -> SysResult {
+    const QUERY: i32 = -1;
+    const PER_MASK: i32 = 0xff;
+    const PER_LINUX32: i32 = 0x08;
+    let wanted = request.int(0);
+    if wanted & PER_MASK == PER_LINUX32 {
+        return Err(Errno::EINVAL);
+    }
+    let old = request.forward()?;
+    if wanted != QUERY {
+        thread.read_implies_exec = wanted & libc::READ_IMPLIES_EXEC != 0;
+    }
+    Ok(old)
+}
+
 pub fn prctl(thread: &mut Thread, request: Request) -> SysResult {
     let zero_from = |index: usize| request.args[index..5].iter().all(|&arg| arg == 0);
     match request.int(0) {

@@ -232,7 +232,7 @@ table! {
     setsid();
     prctl(Int, Ptr, Hex, Hex, Hex) => process::prctl;
     ptrace(Int, Int, Hex, Hex) => super::ptrace::ptrace;
-    personality(Hex);
+    personality(Hex) => process::personality;
     unshare(CloneFlags) => clone::unshare;
     setns(Fd, CloneFlags) => clone::setns;
     kcmp(Int, Int, Int, Hex, Hex);
