@@ -57,6 +57,12 @@ fn a_missing_loader_is_named() {
 }
 
 #[test]
+fn a_program_for_musl_is_told_what_it_needs() {
+    let linker = "-Wl,--dynamic-linker=/absent/ld-musl-aarch64.so.1";
+    refused(&Build::file(SHOW).dynamic().flags([linker]).finish(), MISSING, "musl:arm64");
+}
+
+#[test]
 fn a_folder_exits_126() {
     refused(&repository("roms"), NOT_RUNNABLE, "folder");
 }

@@ -6,7 +6,7 @@
 use std::fs;
 use std::io::{self, Write};
 
-use crate::command_line::SHOW;
+use crate::command_line::{NAMELESS, SHOW};
 use crate::harness::{Build, End, Folder, Run, dbt_binary, dbt_runner, guest, installed};
 
 /// Runs `script` as the root of a user namespace, with mounts of its own.
@@ -16,21 +16,59 @@ fn unshared(folder: &Folder, script: &str) -> Run {
         .args([format!("PATH=$PATH:/usr/sbin\n{script}")])
 }
 
-/// Runs `script` with an empty registry that no other process sees, if the machine can give one.
-fn with_private_registry(folder: &Folder, script: &str) -> Option<Run> {
-    const MOUNT: &str = "mount -t binfmt_misc none /proc/sys/fs/binfmt_misc";
-    let obstacle = match unshared(folder, MOUNT).finish() {
+/// As [`unshared`], with the users and groups 0 to 65535. Only root can map those.
+fn unshared_with_users(folder: &Folder, script: &str) -> Run {
+    let enter = r#"
+        mkfifo .entered .mapped
+        unshare --user --mount sh -c 'echo >.entered; read _ <.mapped; exec sh -ec "$0"' "$0" &
+        read _ <.entered
+        for map in uid_map gid_map; do echo 0 0 65536 >/proc/$!/$map; done
+        echo >.mapped
+        wait $!"#;
+    folder.shell(enter).args([format!("PATH=$PATH:/usr/sbin\n{script}")])
+}
+
+const MOUNT_REGISTRY: &str = "mount -t binfmt_misc none /proc/sys/fs/binfmt_misc || exit";
+
+/// Unlike `eprintln!`, this is shown for a test that passes.
+fn note(text: &str) {
+    io::stderr().write_all(format!("note: {text}\n").as_bytes()).unwrap();
+}
+
+/// Whether the machine can give a registry that no other process sees. If not, says why.
+fn has_private_registry() -> bool {
+    let obstacle = match unshared(&Folder::new(), MOUNT_REGISTRY).finish() {
         _ if !dbt_runner().is_empty() || cfg!(target_arch = "aarch64") => {
             "this dbt is an AArch64 program".into()
         }
         outcome if outcome.end != End::Exit(0) => outcome.stderr,
-        _ => return Some(unshared(folder, &format!("{MOUNT} || exit\n{script}"))),
+        _ => return true,
     };
-    // Unlike `eprintln!`, this is shown for a test that passes.
-    let note =
-        format!("note: no private binfmt_misc, so dbt is started by hand: {}\n", obstacle.trim());
-    io::stderr().write_all(note.as_bytes()).unwrap();
-    None
+    note(&format!("dbt is not tested through binfmt_misc: {}", obstacle.trim()));
+    false
+}
+
+/// Runs `script` with an empty registry of its own.
+pub fn with_private_registry(folder: &Folder, script: &str) -> Option<Run> {
+    has_private_registry().then(|| unshared(folder, &format!("{MOUNT_REGISTRY}\n{script}")))
+}
+
+/// Runs `script` with an empty registry of its own and with many users.
+fn with_registry_and_users(folder: &Folder, script: &str) -> Option<Run> {
+    if !rustix::process::geteuid().is_root() {
+        note("set-ID programs are tested only as root");
+        return None;
+    }
+    has_private_registry()
+        .then(|| unshared_with_users(folder, &format!("{MOUNT_REGISTRY}\n{script}")))
+}
+
+/// Runs a script through [`with_private_registry`] in a folder that holds the guest `show`.
+#[track_caller]
+fn registered_prints(script: &str, expected: &str) {
+    if let Some(run) = with_private_registry(&folder_with_show(), script) {
+        run.env("NAMELESS", guest(NAMELESS)).finish().prints(expected).succeeds();
+    }
 }
 
 fn folder_with_show() -> Folder {
@@ -62,6 +100,98 @@ fn a_registered_dbt_serves_a_root_that_holds_nothing_but_the_guest() {
         Some(run) => drop(run.finish().succeeds().prints(expected)),
         None => the_kernels_way_of_starting_an_interpreter_is_understood(),
     }
+}
+
+#[test]
+fn programs_start_with_no_name_or_with_an_appimages_mark() {
+    registered_prints(r#"dbt binfmt install >/dev/null; "$NAMELESS""#, "ok\n");
+}
+
+#[test]
+fn a_programs_name_is_never_taken_for_an_option() {
+    let script = r#"
+        dbt binfmt install >/dev/null
+        ln -s show ./--after-exec
+        PATH= /bin/bash -c 'exec -a 0 -- --after-exec path 0 0'"#;
+    registered_prints(script, "0\npath\n0\n0\n");
+}
+
+#[test]
+fn dbts_variables_win_over_qemus_and_those_over_the_registered_defaults() {
+    let script = r#"
+        dbt binfmt install --set DBT_KERNEL_RELEASE=5.1 --set DBT_CPU=cortex-a53 >/dev/null
+        chroot . /show exec /show uname
+        DBT_KERNEL_RELEASE= ./show atomics
+        QEMU_UNAME=5.2 QEMU_VERSION=9 QEMU_LOG=in_asm ./show uname
+        QEMU_UNAME=5.2 DBT_KERNEL_RELEASE=5.3 ./show uname
+        QEMU_CPU=max ./show atomics
+        QEMU_SET_ENV=A=1 ./show env A DBT_CPU
+        for bad in DBT_CPU=z80 DBT_UNHEARD_OF=1 DBT_SYSROOT=relative; do
+            dbt binfmt install --set $bad 2>/dev/null || echo $?
+        done
+        ./show uname"#;
+    let expected = "aarch64 5.1\nno atomics\naarch64 5.2\naarch64 5.3\natomics\n\
+        A=1\nDBT_CPU=(unset)\n2\n2\n2\naarch64 5.1\n";
+    registered_prints(script, expected);
+}
+
+#[test]
+fn status_names_the_entry_that_the_kernel_chooses() {
+    let script = r#"
+        winner() { dbt binfmt status | sed -n 's/^AArch64 programs run through //p'; ./show uname | cut -c-6; }
+        register() { printf %s "$1" >/proc/sys/fs/binfmt_misc/register; }
+        register ':older:M:18:\xb7\x00::/bin/echo:'
+        dbt binfmt install >/dev/null
+        register ':riscv:M:18:\xf3\x00::/bin/echo:'
+        winner
+        register ':newer:M:18:\xb7\x00::/bin/echo:'
+        winner
+        echo 0 >/proc/sys/fs/binfmt_misc/newer
+        winner
+        echo 0 >/proc/sys/fs/binfmt_misc/status
+        dbt binfmt status 2>&1 | grep -c 'disabled as a whole'"#;
+    registered_prints(script, "dbt-aarch64\naarch6\nnewer\n./show\ndbt-aarch64\naarch6\n1\n");
+}
+
+#[test]
+fn set_id_programs_get_their_ids_and_none_of_their_callers_settings() {
+    let script = r#"
+        chmod 755 .
+        for file in suid:4755 sgid:2755 closed:711; do install -o 41 -g 42 -m ${file#*:} show ${file%:*}; done
+        install -d -o 7 own
+        caller() { setpriv --reuid=7 --regid=7 --clear-groups env DBT_CACHE_DIR=own/store "$@"; }
+        dbt binfmt install >/dev/null
+        caller DBT_CACHE=off ./suid ids
+        ./show seteuid 7 ./show ids
+        dbt binfmt install --credentials --set DBT_KERNEL_RELEASE=5.1 >/dev/null
+        ./show seteuid 7 ./show ids
+        for program in suid sgid closed; do
+            caller ./$program ids
+            caller DBT_KERNEL_RELEASE=6.6 QEMU_UNAME=6.6 DBT_STRACE=1 QEMU_CPU=z80 ./$program uname
+            caller ./$program abort 2>&1 | grep backtrace || true
+        done
+        caller DBT_SYSROOT=/own QEMU_LD_PREFIX=/own A=1 ./suid env DBT_SYSROOT QEMU_LD_PREFIX A
+        ls own"#;
+    let expected = "7 7 7 0\n0 7 0 1\n0 7 0 1\n\
+        7 41 7 1\naarch64 5.1\n7 7 42 1\naarch64 5.1\n7 7 7 0\naarch64 5.1\n\
+        DBT_SYSROOT=(unset)\nQEMU_LD_PREFIX=(unset)\nA=1\n";
+    if let Some(run) = with_registry_and_users(&folder_with_show(), script) {
+        assert_eq!(run.finish().prints(expected).succeeds().stderr, "");
+    }
+}
+
+#[test]
+fn without_binfmt_exec_goes_on_in_a_root_with_no_proc() {
+    if !dbt_runner().is_empty() {
+        return note("a runner cannot follow dbt into another root");
+    }
+    let script = r#"
+        dbt ./show chroot . /show exec /show exec /show entered
+        cp "$DBT" copy
+        chroot . ./copy /show exec /show exec /show inside"#;
+    let folder = folder_with_show();
+    let outcome = unshared(&folder, script).env("DBT", dbt_binary()).finish();
+    outcome.prints("/show\nentered\n/show\ninside\n").succeeds();
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::path::Path;
 use crate::harness::{Build, End, Run, SYSROOT, guest};
 
 pub const SHOW: &str = "cli/show.c";
+pub const NAMELESS: &str = "cli/nameless.c";
 
 #[test]
 fn every_word_after_the_program_is_the_guests() {
@@ -78,4 +79,12 @@ fn an_empty_variable_is_no_setting_and_reaches_the_guest() {
         names.iter().fold(run.args(["env"]).args(names), |run, name| run.env(name, "")).finish()
     };
     emptied(Run::dbt(guest(SHOW))).succeeds().agrees_with(&emptied(Run::qemu(guest(SHOW))));
+}
+
+#[test]
+fn a_program_keeps_its_file_when_that_has_no_name() {
+    let native = Run::native(Build::file(NAMELESS).native().finish());
+    for run in [native, Run::dbt(guest(NAMELESS))] {
+        run.finish().prints("ok\n").succeeds();
+    }
 }

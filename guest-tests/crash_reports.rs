@@ -68,3 +68,11 @@ fn a_handled_fault_or_a_sent_signal_is_no_crash() {
     assert_eq!(crash("handled").finish().ends(End::Exit(7)).stderr, "");
     assert_eq!(crash("raise").finish().ends(End::Signal(SIGSEGV)).stderr, "");
 }
+
+#[test]
+fn an_abort_shows_who_called_it() {
+    let outcome = crash("abort").finish().ends(End::Signal(libc::SIGABRT));
+    let outcome = outcome.stderr_has("SIGABRT (aborted)");
+    let callers = backtrace(&outcome);
+    assert!(callers.windows(3).any(|calls| calls == ["abort", "middle", "main"]), "{outcome}");
+}

@@ -29,6 +29,9 @@ impl Session {
             debuggee().display()
         );
         let dbt = folder.shell(&script).start();
+        if endpoint.ends_with("suspend=n") {
+            wait_for("the guest to run", || folder.join("running").exists().then_some(()));
+        }
         let endpoint = wait_for("dbt to listen", || {
             let messages = fs::read_to_string(folder.join("messages")).ok()?;
             Some(messages.strip_prefix("dbt: waiting for gdb on ")?.strip_suffix('\n')?.to_owned())
@@ -124,6 +127,18 @@ fn ctrl_c_stops_a_loop_and_a_blocked_syscall() {
         .interrupt()
         .shows(&["received signal SIGINT", "in main", "killed"])
         .ends(End::Signal(libc::SIGKILL));
+}
+
+#[test]
+fn with_suspend_off_the_guest_runs_until_gdb_connects() {
+    let commands = ["set var spinning = 0", "continue"];
+    for endpoint in ["socket,suspend=n", "0,suspend=n"] {
+        Session::on(endpoint, "spin", &commands).shows(&["in main", "exited normally"]).succeeds();
+    }
+    let folder = Folder::new();
+    let alone = Run::dbt(debuggee()).options(["--gdb", "socket,suspend=n"]).args(["signals"]);
+    alone.folder(folder.path()).finish().ends(End::Signal(libc::SIGSEGV)).stdout_has("handled 10");
+    assert!(!folder.join("socket").exists());
 }
 
 #[test]

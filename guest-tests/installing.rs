@@ -1,36 +1,42 @@
 //! What a user gets from `cargo install`, and the help that comes with it.
 
 use std::fs;
+use std::path::Path;
+
+use goblin::elf::Elf;
 
 use crate::command_line::SHOW;
 use crate::harness::{Folder, Run, guest, kept, repository};
 
-/// A git install ignores `.cargo/config.toml`, so this is also the test of a dbt that is linked dynamically.
+/// The manual's command, on a repository of all this project's files. To make it quick, it reuses the
+/// dependencies that were built for the tests, and does not optimize dbt itself. A git install is
+/// linked dynamically, since it ignores `.cargo/config.toml`, and the wrapper keeps it so.
 #[test]
-fn the_packaged_crate_installs_from_a_git_url_and_runs_guests_anywhere() {
-    let folder = Folder::new();
+fn it_installs_from_a_git_url_and_runs_guests_anywhere() {
     let script = r#"
-        cargo package --offline --allow-dirty --no-verify --manifest-path "$MANIFEST" --target-dir packed
-        mkdir crate
-        tar -xzf packed/package/dbt-*.crate -C crate --strip-components 1
-        git -C crate init -q
-        git -C crate add .
-        git -C crate -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false commit -qm Package
-        cargo install --locked --debug --git "file://$PWD/crate" --root installed --target-dir "$BUILT" \
-            --config profile.dev.opt-level=0 --config 'profile.dev.package."*".opt-level=0' \
-            --config profile.dev.incremental=false dbt
-        rm -r crate
+        rm -rf "$CLONE"/* "$CLONE"/.git
+        git init -q "$CLONE"
+        git -C "$CLONE" --work-tree="$SOURCE" add .
+        git -C "$CLONE" -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false \
+            commit -qm Snapshot
+        printf '#!/bin/sh\nexec "$@" -Ctarget-feature=-crt-static\n' >"$CLONE/dynamic"
+        chmod +x "$CLONE/dynamic"
+        export RUSTC_WORKSPACE_WRAPPER="$CLONE/dynamic" CARGO_INSTALL_ROOT="$PWD/installed"
+        cargo install --locked --git "file://$CLONE" --target-dir built --profile "$PROFILE" \
+            --config "$SOURCE/.cargo/config.toml" --config "profile.$PROFILE.package.dbt.opt-level=0"
         installed/bin/dbt "$SHOW" exec "$SHOW" word"#;
-    let show = guest(SHOW);
-    let run = folder
-        .shell(script)
-        .env("MANIFEST", repository("Cargo.toml"))
-        .env("BUILT", kept("install"));
-    run.env("SHOW", &show)
-        .timeout(900)
-        .finish()
-        .succeeds()
-        .prints(&format!("{}\nword\n", show.display()));
+    let tested = Path::new(env!("CARGO_BIN_EXE_dbt")).parent().unwrap();
+    let profile =
+        if tested.ends_with("debug") { "dev".as_ref() } else { tested.file_name().unwrap() };
+    let (folder, show) = (Folder::new(), guest(SHOW));
+    let run = folder.shell(script).env("SOURCE", repository("")).env("CLONE", kept("install"));
+    let run = run
+        .env("PROFILE", profile)
+        .env("CARGO_BUILD_BUILD_DIR", tested.ancestors().nth(2).unwrap());
+    let outcome = run.env("SHOW", &show).timeout(1200).finish().succeeds();
+    println!("{}", outcome.prints(&format!("{}\nword\n", show.display())).stderr);
+    let installed = fs::read(folder.join("installed/bin/dbt")).unwrap();
+    assert!(Elf::parse(&installed).unwrap().interpreter.is_some());
 }
 
 #[test]

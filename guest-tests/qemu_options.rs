@@ -61,6 +61,9 @@ fn the_same_command_lines_give_the_same_output_and_status() {
          -cpu max,sve=off,pauth-impdef=on ./show atomics
          -s 0x4000000 ./show stack 30000000
          -s 64MB ./show stack 30000000
+        -s 0X40M ./show stack 30000000
+        -s 65536kb ./show stack 30000000
+        -s 0400000000 ./show stack 30000000
          QEMU_LD_PREFIX= QEMU_UNAME= ./show uname
          -strace ./show word
          -d strace -D log ./show word
@@ -106,4 +109,17 @@ fn questions_are_answered_and_traces_written() {
     run("QEMU_STRACE=1 ./show").stderr_has("exit_group(0)");
     assert_eq!(run("-strace -D log ./show").stderr, "");
     assert!(std::fs::read_to_string(folder.join("log")).unwrap().contains("exit_group(0)"));
+}
+
+#[test]
+fn under_its_own_name_dbt_points_from_qemus_spelling_to_its_own() {
+    for (words, tip) in [
+        (&["-cpu", "max"][..], "-cpu is an option of QEMU; dbt's is --cpu"),
+        (&["--stats", "-strace"], "dbt's is --strace"),
+        (&["-g", "1234"], "dbt's is --gdb"),
+        (&["-s", "8M"], "dbt's is --stack-size"),
+        (&["--singlestep"], "no need"),
+    ] {
+        Run::subcommand(words).args([guest(SHOW)]).finish().ends(End::Exit(2)).stderr_has(tip);
+    }
 }

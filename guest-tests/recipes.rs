@@ -9,6 +9,8 @@ fn project(name: &str) -> Folder {
 #[test]
 fn cargo_runs_tests_through_a_runner() {
     let project = project("cargo");
+    // Under its usual name, the manifest would be a second package to `cargo install --git`.
+    std::fs::rename(project.join("manifest.toml"), project.join("Cargo.toml")).unwrap();
     let mut run = project.documented(
         "export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc\n\
          export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=dbt\n\

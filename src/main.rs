@@ -47,5 +47,16 @@ unsafe extern "C" fn main(
     envp: *const *const c_char,
 ) -> c_int {
     // SAFETY: these are the arguments of C's `main`.
-    cli::main(unsafe { linux::StartVectors::new(argv, envp) })
+    let invocation = cli::Invocation::new(unsafe { linux::StartVectors::new(argv, envp) });
+    for change in invocation.variable_changes() {
+        // SAFETY: there is no other thread yet.
+        unsafe {
+            match change {
+                cli::Change::Clear => _ = libc::clearenv(),
+                cli::Change::Remove(name) => std::env::remove_var(name),
+                cli::Change::Set(name, value) => std::env::set_var(name, value),
+            }
+        }
+    }
+    invocation.execute()
 }

@@ -1,6 +1,7 @@
 //! The command line: arguments, messages and subcommands.
 //!
-//! A subcommand is a file of its own with an `Args` type, a variant of [`Subcommand`] and an arm in [`manage`].
+//! To add a subcommand, give it a file with an `Args` type, a variant of [`Subcommand`] and an arm
+//! in [`manage`].
 
 mod bench;
 mod binfmt;
@@ -12,6 +13,7 @@ mod options;
 mod qemu;
 mod run;
 mod size;
+mod variables;
 mod warm;
 
 use std::ffi::{CStr, OsStr};
@@ -22,6 +24,7 @@ use clap::{Parser, Subcommand as _};
 
 use self::failure::Failure;
 use self::run::NextExec;
+pub use self::variables::Change;
 use crate::linux::{Guest, StartVectors};
 
 const USAGE: &str = "dbt [run] [OPTIONS] <PROGRAM>...\n       dbt <COMMAND>";
@@ -37,7 +40,8 @@ Under the name qemu-aarch64 or qemu-aarch64-static, dbt takes QEMU's options.";
 
 /// Runs AArch64 Linux programs by translating them to host code
 #[derive(Parser)]
-#[command(name = "dbt", version, arg_required_else_help = true, override_usage = USAGE, after_help = EXAMPLES)]
+#[command(name = "dbt", version, arg_required_else_help = true)]
+#[command(override_usage = USAGE, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     subcommand: Subcommand,
@@ -54,31 +58,49 @@ enum Subcommand {
     Man(manual::Man),
 }
 
-/// Returns the exit status, unless the process becomes a guest.
-pub fn main(start: StartVectors) -> i32 {
-    forget_empty_settings(&start.envp);
-    match dispatch(start).and_then(|()| Ok(io::stdout().flush()?)) {
-        Ok(()) => 0,
-        Err(failure) => failure.report(),
+/// How dbt was started.
+pub struct Invocation(Starter);
+
+enum Starter {
+    Binfmt(binfmt::entry::Start),
+    CommandLine(StartVectors),
+}
+
+impl Invocation {
+    /// binfmt_misc is recognised first, by the auxiliary vector. The arguments are then the choice
+    /// of the program's caller, and must never be read as words for dbt.
+    pub fn new(mut start: StartVectors) -> Self {
+        Self(match Guest::from_binfmt(&mut start) {
+            Some((guest, privilege)) => Starter::Binfmt(binfmt::entry::Start { guest, privilege }),
+            None => Starter::CommandLine(start),
+        })
+    }
+
+    /// What must be done to dbt's own environment before [`Self::execute`].
+    pub fn variable_changes(&self) -> Vec<Change> {
+        match &self.0 {
+            Starter::Binfmt(start) => start.variable_changes(),
+            Starter::CommandLine(start) => variables::drop_empty(&start.envp),
+        }
+    }
+
+    /// Returns the exit status, unless the process becomes a guest.
+    pub fn execute(self) -> i32 {
+        let result = match self.0 {
+            Starter::Binfmt(start) => start.run(),
+            Starter::CommandLine(start) => dispatch(start),
+        };
+        match result.and_then(|()| Ok(io::stdout().flush()?)) {
+            Ok(()) => 0,
+            Err(failure) => failure.report(),
+        }
     }
 }
 
-/// An empty variable counts as unset. The guest's copy of the environment keeps it.
-fn forget_empty_settings(envp: &[&CStr]) {
-    let names = envp.iter().filter_map(|entry| entry.to_bytes().strip_suffix(b"="));
-    for name in names.filter(|name| name.starts_with(b"DBT_") && !name.contains(&b'=')) {
-        // SAFETY: there is no other thread yet.
-        unsafe { std::env::remove_var(OsStr::from_bytes(name)) };
-    }
-}
-
-/// Every way to start a guest is told apart by hand, so that a start builds no parser but that of `run`.
-fn dispatch(start: StartVectors) -> Result<(), Failure> {
-    if let Some((guest, options)) = Guest::handed_over(&start) {
+/// Tells the ways to start a guest apart by hand, so that a run builds only the parser of `run`.
+fn dispatch(mut start: StartVectors) -> Result<(), Failure> {
+    if let Some((guest, options)) = Guest::handed_over(&mut start) {
         return run::with_options(guest, &options, NextExec::Dbt);
-    }
-    if let Some(guest) = binfmt::guest(&start)? {
-        return run::with_options(guest, &[] as &[&CStr], NextExec::Kernel);
     }
     if start.argv.first().is_some_and(|name| qemu::is_its_name(name)) {
         return qemu::main(start);

@@ -11,9 +11,9 @@ use super::cache::StoreOptions;
 use super::{Failure, size};
 use crate::engine::Settings;
 use crate::guest::model::{CpuModel, MODELS};
-use crate::linux::Observers;
+use crate::linux::{Debugger, Observers};
 use crate::regalloc::Policy;
-use crate::tools::gdb::{Endpoint, Gdb};
+use crate::tools::gdb::{self, Gdb};
 use crate::tools::perf_map;
 use crate::tools::strace::Strace;
 use crate::tools::{crash, descriptor};
@@ -125,9 +125,10 @@ fn own_stderr() -> Option<&'static File> {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Debugging")]
 pub struct DebugOptions {
-    /// Wait for gdb on a loopback PORT, on ADDRESS:PORT or on a Unix socket
+    /// Wait for gdb on a loopback PORT, on ADDRESS:PORT or on a Unix socket; with ",suspend=n"
+    /// after it, run until gdb connects
     #[arg(long, env = "DBT_GDB", value_name = "PORT|SOCKET")]
-    gdb: Option<Endpoint>,
+    gdb: Option<gdb::Options>,
 
     /// Print syscalls and signals to stderr
     #[arg(long, env = "DBT_STRACE", value_parser = FalseyValueParser::new())]
@@ -137,7 +138,7 @@ pub struct DebugOptions {
     #[arg(long, env = "DBT_STRACE_FILE", value_name = "FILE", value_hint = ValueHint::FilePath)]
     strace_file: Option<PathBuf>,
 
-    /// What to print when the guest dies of a fault
+    /// What to print when the guest dies of a fault or aborts
     #[arg(
         long,
         env = "DBT_CRASH_REPORT",
@@ -161,9 +162,9 @@ impl DebugOptions {
             observers.descriptors.push(strace.descriptor());
             observers.tracer = Some(Box::leak(Box::new(strace)));
         }
-        if let Some(endpoint) = self.gdb {
-            let failure = Failure::about(format!("cannot listen for gdb on {endpoint}"));
-            let gdb = Gdb::listen(endpoint).map_err(failure)?;
+        if let Some(options) = self.gdb {
+            let failure = Failure::about(format!("cannot listen for gdb on {}", options.endpoint));
+            let gdb = Gdb::listen(options).map_err(failure)?;
             observers.descriptors.push(gdb.descriptor());
             observers.debugger = Some(Box::leak(Box::new(gdb)));
         }

@@ -5,8 +5,11 @@ use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::path::Path;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+
 use super::run::{self, NextExec};
-use super::{Failure, os_str, size};
+use super::variables::{self, name_of, value_of};
+use super::{Failure, os_str};
 use crate::guest::model::{CpuModel, MODELS};
 use crate::linux::{Guest, Program, StartVectors};
 
@@ -92,6 +95,70 @@ pub fn main(start: StartVectors) -> Result<(), Failure> {
     request.start(words)
 }
 
+/// For a run that binfmt_misc started: applies the `QEMU_*` variables in `envp` to it, and returns
+/// the options of `dbt run` that they stand for, except those whose `DBT_*` variable is set.
+///
+/// The emulators of other architectures read the same environment, and build scripts use names such
+/// as `QEMU_VERSION` for their own ends. So a variable that has no counterpart here is passed over.
+pub fn apply_variables(envp: &mut Vec<&'static CStr>) -> Result<Vec<&'static CStr>, Failure> {
+    let settings = settings_from_variables(envp);
+    if settings.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut request =
+        Request { options: Vec::new(), envp: envp.clone(), argv0: None, log_file: None };
+    for (option, value) in settings {
+        let has_counterpart = match option.meaning {
+            Meaning::Log => value == c"strace",
+            Meaning::Cpu => value != c"help",
+            Meaning::Argv0 | Meaning::Version | Meaning::Refused => false,
+            _ => true,
+        };
+        if has_counterpart {
+            // Only the questions, which are left out above, have an answer.
+            let _ = request.apply(&option, value)?;
+        }
+    }
+    request.direct_trace();
+    request.options.retain(|option| !variables::is_set(envp, &variables::of_option(option)));
+    *envp = request.envp;
+    Ok(request.options)
+}
+
+/// If `dbt run` has refused one of `words` that is an option of QEMU's, adds dbt's spelling.
+pub fn add_tip(mut error: clap::Error, words: &[&CStr]) -> clap::Error {
+    let Some(ContextValue::String(refused)) = error.get(ContextKind::InvalidArg) else {
+        return error;
+    };
+    // Of a word with one dash, the parser names only the first letter.
+    let word =
+        words.iter().filter_map(|word| word.to_str().ok()).find(|word| word.starts_with(refused));
+    let option =
+        word.and_then(|word| options().find(|option| option.name == word.trim_start_matches('-')));
+    let Some(option) = option.filter(|_| error.kind() == ErrorKind::UnknownArgument) else {
+        return error;
+    };
+    let ours = match option.meaning {
+        Meaning::Same(name) => format!("dbt's is {name}"),
+        Meaning::Cpu => "dbt's is --cpu".into(),
+        Meaning::StackSize => "dbt's is --stack-size".into(),
+        Meaning::Log => "dbt has --strace and `dbt dump`".into(),
+        Meaning::LogFile => "dbt's is --strace-file".into(),
+        Meaning::SetVariables | Meaning::UnsetVariables => "run dbt under `env`".into(),
+        Meaning::Help => "dbt's is --help".into(),
+        Meaning::Version => "dbt's is --version".into(),
+        Meaning::Ignored => "dbt has no need of it".into(),
+        Meaning::Argv0 | Meaning::Refused => "`dbt run` has none like it".into(),
+    };
+    let tips = [
+        format!("-{} is an option of QEMU; {ours}", option.name),
+        "through a link named qemu-aarch64, dbt takes QEMU's command line".into(),
+    ];
+    error.remove(ContextKind::SuggestedArg);
+    error.insert(ContextKind::Suggested, ContextValue::StyledStrs(tips.map(Into::into).into()));
+    error
+}
+
 type Setting = (QemuOption, &'static CStr);
 
 fn settings_from_variables(envp: &[&'static CStr]) -> Vec<Setting> {
@@ -103,7 +170,7 @@ fn settings_from_variables(envp: &[&'static CStr]) -> Vec<Setting> {
     options().filter_map(|option| value(option.variable).map(|value| (option, value))).collect()
 }
 
-/// Takes options off the front of `words`. They have one dash or two, and a value is always the next word.
+/// Takes options off the front of `words`. They have one dash or two, and a value is the next word.
 fn settings_from_words(words: &mut &[&'static CStr]) -> Result<Vec<Setting>, Failure> {
     let mut settings = Vec::new();
     while let Some(name) = words.first().and_then(|word| word.to_bytes().strip_prefix(b"-")) {
@@ -133,7 +200,7 @@ struct Request {
 }
 
 impl Request {
-    /// Breaks with the answer if the option is a question.
+    /// Breaks with the text to print if the option only asks for one, as `-version` does.
     fn apply(
         &mut self,
         option: &QemuOption,
@@ -189,13 +256,18 @@ impl Request {
         self.envp.retain(|entry| name_of(entry) != name);
     }
 
+    /// Sends the trace, if there is one, to the file that `-D` named.
+    fn direct_trace(&mut self) {
+        if let Some(file) = self.log_file.filter(|_| self.options.contains(&c"--strace")) {
+            self.set("--strace-file", file);
+        }
+    }
+
     fn start(mut self, command: &[&'static CStr]) -> Result<(), Failure> {
         let &path = command
             .first()
             .ok_or_else(|| Failure::new("no program given; -h lists the options"))?;
-        if let Some(file) = self.log_file.filter(|_| self.options.contains(&c"--strace")) {
-            self.set("--strace-file", file);
-        }
+        self.direct_trace();
         let argv = [&[self.argv0.unwrap_or(path)], &command[1..]].concat();
         let guest =
             Guest { program: Program { path: path.into(), file: None }, argv, envp: self.envp };
@@ -233,15 +305,26 @@ fn help() -> String {
     )
 }
 
+/// Reads a size as QEMU does: a number as C spells it, a unit's letter, and then anything.
 fn stack_bytes(size: &CStr) -> Option<u64> {
-    let size = size.to_str().ok()?;
-    match size.strip_prefix("0x") {
-        Some(digits) => u64::from_str_radix(digits, 16).ok(),
-        None => size::parse(size).or_else(|_| size::parse(size.trim_end_matches('B'))).ok(),
-    }
+    const LEAST_BYTES: u64 = 128 << 10;
+    let size = size.to_str().ok()?.trim_start().to_ascii_lowercase();
+    let (radix, text) = match size.strip_prefix("0x") {
+        Some(text) => (16, text),
+        None => (if size.starts_with('0') { 8 } else { 10 }, &size[..]),
+    };
+    let unit = text.trim_start_matches(|letter: char| letter.is_digit(radix));
+    let number = u64::from_str_radix(text.strip_suffix(unit)?, radix).ok()?;
+    let shift = match unit.chars().next() {
+        Some('k') => 10,
+        Some('m') => 20,
+        Some('g') => 30,
+        _ => 0,
+    };
+    Some(number.checked_mul(1 << shift).filter(|&bytes| bytes > 0)?.max(LEAST_BYTES))
 }
 
-/// `max` asks for all that the emulator has, which the default model shows. Properties may follow, after commas.
+/// Reads `MODEL[,PROPERTY...]`. `max` asks for all that the emulator has, which is the default model.
 fn cpu_model(choice: &CStr) -> Result<&'static CpuModel, Failure> {
     const EXTENSIONS_THAT_DBT_LACKS: [&str; 4] = ["sve", "sme", "pauth", "lpa2"];
     let choice = choice.to_string_lossy();
@@ -270,14 +353,6 @@ fn model_names() -> Vec<&'static str> {
 
 fn items(list: &CStr) -> impl Iterator<Item = &[u8]> {
     list.to_bytes().split(|&byte| byte == b',')
-}
-
-fn name_of(entry: &CStr) -> &[u8] {
-    entry.to_bytes().split(|&byte| byte == b'=').next().unwrap_or_default()
-}
-
-fn value_of(entry: &CStr) -> &CStr {
-    &entry[entry.count_bytes().min(name_of(entry).len() + 1)..]
 }
 
 /// The guest's strings last as long as the process.

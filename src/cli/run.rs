@@ -11,14 +11,15 @@ use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, ValueHint};
 
 use super::cache::FOLDER_VARIABLE;
 use super::options::{DebugOptions, EngineOptions, SystemOptions, TranslationOptions};
-use super::{Failure, os_str};
+use super::{Failure, os_str, qemu};
 use crate::host::{Backend, NativeBackend};
 use crate::linux::{self, Guest, Launch, Program, Relaunch};
 
 /// Options that do not carry over to a program that the guest execs.
 const FIRST_PROGRAM_ONLY: [&str; 2] = ["gdb", "stack_size"];
 
-/// Variables that dbt reads for itself and that have no option. They carry over even if the guest drops them.
+/// Variables that dbt reads and that have no option. They carry over an exec even if the guest
+/// drops them.
 const INHERITED_VARIABLES: [&str; 3] = [FOLDER_VARIABLE, "XDG_CACHE_HOME", "HOME"];
 
 const EXAMPLES: &str = "\
@@ -60,7 +61,8 @@ pub enum NextExec {
 
 /// Starts the guest that `words` name after their options.
 pub fn command_line(words: &[&'static CStr], envp: Vec<&'static CStr>) -> Result<(), Failure> {
-    let (args, relaunch) = parse(words.iter().copied().map(os_str))?;
+    let parsed = parse(words.iter().copied().map(os_str));
+    let (args, relaunch) = parsed.map_err(|error| qemu::add_tip(error, words))?;
     let argv = words[words.len() - args.command.len()..].to_vec();
     let program = Program { path: argv[0].into(), file: None };
     launch(Guest { program, argv, envp }, args, relaunch)
@@ -78,12 +80,7 @@ pub fn with_options(
 }
 
 fn launch(guest: Guest, args: Args, relaunch: Relaunch) -> Result<(), Failure> {
-    if let Some(list) = &args.translation.host_features {
-        let refusal = |error| {
-            clap::Error::raw(ErrorKind::InvalidValue, format!("--host-features: {error}\n"))
-        };
-        NativeBackend::new(Some(list), args.translation.regalloc).map_err(refusal)?;
-    }
+    check_host_features(&args)?;
     let (engine, mut observers) = (args.engine.settings(args.translation), args.debug.observers()?);
     observers.descriptors.extend(engine.stats.map(AsRawFd::as_raw_fd));
     match linux::run(Launch {
@@ -97,7 +94,7 @@ fn launch(guest: Guest, args: Args, relaunch: Relaunch) -> Result<(), Failure> {
     })? {}
 }
 
-fn parse<'a>(words: impl Iterator<Item = &'a OsStr>) -> Result<(Args, Relaunch), Failure> {
+fn parse<'a>(words: impl Iterator<Item = &'a OsStr>) -> Result<(Args, Relaunch), clap::Error> {
     let mut parser = Args::command().bin_name("dbt run").no_binary_name(true);
     let mut matches = parser.try_get_matches_from_mut(words)?;
     let relaunch = Relaunch {
@@ -108,6 +105,40 @@ fn parse<'a>(words: impl Iterator<Item = &'a OsStr>) -> Result<(Args, Relaunch),
     Ok((Args::from_arg_matches_mut(&mut matches)?, relaunch))
 }
 
+/// Checks a `VARIABLE=VALUE` as a run that found it in its environment would.
+pub fn check_assignment(text: &str) -> Result<String, String> {
+    let (name, value) = text.split_once('=').ok_or("expected VARIABLE=VALUE")?;
+    let parser = Args::command().no_binary_name(true);
+    let setting = parser.get_arguments().find(|arg| arg.get_env() == Some(name.as_ref()));
+    let is_path = name == FOLDER_VARIABLE
+        || setting.is_some_and(|arg| {
+            matches!(arg.get_value_hint(), ValueHint::DirPath | ValueHint::FilePath)
+        });
+    match setting {
+        _ if is_path && !value.starts_with('/') => return Err("expected an absolute path".into()),
+        None if !is_path => return Err(format!("{name} is not a variable of `dbt run`")),
+        Some(arg) if arg.get_action().takes_values() => {
+            let option = format!("--{}={value}", arg.get_long().unwrap_or_default());
+            let first_line = |error: clap::Error| {
+                let text = error.to_string();
+                text.lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()
+            };
+            let (args, _) =
+                parse([&option, "program"].into_iter().map(OsStr::new)).map_err(first_line)?;
+            check_host_features(&args).map_err(first_line)?;
+        }
+        _ => {}
+    }
+    Ok(text.into())
+}
+
+fn check_host_features(args: &Args) -> Result<(), clap::Error> {
+    let Some(list) = &args.translation.host_features else { return Ok(()) };
+    NativeBackend::new(Some(list), args.translation.regalloc).map(drop).map_err(|error| {
+        clap::Error::raw(ErrorKind::InvalidValue, format!("--host-features: {error}\n"))
+    })
+}
+
 fn inherited_variable(name: &str) -> Option<CString> {
     let value = env::var_os(name)?;
     assignment(
@@ -116,7 +147,8 @@ fn inherited_variable(name: &str) -> Option<CString> {
     )
 }
 
-/// Spells a setting that the user gave, by option or by variable, so that it means the same in any working folder.
+/// Spells a setting that the user gave, by option or by variable, as an option for the next dbt.
+/// Paths become absolute, since the guest may change its working folder.
 fn inherited_option(arg: &Arg, matches: &ArgMatches) -> Option<CString> {
     let id = arg.get_id().as_str();
     let long =

@@ -1,16 +1,33 @@
 //! How a guest's execve reaches the next dbt.
 //!
-//! Everything travels in the new dbt's arguments, the guest's environment included, so that variables such as
-//! `LD_PRELOAD` are never applied to dbt itself:
+//! Without binfmt_misc, dbt execs itself. Everything travels in the new dbt's arguments, the
+//! guest's environment included, so that variables such as `LD_PRELOAD` are never applied to dbt:
 //!
 //! `dbt --after-exec DESCRIPTOR PATH OPTION_COUNT ARGUMENT_COUNT OPTION... ARGUMENT... VARIABLE...`
+//!
+//! Some files can be reached only by a descriptor: a program with no name, or dbt itself in a root
+//! with no /proc. binfmt_misc refuses a descriptor that the exec would close, so such an exec uses
+//! a *carrier*, a descriptor that stays open. A last environment variable tells the next dbt to
+//! close it, and what the file is called.
 
 use std::ffi::{CStr, CString};
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::str::FromStr;
+use std::sync::OnceLock;
 
+use super::kernel::{self, Errno, SysResult};
 use super::launch::{Guest, Program};
+use super::pinned::PinnedFile;
+use super::procfs;
 use super::user::c_string;
+
+pub const OWN_LINK: &CStr = c"/proc/thread-self/exe";
+
+const CARRIER_PREFIX: &[u8] = b"DBT_CARRIED_FILE=";
+
+/// dbt's own file. It is pinned only if /proc is missing, or may be about to go.
+static OWN_FILE: OnceLock<PinnedFile> = OnceLock::new();
 
 const MARKER: &CStr = c"--after-exec";
 
@@ -44,4 +61,50 @@ pub fn receive(argv: &[&'static CStr]) -> Option<(Guest, Vec<&'static CStr>)> {
 
 fn number<T: FromStr>(word: &CStr) -> Option<T> {
     word.to_str().ok()?.parse().ok()
+}
+
+/// The descriptor that this process was started through, and the name of its file.
+pub struct Carrier {
+    pub file: OwnedFd,
+    pub name: CString,
+}
+
+impl Carrier {
+    /// The environment entry that announces a carrier.
+    pub fn variable(name: &CStr) -> CString {
+        c_string([CARRIER_PREFIX, name.to_bytes()].concat())
+    }
+
+    /// Takes that entry off `envp`, and returns the descriptor's number and the file's name.
+    /// `started_as` is what the kernel calls the file that it ran.
+    pub fn announced(envp: &mut Vec<&CStr>, started_as: &CStr) -> Option<(RawFd, CString)> {
+        let name = envp.last()?.to_bytes().strip_prefix(CARRIER_PREFIX).map(c_string)?;
+        envp.pop();
+        Some((started_as.to_str().ok()?.strip_prefix("/dev/fd/")?.parse().ok()?, name))
+    }
+}
+
+/// Pins dbt's file by way of /proc, before a call that may put /proc out of reach.
+pub fn pin_own_file() {
+    if OWN_FILE.get().is_none()
+        && let Ok(file) = kernel::open(libc::AT_FDCWD, OWN_LINK, libc::O_RDONLY)
+        && let Ok(name) = procfs::descriptor_path(file.as_raw_fd())
+    {
+        pin_as_own_file(file, name);
+    }
+}
+
+pub fn pin_as_own_file(file: OwnedFd, name: CString) {
+    if let Ok(pinned) = PinnedFile::new(&File::from(file), name) {
+        OWN_FILE.get_or_init(|| pinned);
+    }
+}
+
+/// A carrier for dbt's own file, unless [`OWN_LINK`] leads to that.
+pub fn own_carrier() -> SysResult<Option<Carrier>> {
+    let Some(pinned) = OWN_FILE.get() else { return Ok(None) };
+    if kernel::access(libc::AT_FDCWD, OWN_LINK, libc::F_OK) != Err(Errno::ENOENT) {
+        return Ok(None);
+    }
+    Ok(Some(Carrier { file: pinned.reach()?, name: pinned.name().into() }))
 }

@@ -2,12 +2,15 @@
 
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use zerocopy::IntoBytes;
 
+use super::kernel::{self, syscall};
 use super::process::process;
 use super::sysroot::LastLink;
 use super::{breakpoints, procfs, signals, user};
@@ -47,16 +50,13 @@ pub fn auxv() -> &'static [u8] {
 }
 
 pub fn executable_path() -> PathBuf {
-    path_buf(&process().executable)
+    path_buf(process().executable.name())
 }
 
 /// The file that the guest would reach by this name.
 pub fn host_path(path: &Path) -> PathBuf {
-    let redirected = process().redirect(
-        libc::AT_FDCWD,
-        &user::c_string(path.as_os_str().as_bytes()),
-        LastLink::Follow,
-    );
+    let redirected =
+        process().redirect(&user::c_string(path.as_os_str().as_bytes()), LastLink::Follow);
     redirected.map_or_else(|| path.into(), |found| path_buf(&found))
 }
 
@@ -89,4 +89,25 @@ pub fn poke(address: GuestAddr, bytes: &[u8]) -> bool {
 /// Makes a thread reach [`super::Debugger::before_resume`] soon. A syscall that it is blocked in starts again afterwards.
 pub fn pause_thread(tid: i32) {
     signals::pause(tid);
+}
+
+/// Sets whether input on one of [`super::Observers::descriptors`] acts as [`pause_thread`].
+pub fn pause_on_input(descriptor: BorrowedFd, enabled: bool) -> io::Result<()> {
+    /// From `asm-generic/fcntl.h`.
+    const F_SETSIG: i32 = 10;
+    let flags = if enabled { libc::O_ASYNC } else { 0 };
+    let steps =
+        [(F_SETSIG, libc::SIGTRAP), (libc::F_SETOWN, kernel::pid()), (libc::F_SETFL, flags)];
+    for (command, value) in steps {
+        // SAFETY: none of these commands takes a pointer.
+        unsafe { syscall!(fcntl, descriptor.as_raw_fd(), command, value) }?;
+    }
+    Ok(())
+}
+
+/// Ends the guest as SIGKILL does.
+pub fn kill_process() -> ! {
+    let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+    // The first process of a pid namespace ignores its own SIGKILL.
+    kernel::exit_group(libc::EXIT_FAILURE)
 }

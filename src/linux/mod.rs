@@ -16,6 +16,7 @@ mod libraries;
 mod loader;
 mod memory;
 mod observe;
+mod pinned;
 mod process;
 mod procfs;
 mod roster;
@@ -30,8 +31,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use breakpoints::{clear_breakpoint, set_breakpoint};
 pub use heap::Heap;
-pub use inspect::{Image, auxv, executable_path, host_path, images, pause_thread, peek, poke};
-pub use launch::{Guest, Launch, LaunchError, Program, Relaunch, StartVectors, run};
+pub use inspect::{
+    Image, auxv, executable_path, host_path, images, kill_process, pause_on_input, pause_thread,
+    peek, poke,
+};
+pub use launch::{Guest, Launch, LaunchError, Privilege, Program, Relaunch, StartVectors, run};
 pub use libraries::{libraries_of, sysroot_for};
 pub use observe::{
     Arg, Call, CrashReporter, Debugger, Observers, Resume, Returns, ThreadView, Tracer,

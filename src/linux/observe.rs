@@ -11,8 +11,7 @@ pub struct Observers {
     pub tracer: Option<&'static dyn Tracer>,
     pub crash_reporter: Option<&'static dyn CrashReporter>,
     pub debugger: Option<&'static dyn Debugger>,
-    /// The tools' own descriptors, which the guest cannot close. A SIGTRAP that one of them raises through `O_ASYNC`
-    /// and `F_SETSIG` acts as [`super::pause_thread`].
+    /// The tools' own descriptors, which the guest cannot close.
     pub descriptors: Vec<RawFd>,
 }
 
@@ -26,7 +25,7 @@ pub trait Tracer: Sync {
 }
 
 pub trait CrashReporter: Sync {
-    /// The guest is about to die of a fault of its own. This takes the place of the one-line message.
+    /// The guest is about to die of its own fault or `abort`. This replaces the one-line message.
     fn report(&self, info: &SigInfo, state: &CpuState);
 }
 
@@ -39,8 +38,8 @@ pub trait Debugger: Sync {
     fn signal(&self, thread: ThreadView, info: &SigInfo) -> Option<i32>;
     /// With a status as `wait` encodes it.
     fn process_exiting(&self, wait_status: i32);
-    /// Called in the child of a fork, which is not debugged: no other hook is called there.
-    fn forked(&self);
+    /// The connection to the debugger. The child of a fork is not debugged, and closes it.
+    fn descriptor(&self) -> RawFd;
 }
 
 pub struct ThreadView<'a> {

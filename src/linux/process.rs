@@ -1,7 +1,7 @@
 //! What all threads of the guest share.
 
 use std::ffi::{CStr, CString};
-use std::os::fd::RawFd;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
@@ -9,7 +9,7 @@ use super::launch::Relaunch;
 use super::loader::stack::Stack;
 use super::memory::AddressSpace;
 use super::observe::{Debugger, Observers};
-use super::procfs;
+use super::pinned::PinnedFile;
 use super::sysroot::{LastLink, Sysroot};
 use crate::address::GuestRange;
 use crate::engine::Engine;
@@ -19,8 +19,8 @@ pub struct Process {
     pub engine: &'static Engine,
     pub cpu: &'static CpuModel,
     pub space: Mutex<AddressSpace>,
-    /// The host's name for the program's file.
-    pub executable: CString,
+    /// The program's file, under the host's name for it.
+    pub executable: PinnedFile,
     pub vdso: GuestRange,
     pub stack: Stack,
     /// Whether the kernel itself shows the guest's command line and auxv.
@@ -52,10 +52,7 @@ impl Process {
     }
 
     /// The path to give the host in place of the guest's, if they differ.
-    pub fn redirect(&self, folder: RawFd, path: &CStr, last: LastLink) -> Option<CString> {
-        if last == LastLink::Follow && procfs::is_own_executable(folder, path) {
-            return Some(self.executable.clone());
-        }
+    pub fn redirect(&self, path: &CStr, last: LastLink) -> Option<CString> {
         self.sysroot.as_ref()?.resolve(path, last)
     }
 }

@@ -10,14 +10,15 @@ use std::sync::Mutex;
 
 use super::host_stack::HostStack;
 use super::kernel::{self, SysResult, syscall};
-use super::launch::Launch;
+use super::launch::{self, Launch};
 use super::loader::{self, Executable, Loaded, Refusal, stack, vdso};
 use super::memory::{AddressSpace, Layout, page_end};
+use super::pinned::PinnedFile;
 use super::process::Process;
 use super::signals::Signals;
 use super::sysroot::Sysroot;
 use super::thread::Thread;
-use super::{procfs, user};
+use super::{handover, procfs, user};
 use crate::address::{GuestAddr, GuestRange};
 use crate::engine::{Engine, Vcpu};
 use crate::guest::state::CpuState;
@@ -30,7 +31,7 @@ struct Mapped {
     signals: Signals,
     space: AddressSpace,
     sysroot: Option<Sysroot>,
-    executable: CString,
+    executable: PinnedFile,
     script_words: Vec<CString>,
     program: Loaded,
     linker: Option<Loaded>,
@@ -53,8 +54,13 @@ fn map(mut launch: Launch, random: u64) -> Result<Mapped, Refusal> {
     let file = named.file.take().map_or_else(|| loader::open(&named.path, sysroot.as_ref()), Ok)?;
     let found = Executable::find(file, &named.path, sysroot.as_ref())?;
     let linker = found.linker(&mut sysroot)?;
-    let executable = procfs::descriptor_path(found.elf.file.as_raw_fd())
-        .unwrap_or_else(|_| absolute(&named.path));
+    let name = procfs::descriptor_path(found.elf.file.as_raw_fd()).unwrap_or_else(|_| {
+        if !launch.relaunch.through_kernel {
+            pin_dbt_by_name();
+        }
+        absolute(&named.path)
+    });
+    let executable = PinnedFile::new(&found.elf.file, name)?;
 
     let engine = Engine::new(launch.engine.clone()).map_err(Refusal::NoEngine)?;
     let signals = Signals::inherit(&launch.observers);
@@ -80,6 +86,14 @@ fn map(mut launch: Launch, random: u64) -> Result<Mapped, Refusal> {
         linker,
         vdso,
     })
+}
+
+/// With no /proc, the path that started dbt is the only way to its file, which an exec will need.
+fn pin_dbt_by_name() {
+    let path = launch::started_as();
+    if let Ok(file) = kernel::open(libc::AT_FDCWD, path, loader::OPEN_FLAGS) {
+        handover::pin_as_own_file(file, absolute(path));
+    }
 }
 
 /// The best guess at a file's name where there is no /proc.
@@ -137,7 +151,11 @@ impl Mapped {
             cpu,
         };
         let stack = contents.write(stack_top.align_down(16))?;
-        name_thread(if path.to_bytes().starts_with(b"/dev/fd/") { &executable } else { path });
+        name_thread(if path.to_bytes().starts_with(b"/dev/fd/") {
+            executable.name()
+        } else {
+            path
+        });
 
         let is_published = stack.publish(&program.range);
         let first = linker.unwrap_or(program);

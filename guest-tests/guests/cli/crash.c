@@ -21,6 +21,7 @@ KEEP static int middle(const char *way) {
     if (!strcmp(way, "trap")) __builtin_trap();
     if (!strcmp(way, "jump")) ((void (*volatile)(void))0x4560)();
     if (!strcmp(way, "overflow")) bottomless(0);
+    if (!strcmp(way, "abort")) abort();
     if (!strcmp(way, "raise")) raise(SIGSEGV);
     if (!strcmp(way, "wild-frame")) __asm__ volatile("mov x29, #0x777; udf #0");
     store_in_leaf();

@@ -27,6 +27,12 @@ int main(int argc, char **argv) {
         volatile char *frame = alloca(bytes);
         for (; bytes >= 4096; bytes -= 4096) frame[bytes - 1] = 1;
         puts("deep");
+    } else if (is(what, "ids")) {
+        printf("%d %d %d %lu\n", getuid(), geteuid(), getegid(), getauxval(AT_SECURE));
+    } else if (is(what, "seteuid")) {
+        return seteuid(atoi(argv[2])) || execv(argv[3], argv + 3);
+    } else if (is(what, "chroot")) {
+        return chroot(argv[2]) || execv(argv[3], argv + 3);
     } else if (is(what, "exec")) {
         // Leaves behind the folder and the variables that the settings came from.
         if (chdir("/")) return 1;

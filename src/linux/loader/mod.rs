@@ -48,11 +48,18 @@ pub enum Refusal {
     ScriptInterpreter(CString, Box<Refusal>),
     #[error("its dynamic linker {0:?}: {1}")]
     Linker(CString, Box<Refusal>),
-    #[error(
-        "its dynamic linker {0:?} is missing; name an arm64 root with -L, or install the arm64 C library \
-         (libc6-arm64-cross on Debian and Ubuntu)"
-    )]
+    #[error("its dynamic linker {0:?} is missing; {advice}", advice = linker_advice(.0))]
     NoLinker(CString),
+}
+
+fn linker_advice(linker: &CStr) -> &'static str {
+    if linker.to_string_lossy().contains("ld-musl") {
+        "it needs musl: name an arm64 root such as Alpine's with -L, or install musl for arm64 \
+         (musl:arm64 on Debian and Ubuntu)"
+    } else {
+        "name an arm64 root with -L, or install the arm64 C library (libc6-arm64-cross on Debian \
+         and Ubuntu)"
+    }
 }
 
 fn describe(errno: Errno) -> &'static str {

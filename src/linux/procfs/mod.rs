@@ -7,17 +7,16 @@ mod fdinfo;
 mod maps;
 
 use std::ffi::{CStr, CString};
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::fs;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{iter, mem};
 
-use rustix::process::{Resource, getrlimit};
 use zerocopy::IntoBytes;
 
 pub use self::maps::areas;
 use super::kernel::{self, SysResult, syscall};
+use super::pinned::memory_file;
 use super::process::process;
 use super::sysroot::MAX_LINKS;
 use super::user::{self, c_string};
@@ -83,7 +82,8 @@ pub fn substitute(
         let Ok(copy) = snapshot(&contents, flags) else { return Ok(()) };
         copy
     } else if could_be_dbt(&status) && leads_to_own_executable(folder, &user::read_path(path)?) {
-        kernel::open(libc::AT_FDCWD, &process().executable, flags)?
+        let file = process().executable.reach()?;
+        kernel::open(libc::AT_FDCWD, &descriptor_link(file.as_raw_fd()), flags)?
     } else {
         return Ok(());
     };
@@ -94,13 +94,7 @@ pub fn substitute(
 
 /// A read-only file with these contents.
 fn snapshot(contents: &[u8], flags: i32) -> SysResult<OwnedFd> {
-    if getrlimit(Resource::Fsize).current.is_some_and(|most| contents.len() as u64 > most) {
-        return Err(kernel::Errno::EFBIG);
-    }
-    // SAFETY: the name is a C string, and the new descriptor has no other owner.
-    let mut file =
-        unsafe { File::from_raw_fd(syscall!(memfd_create, c"proc", libc::MFD_CLOEXEC)? as RawFd) };
-    file.write_all(contents).map_err(kernel::errno)?;
+    let file = memory_file(c"proc", contents)?;
     kernel::open(libc::AT_FDCWD, &descriptor_link(file.as_raw_fd()), flags)
 }
 

@@ -97,6 +97,9 @@ fn act(thread: &mut Thread, info: &SigInfo, syndrome: Option<Syndrome>) {
     } else if action.is_default() && SigSet::HARMLESS.contains(signal) {
         raise(signal);
     } else if action.is_default() {
+        if info.is_own_abort() {
+            report_crash(thread, info);
+        }
         die(thread, signal);
     } else if enter_handler(thread, info, &action, syndrome.unwrap_or_default()).is_err() {
         // There is no stack for the frame.

@@ -100,6 +100,12 @@ impl SigInfo {
         GuestAddr(self.fields[0])
     }
 
+    /// Whether this is the SIGABRT that `abort` sends to its own thread.
+    pub(super) fn is_own_abort(&self) -> bool {
+        let sender = self.fields[0] as u32;
+        self.signal == libc::SIGABRT && self.code == libc::SI_TKILL && sender == std::process::id()
+    }
+
     /// `si_fd`, if a descriptor raised the signal.
     pub(super) fn descriptor(&self) -> Option<i32> {
         (self.code == libc::SI_SIGIO).then_some(self.fields[1] as i32)

@@ -219,7 +219,10 @@ impl Child {
             pid
         };
         if pid == 0 {
-            process.debugger().inspect(|debugger| debugger.forked());
+            if let Some(debugger) = process.debugger() {
+                // SAFETY: nothing in the child uses or drops the debugger again.
+                let _ = unsafe { syscall!(close, debugger.descriptor()) };
+            }
             process.is_fork.store(true, Ordering::Relaxed);
             process.space().future_locking = None;
             (thread.borrows_memory, thread.dies_with_parent, thread.may_have_left_pid_namespace) =

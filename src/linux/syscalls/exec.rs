@@ -1,13 +1,15 @@
 //! `execve` and `execveat`.
 //!
-//! An AArch64 program, or a script that comes down to one, is checked as far as the kernel would check it and then
-//! handed to a fresh dbt. Anything else is the host's to run or to refuse.
+//! An AArch64 program, or a script that comes down to one, is checked as far as the kernel would
+//! check it and then handed to a fresh dbt. Anything else is the host's to run or to refuse. If
+//! binfmt_misc started this dbt, the host's kernel starts the next one too.
 
 use std::ffi::{CStr, CString};
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use super::{Request, paths, tags};
 use crate::address::GuestAddr;
+use crate::linux::handover::Carrier;
 use crate::linux::kernel::{self, Argument, Errno, SysResult, Sysno, syscall};
 use crate::linux::loader::{self, Executable, Refusal};
 use crate::linux::process::process;
@@ -27,7 +29,8 @@ pub struct HostExec {
     argv: Vec<u64>,
     envp: Vec<u64>,
     flags: i32,
-    /// The error to give if the host does not know the format. It names the cause if we could not read the file.
+    /// The error to give if the host does not know the format. If dbt could not read the file,
+    /// this says why.
     if_unknown: Errno,
     /// The other strings that the vectors point to.
     strings: Vec<CString>,
@@ -41,7 +44,7 @@ pub fn execve(thread: &mut Thread, mut request: Request) -> SysResult {
 
 pub fn execveat(thread: &mut Thread, request: Request) -> SysResult {
     // Nothing on the heap may be left in this frame: a vfork child never comes back to free it.
-    let (exec, _program) = prepare(&request, thread.takes_tagged_pointers)?;
+    let (exec, _inherited) = prepare(&request, thread.takes_tagged_pointers)?;
     thread.finish_program();
     let HostExec { folder, path, argv, envp, flags, if_unknown, .. } = &*thread.exec.insert(exec);
     let args = [
@@ -63,18 +66,12 @@ pub fn execveat(thread: &mut Thread, request: Request) -> SysResult {
     result.map_err(|error| if error == Errno::ENOEXEC { *if_unknown } else { error })
 }
 
-/// Also returns the descriptor that the next dbt is to inherit.
-fn prepare(request: &Request, is_tagged: bool) -> SysResult<(HostExec, Option<OwnedFd>)> {
+/// Also returns the descriptors that the next dbt is to inherit.
+fn prepare(request: &Request, is_tagged: bool) -> SysResult<(HostExec, [Option<OwnedFd>; 2])> {
     let (folder, named, flags) =
         (request.int(0), user::read_path(request.address(1))?, request.int(4));
     let last = paths::last_link(flags, libc::AT_SYMLINK_NOFOLLOW);
-    let is_itself = last == LastLink::Follow && procfs::leads_to_own_executable(folder, &named);
-    let path = if is_itself {
-        Some(process().executable.clone())
-    } else {
-        process().redirect(folder, &named, last)
-    };
-    let path = path.unwrap_or_else(|| named.clone());
+    let path = process().redirect(&named, last).unwrap_or_else(|| named.clone());
     let (argv, envp) =
         (read_vector(request.address(2), is_tagged)?, read_vector(request.address(3), is_tagged)?);
     let mut exec = HostExec {
@@ -86,38 +83,53 @@ fn prepare(request: &Request, is_tagged: bool) -> SysResult<(HostExec, Option<Ow
         if_unknown: Errno::ENOEXEC,
         strings: Vec::new(),
     };
+    if flags & !(libc::AT_EMPTY_PATH | libc::AT_SYMLINK_NOFOLLOW) != 0 {
+        return Ok((exec, [None, None]));
+    }
 
-    let is_plain = flags & !(libc::AT_EMPTY_PATH | libc::AT_SYMLINK_NOFOLLOW) == 0;
-    let file = match exec.open(last) {
-        Err(missing @ (Errno::ENOENT | Errno::ENOTDIR)) if is_plain && !named.is_empty() => {
+    let (through_kernel, own) = (process().relaunch.through_kernel, &process().executable);
+    let is_itself = last == LastLink::Follow && procfs::leads_to_own_executable(folder, &named);
+    if is_itself && through_kernel {
+        let carrier = exec.carry(Carrier { file: own.reach()?, name: own.name().into() })?;
+        return Ok((exec, [Some(carrier), None]));
+    }
+    let opened = if is_itself { own.reach() } else { exec.open(last) };
+    let (name, is_reachable) = program_name(folder, &named);
+    let file = match opened {
+        Err(missing @ (Errno::ENOENT | Errno::ENOTDIR)) if !named.is_empty() => {
             return Err(missing);
         }
-        Ok(file) if is_plain && !process().relaunch.through_kernel => file,
-        other => {
-            return Ok((
-                HostExec { if_unknown: other.err().unwrap_or(Errno::ENOEXEC), ..exec },
-                None,
-            ));
-        }
+        Err(cause) if is_itself => return Err(cause),
+        Err(cause) => return Ok((HostExec { if_unknown: cause, ..exec }, [None, None])),
+        Ok(_) if through_kernel && is_reachable => return Ok((exec, [None, None])),
+        Ok(file) => file,
     };
     kernel::access(file.as_raw_fd(), c"", libc::X_OK)?;
-    let (name, is_reachable) = program_name(folder, &named);
     let mut sysroot = process().sysroot.clone();
     let found = match Executable::find(file, &name, sysroot.as_ref()) {
         Ok(found) => found,
-        Err(refusal) => {
-            return if is_the_hosts(&refusal) { Ok((exec, None)) } else { Err(refusal.errno()) };
-        }
+        Err(refusal) if is_the_hosts(&refusal) => return Ok((exec, [None, None])),
+        Err(refusal) => return Err(refusal.errno()),
     };
     if !found.script_words.is_empty() && !is_reachable {
         return Err(Errno::ENOENT);
     }
     found.linker(&mut sysroot).map_err(|refusal| refusal.errno())?;
     let program = OwnedFd::from(found.elf.file);
-    // SAFETY: the descriptor is ours.
-    unsafe { syscall!(fcntl, program.as_raw_fd(), libc::F_SETFD, 0) }?;
+    if through_kernel {
+        let carrier = exec.carry(Carrier { file: program, name })?;
+        return Ok((exec, [Some(carrier), None]));
+    }
+    keep_open(&program)?;
     exec.hand_over(program.as_raw_fd(), &name, found.script_words);
-    Ok((exec, Some(program)))
+    let carrier = handover::own_carrier()?.map(|carrier| exec.carry(carrier)).transpose()?;
+    Ok((exec, [Some(program), carrier]))
+}
+
+/// Makes a descriptor outlast the exec.
+fn keep_open(descriptor: &OwnedFd) -> SysResult<()> {
+    rustix::io::fcntl_setfd(descriptor, rustix::io::FdFlags::empty())
+        .map_err(|error| kernel::errno(error.into()))
 }
 
 /// Whether the host may know what to do with a file that we do not.
@@ -162,11 +174,16 @@ fn read_vector(address: GuestAddr, is_tagged: bool) -> SysResult<Vec<u64>> {
 impl HostExec {
     fn open(&self, last: LastLink) -> SysResult<OwnedFd> {
         if self.path.is_empty() && self.flags & libc::AT_EMPTY_PATH != 0 {
-            return kernel::open(
-                libc::AT_FDCWD,
-                &procfs::descriptor_link(self.folder),
-                loader::OPEN_FLAGS,
-            );
+            let link = procfs::descriptor_link(self.folder);
+            return match kernel::open(libc::AT_FDCWD, &link, loader::OPEN_FLAGS) {
+                // There is no /proc, so the guest's own descriptor has to be readable.
+                // SAFETY: nothing else owns the new descriptor.
+                Err(Errno::ENOENT) => unsafe {
+                    syscall!(fcntl, self.folder, libc::F_DUPFD_CLOEXEC, 0)
+                        .map(|copy| OwnedFd::from_raw_fd(copy as RawFd))
+                },
+                result => result,
+            };
         }
         kernel::open(
             self.folder,
@@ -175,7 +192,18 @@ impl HostExec {
         )
     }
 
-    /// Makes this the exec of a dbt that will run `program` with the arguments and environment that this has now.
+    /// Makes this an exec of the carrier's file, and returns the descriptor to keep until then.
+    fn carry(&mut self, Carrier { file, name }: Carrier) -> SysResult<OwnedFd> {
+        keep_open(&file)?;
+        let variable = Carrier::variable(&name);
+        self.envp.insert(self.envp.len() - 1, variable.as_c_str().register());
+        self.strings.push(variable);
+        (self.folder, self.path, self.flags) = (file.as_raw_fd(), c"".into(), libc::AT_EMPTY_PATH);
+        Ok(file)
+    }
+
+    /// Makes this an exec of dbt, which will run `program` with the present arguments and
+    /// environment.
     fn hand_over(&mut self, program: RawFd, name: &CStr, mut first_words: Vec<CString>) {
         let relaunch = &process().relaunch;
         let mut arguments = &self.argv[..self.argv.len() - 1];
@@ -199,6 +227,6 @@ impl HostExec {
             .chain(arguments.iter().chain(&self.envp).copied())
             .collect();
         self.envp = relaunch.variables.iter().map(pointer).chain([0]).collect();
-        (self.folder, self.path, self.flags) = (libc::AT_FDCWD, c"/proc/thread-self/exe".into(), 0);
+        (self.folder, self.path, self.flags) = (libc::AT_FDCWD, handover::OWN_LINK.into(), 0);
     }
 }

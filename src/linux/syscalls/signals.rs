@@ -101,10 +101,14 @@ pub fn signalfd4(_: &mut Thread, request: Request) -> SysResult {
     request.with(1, &(read_set(request.address(1), request.args[2])? - SigSet::ENGINE)).forward()
 }
 
-/// For `kill` and `tgkill`, whose argument `SIGNAL` follows the ids. A guest that is about to kill itself, as `abort`
-/// does, still gets its reports and keeps its translations.
+/// For `kill` and its kin, whose argument `SIGNAL` follows the ids. A guest that is about to kill
+/// itself still gets its reports and keeps its translations.
 pub fn send<const SIGNAL: usize>(thread: &mut Thread, request: Request) -> SysResult {
     let signal = request.int(SIGNAL);
+    if signal == libc::SIGABRT {
+        // dbt has to catch the signal in order to print a backtrace.
+        thread.signals.actions().watch_fatal_signals();
+    }
     let could_kill =
         (SigSet::ALL - SigSet::HARMLESS - SigSet::ENGINE - thread.signals.mask()).contains(signal);
     if could_kill

@@ -91,7 +91,7 @@ table! {
     readlinkat(Dir, Path, Out, Size) => paths::readlinkat;
     getcwd(Out, Size);
     chdir(Path) => paths::follow;
-    chroot(Path) => paths::follow;
+    chroot(Path) => paths::change_root;
     truncate(Path, Long) => paths::follow;
     mknodat(Dir, Path, Mode, Hex) => paths::keep_link;
     mkdirat(Dir, Path, Mode) => paths::keep_link;
@@ -346,8 +346,8 @@ table! {
     bpf(Int, Ptr, Size);
     delete_module(Str, Hex);
     mount(Str, Str, Str, Hex, Ptr);
-    umount2(Str, Hex);
-    pivot_root(Str, Str);
+    umount2(Str, Hex) => paths::change_root;
+    pivot_root(Str, Str) => paths::change_root;
     open_tree(Dir, Str, Hex);
     move_mount(Dir, Str, Dir, Str, Hex);
     mount_setattr(Dir, Str, Hex, Ptr, Size);

@@ -1,4 +1,4 @@
-//! What dbt says when a guest dies of a fault.
+//! What dbt says when a guest dies of a fault or aborts.
 
 mod backtrace;
 
@@ -62,6 +62,7 @@ fn headline(text: &mut String, info: &SigInfo, state: &CpuState) -> fmt::Result 
     match names::fault(info) {
         Some(cause) if info.address() == state.pc => write!(text, " ({cause})")?,
         Some(cause) => write!(text, " ({cause}: {})", info.address())?,
+        None if info.signal == libc::SIGABRT => write!(text, " (aborted)")?,
         None => {}
     }
     write!(text, " at pc {}", state.pc)?;

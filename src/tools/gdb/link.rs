@@ -2,21 +2,43 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::{fmt, fs};
 
-use crate::tools::descriptor;
+use rustix::io::DupFlags;
 
-/// From `asm-generic/fcntl.h`.
-const F_SETSIG: i32 = 10;
+use crate::linux;
+use crate::tools::descriptor;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Endpoint {
     Tcp(SocketAddr),
     Unix(PathBuf),
+}
+
+/// The value of `--gdb`: an endpoint, and optionally `,suspend=y` or `,suspend=n`.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub endpoint: Endpoint,
+    /// Whether the guest waits for gdb before its first instruction.
+    pub suspends: bool,
+}
+
+impl FromStr for Options {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (endpoint, suspend) = text.rsplit_once(",suspend=").unwrap_or((text, "y"));
+        let suspends = match suspend {
+            "y" | "yes" | "on" | "true" => true,
+            "n" | "no" | "off" | "false" => false,
+            _ => return Err("expected suspend=y or suspend=n"),
+        };
+        Ok(Self { endpoint: endpoint.parse()?, suspends })
+    }
 }
 
 impl FromStr for Endpoint {
@@ -46,7 +68,7 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// One descriptor, which listens first and is then the connection.
+/// The listener and then the connection. Both have the same number, which the guest cannot close.
 pub struct Link {
     endpoint: Endpoint,
     /// Either kind of socket reads and writes alike. This type sends without raising SIGPIPE.
@@ -64,7 +86,19 @@ impl Link {
             }
             Endpoint::Unix(path) => descriptor::out_of_the_way(UnixListener::bind(path)?)?,
         };
+        let _ = writeln!(io::stderr(), "dbt: waiting for gdb on {endpoint}");
+        if let Endpoint::Unix(path) = &mut endpoint {
+            // The guest may change its working folder before the file is removed.
+            *path = std::path::absolute(&*path)?;
+        }
         Ok(Self { endpoint, socket: socket.into(), output: Vec::new() })
+    }
+
+    /// Removes the socket's file, if gdb never came.
+    pub fn abandon(self) {
+        if let Endpoint::Unix(path) = self.endpoint {
+            let _ = fs::remove_file(path);
+        }
     }
 
     pub fn descriptor(&self) -> RawFd {
@@ -72,7 +106,7 @@ impl Link {
     }
 
     pub fn accept(&mut self) -> io::Result<()> {
-        let _ = writeln!(io::stderr(), "dbt: waiting for gdb on {}", self.endpoint);
+        self.signal_input(false)?;
         let listener = OwnedFd::from(self.socket.try_clone()?);
         let connection: OwnedFd = match &self.endpoint {
             Endpoint::Tcp(_) => {
@@ -82,31 +116,27 @@ impl Link {
             }
             Endpoint::Unix(path) => {
                 let (stream, _) = UnixListener::from(listener).accept()?;
-                fs::remove_file(path)?;
+                // The guest may have changed its root or its user by now.
+                let _ = fs::remove_file(path);
                 stream.into()
             }
         };
-        // SAFETY: both descriptors are owned here, and no call takes a pointer.
-        unsafe {
-            check(libc::dup3(connection.as_raw_fd(), self.descriptor(), libc::O_CLOEXEC))?;
-            check(libc::fcntl(self.descriptor(), F_SETSIG, libc::SIGTRAP))?;
-            check(libc::fcntl(self.descriptor(), libc::F_SETOWN, libc::getpid()))
-        }
+        let mut own = OwnedFd::from(std::mem::replace(&mut self.socket, connection.into()));
+        let moved = rustix::io::dup3(&self.socket, &mut own, DupFlags::CLOEXEC);
+        self.socket = own.into();
+        Ok(moved?)
     }
 
-    /// Whether input is to pause a guest thread.
+    /// Sets whether input, or a connection to the listener, pauses a guest thread.
     pub fn signal_input(&self, enabled: bool) -> io::Result<()> {
-        // SAFETY: the descriptor is owned here, and F_SETFL takes no pointer.
-        check(unsafe {
-            libc::fcntl(self.descriptor(), libc::F_SETFL, if enabled { libc::O_ASYNC } else { 0 })
-        })
+        linux::pause_on_input(self.socket.as_fd(), enabled)
     }
 
     pub fn has_input(&self) -> bool {
         descriptor::is_readable(self.descriptor())
     }
 
-    /// All that gdb sends to a running guest is Ctrl-C, which any stop answers.
+    /// Drops what gdb sent while the guest ran. That can only be Ctrl-C, and any stop answers it.
     pub fn discard_input(&mut self) -> io::Result<()> {
         while self.has_input() {
             self.read()?;
@@ -139,10 +169,6 @@ impl gdbstub::conn::Connection for Link {
         self.output.clear();
         Ok(())
     }
-}
-
-fn check(result: i32) -> io::Result<()> {
-    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 #[cfg(test)]

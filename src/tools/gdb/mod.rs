@@ -17,8 +17,8 @@ use std::os::fd::RawFd;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use self::inferior::{Event, Order};
-pub use self::link::Endpoint;
 use self::link::Link;
+pub use self::link::Options;
 use self::session::Session;
 use crate::linux::{Debugger, Resume, SigInfo, ThreadView};
 
@@ -32,18 +32,13 @@ pub struct Gdb {
 type Locked<'a> = MutexGuard<'a, Session>;
 
 impl Gdb {
-    /// The guest will wait for gdb before its first instruction.
-    pub fn listen(endpoint: Endpoint) -> io::Result<Self> {
+    pub fn listen(Options { endpoint, suspends }: Options) -> io::Result<Self> {
         let link = Link::listen(endpoint)?;
         Ok(Self {
             descriptor: link.descriptor(),
-            session: Mutex::new(Session::new(link)),
+            session: Mutex::new(Session::new(link, suspends)),
             changed: Condvar::new(),
         })
-    }
-
-    pub fn descriptor(&self) -> RawFd {
-        self.descriptor
     }
 
     fn lock(&self) -> Locked<'_> {
@@ -119,22 +114,20 @@ impl Debugger for Gdb {
             return Some(info.signal);
         }
         session = self.obey(session, &mut thread);
-        if session.is_over() {
+        if !session.is_attached() {
             return Some(info.signal);
         }
         session =
             self.obey(self.serve(session, &mut thread, Event::Signal(info.signal)), &mut thread);
         let chosen = session.inferior.deliver(thread.tid);
-        if session.is_over() { chosen.or(Some(info.signal)) } else { chosen }
+        if session.is_attached() { chosen } else { chosen.or(Some(info.signal)) }
     }
 
     fn process_exiting(&self, wait_status: i32) {
         self.lock().report_exit(wait_status);
     }
 
-    /// The lock may belong to a thread that the child does not have, so the session is left as it is.
-    fn forked(&self) {
-        // SAFETY: nothing in this process uses or drops the session again.
-        unsafe { libc::close(self.descriptor) };
+    fn descriptor(&self) -> RawFd {
+        self.descriptor
     }
 }

@@ -12,7 +12,7 @@ use gdbstub::stub::{DisconnectReason, GdbStub, MultiThreadStopReason};
 use super::arch::gdb_signal;
 use super::inferior::{Event, Inferior};
 use super::link::Link;
-use crate::linux::ThreadView;
+use crate::linux::{self, ThreadView};
 
 type Stub = GdbStubStateMachine<'static, Inferior, Link>;
 type StopReason = MultiThreadStopReason<u64>;
@@ -26,30 +26,51 @@ pub struct Session {
 }
 
 enum Phase {
+    /// The guest has not started, and is to run until gdb connects.
+    Starting(Link),
+    /// The guest runs, and a connection will stop it.
     Listening(Link),
+    /// The next thread to run waits for the connection.
+    Accepting(Link),
     /// Between conversations the stub is in its running state.
     Attached(Stub),
     Over,
 }
 
 impl Session {
-    pub fn new(link: Link) -> Self {
-        Self { inferior: Inferior::default(), phase: Phase::Listening(link) }
+    pub fn new(link: Link, suspends: bool) -> Self {
+        let phase = if suspends { Phase::Accepting(link) } else { Phase::Starting(link) };
+        Self { inferior: Inferior::default(), phase }
     }
 
-    pub fn is_over(&self) -> bool {
-        matches!(self.phase, Phase::Over)
+    pub fn is_attached(&self) -> bool {
+        matches!(self.phase, Phase::Attached(_))
     }
 
-    /// What a thread that is about to run must first report.
+    /// The event, if any, that this thread must report before it runs.
     pub fn next_event(&mut self, thread: &ThreadView) -> Option<Event> {
         match &mut self.phase {
-            Phase::Listening(_) => Some(Event::Trap),
+            Phase::Starting(_) => {
+                self.start_listening();
+                self.next_event(thread)
+            }
+            Phase::Listening(link) => link.has_input().then_some(Event::Trap),
+            Phase::Accepting(_) => Some(Event::Trap),
             Phase::Attached(Stub::Running(stub)) => self
                 .inferior
                 .event(thread)
                 .or_else(|| stub.borrow_conn().has_input().then_some(Event::Interrupt)),
             _ => None,
+        }
+    }
+
+    /// This waits for the guest's first thread, since no signal can pause a thread before that.
+    fn start_listening(&mut self) {
+        if let Phase::Starting(link) = mem::replace(&mut self.phase, Phase::Over) {
+            match link.signal_input(true) {
+                Ok(()) => self.phase = Phase::Listening(link),
+                Err(error) => drop(writeln!(io::stderr(), "dbt: going on without gdb: {error}")),
+            }
         }
     }
 
@@ -68,17 +89,20 @@ impl Session {
             true => StopReason::Terminated(gdb_signal(libc::WTERMSIG(wait_status))),
             false => StopReason::Exited(libc::WEXITSTATUS(wait_status) as u8),
         };
-        if let Phase::Attached(Stub::Running(mut stub)) = mem::replace(&mut self.phase, Phase::Over)
-        {
-            // If gdb is gone, there is nobody left to tell.
-            let _ = stub.borrow_conn().signal_input(false);
-            let _ = stub.report_stop(&mut self.inferior, reason);
+        match mem::replace(&mut self.phase, Phase::Over) {
+            Phase::Attached(Stub::Running(mut stub)) => {
+                // If gdb is gone, there is nobody left to tell.
+                let _ = stub.borrow_conn().signal_input(false);
+                let _ = stub.report_stop(&mut self.inferior, reason);
+            }
+            Phase::Listening(link) => link.abandon(),
+            _ => {}
         }
     }
 
     fn announce(&mut self, tid: i32, event: Event) -> Result<Stub, Box<dyn Error>> {
         match mem::replace(&mut self.phase, Phase::Over) {
-            Phase::Listening(mut link) => {
+            Phase::Listening(mut link) | Phase::Accepting(mut link) => {
                 link.accept()?;
                 Ok(GdbStub::new(link).run_state_machine(&mut self.inferior)?)
             }
@@ -100,7 +124,7 @@ impl Session {
                     let byte = stub.borrow_conn().read()?;
                     stub.incoming_data(&mut self.inferior, byte)?
                 }
-                // It crossed a stop on the wire, and the guest is stopped already.
+                // gdb sent Ctrl-C before it saw the stop reply, so the guest is stopped already.
                 Stub::CtrlCInterrupt(stub) => {
                     stub.interrupt_handled(&mut self.inferior, None::<StopReason>)?
                 }
@@ -130,9 +154,5 @@ fn stop_reason(tid: Tid, event: Event) -> StopReason {
 
 fn kill(link: &mut Link) -> ! {
     let _ = link.write_all(OK_PACKET).and_then(|()| link.flush());
-    // SAFETY: neither call takes a pointer. The second is reached only by the first process of a pid namespace.
-    unsafe {
-        libc::kill(libc::getpid(), libc::SIGKILL);
-        libc::_exit(libc::EXIT_FAILURE)
-    }
+    linux::kill_process()
 }
