@@ -1,6 +1,6 @@
 //! Guests that strain the engine: its return stack, its code cache, and the limits of the process.
 
-use crate::harness::{Build, End, Outcome, Run, SYSROOT, guest};
+use crate::harness::{Build, End, Folder, Outcome, Run, SYSROOT, guest};
 
 const TINY_CACHE: [&str; 4] = ["--code-cache-size", "64K", "--hot-threshold", "10"];
 
@@ -29,6 +29,39 @@ fn a_jit_keeps_its_translations_when_it_reopens_a_page() {
         .prints("ok\n")
         .succeeds();
     assert_eq!(outcome.stat("regions invalidated"), 0);
+}
+
+#[test]
+fn a_fault_shows_every_register_in_each_tier_and_in_stored_code() {
+    let program = guest("engine/exact_faults.c");
+    for tiers in ["both", "first", "optimized"] {
+        let options = ["--tiers", tiers, "--hot-threshold", "10", "--cache", "off"];
+        Run::dbt(&program).options(options).finish().prints("ok\n").succeeds();
+    }
+    // The first runs install no handler, so the store starts with code that keeps no dead register.
+    let store = Folder::new();
+    for args in [&["no-handler"][..], &[]].into_iter().flat_map(|args| [args; 3]) {
+        let run = Run::dbt(&program).env("DBT_CACHE_DIR", store.path());
+        run.args(args).finish().prints("ok\n").succeeds();
+    }
+}
+
+#[test]
+fn a_crash_report_shows_no_stale_register_as_true() {
+    let run = Run::dbt(guest("engine/exact_faults.c")).options(["--hot-threshold", "10"]);
+    let outcome = run.args(["crash"]).finish();
+    assert!(outcome.stderr.contains("x9    optimized out"), "{outcome}");
+    assert!(outcome.stderr.contains("x1 0000000000001234"), "{outcome}");
+}
+
+#[test]
+fn every_kind_of_cycle_takes_signals_and_a_tracer_sees_no_others() {
+    passes("engine/polls.c");
+}
+
+#[test]
+fn code_changes_through_any_view() {
+    passes("engine/aliases.c");
 }
 
 #[test]

@@ -1,4 +1,7 @@
-//! From a host pc to its region and that region's safepoints. It takes no lock, since signal handlers use it.
+//! From a host pc to its region and that region's safepoints. It takes no lock, since signal
+//! handlers use it.
+
+#![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -18,7 +21,7 @@ pub struct Record {
     pub untags_addresses: u64,
 }
 
-/// An area of code and tables, and its records in the order of the code. Both outlive the process's guest threads.
+/// An area of code and tables, and its records in the order of the code.
 pub struct CodeMap {
     pub host_base: HostAddr,
     pub guest_base: GuestAddr,
@@ -28,7 +31,7 @@ pub struct CodeMap {
 
 pub struct Located<'a> {
     pub entry: GuestAddr,
-    /// Of the pc, in the region's code.
+    /// The pc's offset in the region's code.
     pub offset: u32,
     pub safepoints: &'a [u8],
     pub untags_addresses: bool,
@@ -36,7 +39,8 @@ pub struct Located<'a> {
 
 impl CodeMap {
     /// # Safety
-    /// `records` holds this many, and they and all that they point to stay as they are while they are counted.
+    /// `records` points to `count` records. They, and the tables that they point to, do not change
+    /// while the map is being read.
     pub unsafe fn new(
         host_base: HostAddr,
         guest_base: GuestAddr,
@@ -47,7 +51,7 @@ impl CodeMap {
     }
 
     /// # Safety
-    /// As for [`Self::new`]. Before the count falls, every thread has left the code.
+    /// As for [`Self::new`].
     pub(super) unsafe fn set_count(&self, count: usize) {
         self.count.store(count, Ordering::Release);
     }

@@ -1,12 +1,21 @@
-//! The cache's one mapping. Code grows up from its start and safepoint tables grow down to meet it. Records and
-//! counters follow, on pages of their own, since a store near running code stalls the CPU.
+//! The memory that the cache's code lives in.
+//!
+//! A short program must not pay for a large cache, in time or under `RLIMIT_AS`. So the cache is a
+//! list of chunks, each as large as all before it, that are mapped as they are needed. If the kernel
+//! refuses one, the cache is simply full.
+//!
+//! In a chunk, code grows up from the start and safepoint tables grow down to meet it. Records and
+//! counters follow on pages of their own, since a store near running code stalls the CPU.
+
+#![allow(unsafe_code)]
 
 use std::io;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use memmap2::MmapOptions;
+use zerocopy::IntoBytes;
 
-use super::{CodeMap, Full, Record};
+use super::{CodeMap, Located, Record, Refusal};
 use crate::address::{GuestAddr, HostAddr};
 use crate::host::code::{Code, Symbol};
 use crate::host::runtime;
@@ -14,20 +23,29 @@ use crate::translate::Translation;
 
 /// A multiple of every host's page size.
 const UNIT: usize = 64 << 10;
-/// Counters must be within reach of the code.
-const MOST_BYTES: usize = 1 << 30;
+const FIRST_CHUNK_BYTES: usize = 2 << 20;
+const MOST_CHUNKS: usize = 10;
+const MOST_BYTES: usize = FIRST_CHUNK_BYTES << (MOST_CHUNKS - 1);
 
-#[derive(Clone, Copy, Debug)]
-pub struct CounterId(u32);
+/// Every chunk's map. It takes no lock, since signal handlers search it.
+#[derive(Default)]
+pub struct CacheMaps([OnceLock<CodeMap>; MOST_CHUNKS]);
 
-impl CounterId {
-    pub fn next(self) -> Self {
-        Self(self.0 + 1)
+impl CacheMaps {
+    /// # Safety
+    /// The cache is not flushed during the call, or while the result is in use.
+    pub unsafe fn locate(&self, pc: HostAddr) -> Option<Located<'_>> {
+        self.0.iter().map_while(OnceLock::get).find_map(|map| map.locate(pc))
     }
 }
 
-pub struct CodeMemory {
+/// The word of a direct branch in the cache's code.
+#[derive(Clone, Copy)]
+pub struct LinkField(HostAddr);
+
+struct Chunk {
     map: &'static CodeMap,
+    /// The code at the start that a flush keeps.
     permanent_bytes: usize,
     code_end: usize,
     tables_start: usize,
@@ -36,35 +54,30 @@ pub struct CodeMemory {
     most_records: usize,
     counters: &'static [AtomicU32],
     counters_used: usize,
-    /// Code is made ready here, so that running code's pages are written just once.
-    staging: Vec<u8>,
 }
 
-impl CodeMemory {
-    pub fn new(bytes: usize) -> io::Result<Self> {
+impl Chunk {
+    fn map(bytes: usize, slot: &'static OnceLock<CodeMap>) -> io::Result<Self> {
         let [code_bytes, record_bytes, counter_bytes] =
-            [1, 8, 16].map(|part| (bytes.min(MOST_BYTES) / part).max(1).next_multiple_of(UNIT));
-        let mapping = MmapOptions::new()
-            .len(code_bytes + record_bytes + counter_bytes)
-            .no_reserve_swap()
-            .map_anon()?;
-        let base = HostAddr(Box::leak(Box::new(mapping)).as_mut_ptr() as usize);
-        // SAFETY: the mapping is new, zeroed, aligned and never unmapped, and each part of it has one use.
+            [1, 8, 16].map(|part| (bytes / part).max(1).next_multiple_of(UNIT));
+        let protection = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: the mapping is new, zeroed and never unmapped, and each part of it has one use.
         let (map, counters) = unsafe {
-            if libc::mprotect(
-                base.0 as _,
-                code_bytes,
-                libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC,
-            ) != 0
-            {
+            let length = code_bytes + record_bytes + counter_bytes;
+            let base = libc::mmap(std::ptr::null_mut(), length, protection, flags, -1, 0);
+            if base == libc::MAP_FAILED {
                 return Err(io::Error::last_os_error());
             }
-            let counters = (base + code_bytes + record_bytes).0 as *const AtomicU32;
-            let counters = std::slice::from_raw_parts(counters, counter_bytes / size_of::<u32>());
-            (Box::leak(Box::new(CodeMap::new(base, GuestAddr(0), base + code_bytes, 0))), counters)
+            let counters = base.byte_add(code_bytes + record_bytes).cast();
+            let base = HostAddr(base as usize);
+            (
+                CodeMap::new(base, GuestAddr(0), base + code_bytes, 0),
+                std::slice::from_raw_parts(counters, counter_bytes / size_of::<u32>()),
+            )
         };
         Ok(Self {
-            map,
+            map: slot.get_or_init(|| map),
             permanent_bytes: 0,
             code_end: 0,
             tables_start: code_bytes,
@@ -72,105 +85,153 @@ impl CodeMemory {
             most_records: record_bytes / size_of::<Record>(),
             counters,
             counters_used: 0,
-            staging: Vec::new(),
         })
     }
 
-    pub fn map(&self) -> &'static CodeMap {
-        self.map
+    fn has_room(&self, bytes: usize, counters: usize) -> bool {
+        bytes <= self.tables_start - self.code_end
+            && self.map.records().len() < self.most_records
+            && counters <= self.counters.len() - self.counters_used
     }
 
     /// Copies bytes to a part of the mapping that nothing uses yet.
     fn write(&mut self, offset: usize, bytes: &[u8]) {
         assert!(offset + bytes.len() <= self.code_bytes + self.most_records * size_of::<Record>());
-        // SAFETY: within the mapping, as just checked.
-        unsafe {
-            std::ptr::copy_nonoverlapping(
-                bytes.as_ptr(),
-                (self.map.host_base + offset).0 as *mut u8,
-                bytes.len(),
-            )
-        };
+        let place = (self.map.host_base + offset).0 as *mut u8;
+        // SAFETY: the place is within the mapping, as just checked.
+        unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), place, bytes.len()) };
+    }
+
+    fn next_code(&self) -> HostAddr {
+        self.map.host_base + self.code_end
     }
 
     fn append_code(&mut self, bytes: &[u8]) {
         self.write(self.code_end, bytes);
-        runtime::code_written(self.map.host_base + self.code_end, bytes.len());
+        runtime::code_written(self.next_code(), bytes.len());
         self.code_end = (self.code_end + bytes.len()).next_multiple_of(Code::ALIGNMENT);
+    }
+}
+
+pub struct CodeMemory {
+    maps: &'static CacheMaps,
+    chunks: Vec<Chunk>,
+    /// The chunk that is being filled.
+    current: usize,
+    most_bytes: usize,
+    /// Code is made ready here, so that the pages of running code are written just once.
+    staging: Vec<u8>,
+}
+
+fn bytes_of(translation: &Translation) -> usize {
+    translation.code.bytes.len().next_multiple_of(Code::ALIGNMENT) + translation.safepoints.len()
+}
+
+impl CodeMemory {
+    pub fn new(most_bytes: usize) -> io::Result<Self> {
+        let maps: &CacheMaps = Box::leak(Box::default());
+        let first = Chunk::map(most_bytes.min(FIRST_CHUNK_BYTES), &maps.0[0])?;
+        let most_bytes = most_bytes.min(MOST_BYTES);
+        Ok(Self { maps, chunks: vec![first], current: 0, most_bytes, staging: Vec::new() })
+    }
+
+    pub fn maps(&self) -> &'static CacheMaps {
+        self.maps
     }
 
     pub fn add_permanent<T>(&mut self, assemble: impl FnOnce(HostAddr) -> (Vec<u8>, T)) -> T {
-        let (bytes, addresses) = assemble(self.map.host_base + self.code_end);
-        self.append_code(&bytes);
-        self.permanent_bytes = self.code_end;
+        let chunk = &mut self.chunks[0];
+        let (bytes, addresses) = assemble(chunk.next_code());
+        chunk.append_code(&bytes);
+        chunk.permanent_bytes = chunk.code_end;
         addresses
     }
 
-    pub fn place(
-        &mut self,
-        translation: &Translation,
-        resolve: impl Fn(Symbol) -> HostAddr,
-    ) -> Result<HostAddr, Full> {
-        let Translation { code, safepoints, .. } = *translation;
-        let (count, start) = (self.map.records().len(), self.map.host_base + self.code_end);
-        let needed = code.bytes.len().next_multiple_of(Code::ALIGNMENT) + safepoints.len();
-        if needed > self.tables_start - self.code_end || count == self.most_records {
-            return Err(Full);
+    /// Goes on to a chunk that can take a translation and this many new counters.
+    pub fn make_room(&mut self, translation: &Translation, counters: usize) -> Result<(), Refusal> {
+        let (bytes, first) = (bytes_of(translation), &self.chunks[0]);
+        if bytes > first.code_bytes - first.permanent_bytes {
+            return Err(Refusal::TooLarge);
         }
-        self.tables_start -= safepoints.len();
-        self.write(self.tables_start, safepoints);
+        while !self.chunks[self.current].has_room(bytes, counters) {
+            if self.current + 1 == self.chunks.len() {
+                self.grow().ok_or(Refusal::Full)?;
+            }
+            self.current += 1;
+        }
+        Ok(())
+    }
+
+    fn grow(&mut self) -> Option<()> {
+        let mapped: usize = self.chunks.iter().map(|chunk| chunk.code_bytes).sum();
+        let bytes = self.most_bytes.checked_sub(mapped).filter(|left| *left > 0)?.min(mapped);
+        self.chunks.push(Chunk::map(bytes, self.maps.0.get(self.chunks.len())?).ok()?);
+        Some(())
+    }
+
+    /// Adjacent counters in the current chunk, where its code can reach them.
+    pub fn new_counters<const N: usize>(&mut self, initial: [u32; N]) -> &'static [AtomicU32; N] {
+        let chunk = &mut self.chunks[self.current];
+        let counters = chunk.counters[chunk.counters_used..].first_chunk().expect("room was made");
+        counters.iter().zip(initial).for_each(|(counter, value)| counter.store(value, Relaxed));
+        chunk.counters_used += N;
+        counters
+    }
+
+    pub fn can_reach(&self, counter: &AtomicU32) -> bool {
+        self.chunks[self.current].counters.as_ptr_range().contains(&std::ptr::from_ref(counter))
+    }
+
+    /// Copies a translation to the current chunk, and gives its entry and its links' fields.
+    pub fn place<'a, Resolve: Fn(Symbol) -> &'static AtomicU32>(
+        &mut self,
+        translation: &Translation<'a>,
+        resolve: Resolve,
+    ) -> (HostAddr, impl Iterator<Item = LinkField> + use<'a, Resolve>) {
+        let (Translation { code, safepoints, .. }, chunk) =
+            (*translation, &mut self.chunks[self.current]);
+        assert!(chunk.has_room(bytes_of(translation), 0), "room was made");
+        let (count, start) = (chunk.map.records().len(), chunk.next_code());
+        chunk.tables_start -= safepoints.len();
+        chunk.write(chunk.tables_start, safepoints);
         let record = Record {
             entry: translation.region.entry.0,
-            code: self.code_end as u32,
+            code: chunk.code_end as u32,
             code_bytes: code.bytes.len() as u32,
-            safepoints: self.tables_start as u32,
+            safepoints: chunk.tables_start as u32,
             safepoint_bytes: safepoints.len() as u32,
             untags_addresses: translation.origin.untags_addresses.into(),
         };
-        self.write(
-            self.code_bytes + count * size_of::<Record>(),
-            zerocopy::IntoBytes::as_bytes(&record),
-        );
-        let mut staging = std::mem::take(&mut self.staging);
-        staging.clone_from(&code.bytes);
+        chunk.write(chunk.code_bytes + count * size_of::<Record>(), record.as_bytes());
+        self.staging.clone_from(&code.bytes);
         for relocation in &code.relocations {
-            let reaches =
-                runtime::relocate(&mut staging, start.0, relocation, resolve(relocation.symbol).0);
-            assert!(reaches, "the whole cache is within reach of its code");
+            let counter = resolve(relocation.symbol).as_ptr() as usize;
+            let reaches = runtime::relocate(&mut self.staging, start.0, relocation, counter);
+            assert!(reaches, "a chunk's code reaches its counters");
         }
-        self.append_code(&staging);
-        self.staging = staging;
+        chunk.append_code(&self.staging);
         // SAFETY: the record and its table are written, and stay until `clear`.
-        unsafe { self.map.set_count(count + 1) };
-        Ok(start)
+        unsafe { chunk.map.set_count(count + 1) };
+        (start, code.links.iter().map(move |link| LinkField(start + link.offset as usize)))
     }
 
-    pub fn new_counters(&mut self, initial: &[u32]) -> Result<CounterId, Full> {
-        let first = self.counters_used;
-        let counters = self.counters.get(first..first + initial.len()).ok_or(Full)?;
-        counters.iter().zip(initial).for_each(|(counter, value)| counter.store(*value, Relaxed));
-        self.counters_used += initial.len();
-        Ok(CounterId(first as u32))
+    /// If the target is out of reach, the branch goes to its stub, which looks the target up.
+    pub fn patch(&mut self, LinkField(field): LinkField, target: HostAddr, stub: HostAddr) {
+        // SAFETY: only `place` makes a field, and the cache drops them all when it clears.
+        let is_patched =
+            unsafe { runtime::patch_link(field, target) || runtime::patch_link(field, stub) };
+        debug_assert!(is_patched, "a link reaches its own stub");
     }
 
-    pub fn counter(&self, id: CounterId) -> u32 {
-        self.counters[id.0 as usize].load(Relaxed)
-    }
-
-    pub fn set_counter(&self, id: CounterId, value: u32) {
-        self.counters[id.0 as usize].store(value, Relaxed);
-    }
-
-    pub fn counter_address(&self, id: CounterId) -> HostAddr {
-        HostAddr(self.counters.as_ptr().wrapping_add(id.0 as usize) as usize)
-    }
-
-    /// # Safety
-    /// No thread is in the code.
-    pub unsafe fn clear(&mut self) {
-        // SAFETY: by the contract.
-        unsafe { self.map.set_count(0) };
-        (self.code_end, self.tables_start, self.counters_used) =
-            (self.permanent_bytes, self.code_bytes, 0);
+    /// Gives all the memory back for new code. Whoever runs code, or reads a table, vouches that
+    /// this does not happen meanwhile.
+    pub fn clear(&mut self) {
+        for chunk in &mut self.chunks {
+            // SAFETY: no record is counted.
+            unsafe { chunk.map.set_count(0) };
+            (chunk.code_end, chunk.tables_start) = (chunk.permanent_bytes, chunk.code_bytes);
+            chunk.counters_used = 0;
+        }
+        self.current = 0;
     }
 }

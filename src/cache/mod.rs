@@ -1,31 +1,47 @@
 //! The code cache: which regions exist, how they are chained, and what guest code each depends on.
 //!
-//! Code is only ever appended. An invalidated region is cut off from every way in, but its bytes stay until the whole
-//! cache is flushed, so a thread that is still inside it comes to no harm.
+//! Guest code can change while other threads run its translation, and stopping them all each time
+//! would make a JIT guest crawl. So code is only ever appended. A discarded region is cut off from
+//! every way in, and its own links go back to their stubs, but its bytes stay until the whole cache
+//! is flushed. A thread that is still inside it comes to no harm, and leaves for current code.
+//!
+//! A region whose guest code stops being executable is only *hidden*: it is cut off in the same way,
+//! but comes back if that code does. JITs open and close their pages all the time.
 
 mod dependencies;
+mod links;
 mod lookup;
 mod map;
 mod memory;
 mod profile;
 
 use std::io;
+use std::ops::Range;
+use std::sync::atomic::AtomicU32;
 
 use rustc_hash::FxHashMap;
 
 use self::dependencies::Dependencies;
+use self::links::Link;
 pub use self::lookup::{Key, LookupTable};
 pub use self::map::{CodeMap, Located, Record};
-use self::memory::{CodeMemory, CounterId};
+pub use self::memory::CacheMaps;
+use self::memory::CodeMemory;
 use crate::address::{GuestAddr, GuestRange, HostAddr};
 use crate::host::code::Symbol;
-use crate::host::runtime;
 use crate::ir::Counter;
 use crate::translate::Translation;
 
-/// There is no room until the cache is flushed.
-#[derive(Clone, Copy, Debug)]
-pub struct Full;
+/// Why a translation was not installed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// Its guest code changed, or the cache was flushed, while it was being made.
+    Stale,
+    /// There is no room until the cache is flushed.
+    Full,
+    /// Even an empty cache has no room.
+    TooLarge,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tier {
@@ -33,51 +49,79 @@ pub enum Tier {
     Optimized,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct RegionId(u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct EntryId(u32);
+
 /// A guest address that has code, or that some branch wants code for.
-#[derive(Clone, Copy, Debug)]
-pub struct Entry {
-    pub key: Key,
-    pub code: Option<(HostAddr, Tier)>,
+#[derive(Clone, Copy)]
+struct Entry {
+    key: Key,
+    region: Option<RegionId>,
     /// Whether anything but a direct branch has come here.
-    pub is_root: bool,
-    /// Counts down from the hot threshold.
-    budget: Option<CounterId>,
-    /// How often it has been invalidated.
-    epoch: u32,
+    is_root: bool,
+    /// Counts the runs of its first translation, down from the hot threshold.
+    budget: Option<&'static AtomicU32>,
+    /// Whether that budget has been spent once.
+    was_hot: bool,
+    /// The head of the list of links to it.
     last_link: Option<u32>,
 }
 
-/// An entry's regions, from one invalidation to the next.
-#[derive(Clone, Copy, Debug)]
-struct Life {
-    entry: u32,
-    epoch: u32,
-}
-
-impl Life {
-    fn goes_on(self, entries: &[Entry]) -> bool {
-        entries[self.entry as usize].epoch == self.epoch
+impl Entry {
+    fn new(key: Key) -> Self {
+        Self { key, region: None, is_root: false, budget: None, was_hot: false, last_link: None }
     }
 }
 
-/// A direct branch, in the list of those with the same target.
-#[derive(Clone, Copy)]
-struct Link {
-    field: HostAddr,
-    stub: HostAddr,
-    owner: Life,
-    previous: Option<u32>,
+struct Region {
+    entry: EntryId,
+    code: HostAddr,
+    tier: Tier,
+    links: Range<u32>,
+    is_dead: bool,
+    /// How many of its dependencies are on code that is not executable just now.
+    hidden_parts: u32,
+    holds_threads: bool,
+}
+
+impl Region {
+    fn can_run(&self) -> bool {
+        !self.is_dead && self.hidden_parts == 0
+    }
+}
+
+/// The place of a region that is being translated. A change to its guest code voids it.
+pub struct Reservation {
+    region: RegionId,
+    flushes: u64,
+}
+
+/// What the threads must learn of regions that were discarded or hidden.
+#[derive(Default)]
+pub struct Withdrawn {
+    /// These must leave every lookup table.
+    pub keys: Vec<Key>,
+    /// Whether a thread could stay in one of the regions, or return into one.
+    pub holds_threads: bool,
 }
 
 pub struct CodeCache {
     memory: CodeMemory,
     hot_threshold: u32,
-    indices: FxHashMap<Key, u32>,
+    indices: FxHashMap<Key, EntryId>,
     entries: Vec<Entry>,
+    regions: Vec<Region>,
     links: Vec<Link>,
     dependencies: Dependencies,
-    /// By conditional branch, its count of taken, which its count of not taken follows.
-    outcomes: FxHashMap<GuestAddr, CounterId>,
+    /// How often each conditional branch was taken, and how often not.
+    outcomes: FxHashMap<GuestAddr, &'static [AtomicU32; 2]>,
+    /// The regions that the current call is working on.
+    affected: Vec<RegionId>,
+    pub flushes: u64,
+    pub discarded: u64,
 }
 
 impl CodeCache {
@@ -87,9 +131,13 @@ impl CodeCache {
             hot_threshold: hot_threshold.min(i32::MAX as u32),
             indices: FxHashMap::default(),
             entries: Vec::new(),
+            regions: Vec::new(),
             links: Vec::new(),
             dependencies: Dependencies::default(),
             outcomes: FxHashMap::default(),
+            affected: Vec::new(),
+            flushes: 0,
+            discarded: 0,
         })
     }
 
@@ -98,142 +146,171 @@ impl CodeCache {
         self.memory.add_permanent(assemble)
     }
 
-    pub fn map(&self) -> &'static CodeMap {
-        self.memory.map()
+    pub fn maps(&self) -> &'static CacheMaps {
+        self.memory.maps()
     }
 
-    pub fn entry(&self, key: Key) -> Option<&Entry> {
-        self.indices.get(&key).map(|index| &self.entries[*index as usize])
+    fn entry(&self, key: Key) -> Option<&Entry> {
+        self.indices.get(&key).map(|id| &self.entries[id.0 as usize])
     }
 
-    /// Returns whether that is news.
-    pub fn mark_root(&mut self, key: Key) -> bool {
-        let index = self.index_of(key);
-        !std::mem::replace(&mut self.entries[index].is_root, true)
-    }
-
-    fn index_of(&mut self, key: Key) -> usize {
+    fn entry_id(&mut self, key: Key) -> EntryId {
         *self.indices.entry(key).or_insert_with(|| {
-            self.entries.push(Entry {
-                key,
-                code: None,
-                is_root: false,
-                budget: None,
-                epoch: 0,
-                last_link: None,
-            });
-            self.entries.len() as u32 - 1
-        }) as usize
+            self.entries.push(Entry::new(key));
+            EntryId(self.entries.len() as u32 - 1)
+        })
+    }
+
+    fn region(&self, id: RegionId) -> &Region {
+        &self.regions[id.0 as usize]
+    }
+
+    fn runnable(&self, entry: &Entry) -> Option<&Region> {
+        entry.region.map(|id| self.region(id)).filter(|region| region.can_run())
+    }
+
+    pub fn code(&self, key: Key) -> Option<(HostAddr, Tier)> {
+        self.runnable(self.entry(key)?).map(|region| (region.code, region.tier))
+    }
+
+    /// Notes that something other than a direct branch has come here. Returns whether that is news.
+    pub fn mark_root(&mut self, key: Key) -> bool {
+        let id = self.entry_id(key);
+        !std::mem::replace(&mut self.entries[id.0 as usize].is_root, true)
+    }
+
+    /// Starts to watch the guest code that a region is being made from.
+    pub fn reserve(&mut self, key: Key, tier: Tier, sources: &[GuestRange]) -> Reservation {
+        let (region, entry) = (RegionId(self.regions.len() as u32), self.entry_id(key));
+        self.regions.push(Region {
+            entry,
+            code: HostAddr(0),
+            tier,
+            links: 0..0,
+            is_dead: false,
+            hidden_parts: 0,
+            holds_threads: false,
+        });
+        self.dependencies.add(sources, region);
+        Reservation { region, flushes: self.flushes }
+    }
+
+    /// Makes a translation the code of its entry, and chains it both ways.
+    pub fn install(
+        &mut self,
+        Reservation { region: id, flushes }: Reservation,
+        translation: &Translation,
+    ) -> Result<HostAddr, Refusal> {
+        if flushes != self.flushes {
+            return Err(Refusal::Stale);
+        }
+        let Region { entry, tier, .. } = *self.region(id);
+        let rival = self.runnable(&self.entries[entry.0 as usize]);
+        let is_outdone = tier == Tier::First && rival.is_some();
+        let room = match self.region(id).can_run() && !is_outdone {
+            true => self.memory.make_room(translation, Counter::ALL.len()),
+            false => Err(Refusal::Stale),
+        };
+        room.inspect_err(|_| self.regions[id.0 as usize].is_dead = true)?;
+        let counters = (tier == Tier::First).then(|| self.counters_for(entry, translation));
+        let (code, fields) = self.memory.place(translation, |symbol| match (symbol, counters) {
+            (Symbol::Counter(counter), Some(counters)) => counters[counter as usize],
+            _ => unreachable!("{symbol:?} in the cache's own code"),
+        });
+        let first_link = self.links.len() as u32;
+        for (link, field) in translation.code.links.iter().zip(fields) {
+            let target = self.entry_id(Key::new(link.target, translation.region.mode));
+            self.add_link(id, field, code + link.stub as usize, target);
+        }
+        let region = &mut self.regions[id.0 as usize];
+        (region.code, region.links) = (code, first_link..self.links.len() as u32);
+        region.holds_threads = translation.holds_threads;
+        self.entries[entry.0 as usize].region = Some(id);
+        self.aim_links_from(id);
+        self.aim_links_to(entry);
+        Ok(code)
     }
 
     /// Places code that nothing will link to or from.
-    pub fn install_detached(&mut self, translation: &Translation) -> Result<HostAddr, Full> {
-        self.memory.place(translation, |symbol| unreachable!("{symbol:?} in detached code"))
+    pub fn install_detached(&mut self, translation: &Translation) -> Result<HostAddr, Refusal> {
+        self.memory.make_room(translation, 0)?;
+        Ok(self.memory.place(translation, |symbol| unreachable!("{symbol:?} in detached code")).0)
     }
 
-    /// Makes a region the code of its entry, and chains it both ways.
-    pub fn install(&mut self, translation: &Translation, tier: Tier) -> Result<HostAddr, Full> {
-        let mode = translation.region.mode;
-        let index = self.index_of(Key::new(translation.region.entry, mode));
-        let counters =
-            if tier == Tier::First { Some(self.counters_for(index, translation)?) } else { None };
-        let start = self.memory.place(translation, |symbol| match (symbol, counters) {
-            (Symbol::Counter(counter), Some(counters)) => counters[counter as usize],
-            _ => unreachable!("{symbol:?} in the cache's own code"),
-        })?;
-        let owner = Life { entry: index as u32, epoch: self.entries[index].epoch };
-        self.dependencies.add(&translation.origin.sources, owner);
-        self.entries[index].code = Some((start, tier));
-        self.point_links(index, Some(start));
-        for link in &translation.code.links {
-            let target = self.index_of(Key::new(link.target, mode));
-            let (target, field) = (&mut self.entries[target], start + link.offset as usize);
-            let previous = target.last_link.replace(self.links.len() as u32);
-            let stub = start + link.stub as usize;
-            self.links.push(Link { field, stub, owner, previous });
-            if let Some((code, _)) = target.code {
-                patch(field, code, stub);
-            }
-        }
-        Ok(start)
+    /// Discards every region that was made from code in `range`.
+    pub fn discard(&mut self, range: &GuestRange, withdrawn: &mut Withdrawn) {
+        let is_dead = |id: RegionId| self.regions[id.0 as usize].is_dead;
+        self.dependencies.take(range, is_dead, &mut self.affected);
+        self.discard_affected(withdrawn);
     }
 
-    /// By [`Counter`].
-    fn counters_for(
-        &mut self,
-        index: usize,
-        translation: &Translation,
-    ) -> Result<[HostAddr; Counter::ALL.len()], Full> {
-        let budget = self.memory.new_counters(&[self.hot_threshold])?;
-        self.entries[index].budget = Some(budget);
-        let taken = match translation.origin.counted_branch.map(|pc| self.outcomes.entry(pc)) {
-            Some(std::collections::hash_map::Entry::Occupied(known)) => *known.get(),
-            Some(std::collections::hash_map::Entry::Vacant(new)) => {
-                *new.insert(self.memory.new_counters(&[0, 0])?)
-            }
-            None => budget,
-        };
-        Ok([budget, taken, taken.next()].map(|counter| self.memory.counter_address(counter)))
+    pub fn discard_tier(&mut self, tier: Tier, withdrawn: &mut Withdrawn) {
+        let of_tier = (0..).zip(&self.regions).filter(|(_, region)| region.tier == tier);
+        self.affected.extend(of_tier.map(|(index, _)| RegionId(index)));
+        self.discard_affected(withdrawn);
     }
 
-    /// Points the branches to an entry at its code, or else back at their stubs. Drops those of dead regions.
-    fn point_links(&mut self, index: usize, code: Option<HostAddr>) {
-        let mut next = self.entries[index].last_link.take();
-        while let Some(current) = next {
-            let link = &mut self.links[current as usize];
-            next = link.previous;
-            if link.owner.goes_on(&self.entries) {
-                patch(link.field, code.unwrap_or(link.stub), link.stub);
-                link.previous = self.entries[index].last_link.replace(current);
+    fn discard_affected(&mut self, withdrawn: &mut Withdrawn) {
+        while let Some(id) = self.affected.pop() {
+            let region = &mut self.regions[id.0 as usize];
+            if std::mem::replace(&mut region.is_dead, true) {
+                continue;
             }
+            self.discarded += 1;
+            withdrawn.holds_threads |= region.holds_threads;
+            let (entry_id, entry) = (region.entry, &mut self.entries[region.entry.0 as usize]);
+            if entry.region == Some(id) {
+                *entry = Entry { last_link: entry.last_link, ..Entry::new(entry.key) };
+                withdrawn.keys.push(entry.key);
+                self.aim_links_to(entry_id);
+            }
+            self.aim_links_from(id);
         }
     }
 
-    /// Cuts off every region that was made from code in `range`, and tells `forget` of each one's key.
-    pub fn invalidate(&mut self, range: &GuestRange, mut forget: impl FnMut(Key)) {
-        for life in self.dependencies.take(range, &self.entries) {
-            let index = life.entry as usize;
-            if life.goes_on(&self.entries) {
-                self.point_links(index, None);
-                let entry = &mut self.entries[index];
-                *entry = Entry {
-                    code: None,
-                    is_root: false,
-                    budget: None,
-                    epoch: entry.epoch + 1,
-                    ..*entry
-                };
-                forget(entry.key);
+    /// Hides every region that was made from code in `range`, which is whole pages.
+    pub fn hide(&mut self, range: &GuestRange, withdrawn: &mut Withdrawn) {
+        self.dependencies.set_hidden(range, true, |id| {
+            let region = &mut self.regions[id.0 as usize];
+            self.affected.extend(region.can_run().then_some(id));
+            region.hidden_parts += 1;
+        });
+        while let Some(id) = self.affected.pop() {
+            let entry = self.region(id).entry;
+            // Hidden regions stay chained to each other, so no thread may stay among them.
+            withdrawn.holds_threads = true;
+            withdrawn.keys.push(self.entries[entry.0 as usize].key);
+            self.aim_links_to(entry);
+        }
+    }
+
+    /// Undoes [`Self::hide`], and tells `found_by_lookup` of each root that can run again.
+    pub fn show(&mut self, range: &GuestRange, mut found_by_lookup: impl FnMut(Key, HostAddr)) {
+        self.dependencies.set_hidden(range, false, |id| {
+            let region = &mut self.regions[id.0 as usize];
+            region.hidden_parts -= 1;
+            self.affected.extend(region.can_run().then_some(id));
+        });
+        while let Some(id) = self.affected.pop() {
+            let Region { entry, code, .. } = *self.region(id);
+            self.aim_links_from(id);
+            self.aim_links_to(entry);
+            let entry = &self.entries[entry.0 as usize];
+            if entry.is_root && entry.region == Some(id) {
+                found_by_lookup(entry.key, code);
             }
         }
     }
 
-    /// Gives a first translation the most runs that it can have before it asks to be optimized again.
-    pub fn postpone_optimizing(&mut self, key: Key) {
-        if let Some(budget) = self.entry(key).and_then(|entry| entry.budget) {
-            self.memory.set_counter(budget, i32::MAX as u32);
-        }
-    }
-
-    /// Forgets everything.
-    ///
-    /// # Safety
-    /// No thread is in translated code, and none will use an address of such code that it learned before.
-    pub unsafe fn flush(&mut self) {
-        // SAFETY: by the contract.
-        unsafe { self.memory.clear() };
+    /// Forgets everything. The engine first has every thread leave translated code.
+    pub fn flush(&mut self) {
+        self.memory.clear();
         self.indices.clear();
         self.entries.clear();
+        self.regions.clear();
         self.links.clear();
         self.dependencies.clear();
         self.outcomes.clear();
+        self.flushes += 1;
     }
-}
-
-/// If the target is out of reach, the branch goes to its stub, which looks it up.
-fn patch(field: HostAddr, target: HostAddr, stub: HostAddr) {
-    // SAFETY: the field is that of a link in the cache's memory.
-    let is_patched =
-        unsafe { runtime::patch_link(field, target) || runtime::patch_link(field, stub) };
-    debug_assert!(is_patched, "a link reaches its own stub");
 }

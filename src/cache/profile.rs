@@ -1,25 +1,53 @@
-//! What the first translations have counted.
+//! The counters of the first tier, and what they have counted.
 
-use super::{CodeCache, Entry, Key, Tier};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::{CodeCache, Entry, EntryId, Key, Tier};
 use crate::address::GuestAddr;
-use crate::ir::Mode;
-use crate::translate::Profile;
+use crate::ir::{Counter, Mode};
+use crate::translate::{Profile, Translation};
 
 impl CodeCache {
     pub fn profile(&self, mode: Mode) -> impl Profile {
         Counted { cache: self, mode }
     }
 
-    fn runs(&self, entry: &Entry) -> u32 {
-        let left = |budget| self.memory.counter(budget).cast_signed().max(0).cast_unsigned();
-        entry.budget.map_or(0, |budget| self.hot_threshold.saturating_sub(left(budget)).max(1))
+    /// The counters of a new first translation, in the order of [`Counter`]. Blocks that end in the
+    /// same branch share its counters.
+    pub(super) fn counters_for(
+        &mut self,
+        entry: EntryId,
+        translation: &Translation,
+    ) -> [&'static AtomicU32; Counter::ALL.len()] {
+        let [budget] = self.memory.new_counters([self.hot_threshold]);
+        self.entries[entry.0 as usize].budget = Some(budget);
+        let Some(branch) = translation.origin.counted_branch else { return [budget; _] };
+        let memory = &mut self.memory;
+        let outcomes = self.outcomes.entry(branch).or_insert_with(|| memory.new_counters([0; 2]));
+        if !memory.can_reach(&outcomes[0]) {
+            *outcomes = memory.new_counters(counts(outcomes));
+        }
+        [budget, &outcomes[0], &outcomes[1]]
     }
 
-    fn outcomes_of(&self, pc: GuestAddr) -> [u32; 2] {
-        self.outcomes
-            .get(&pc)
-            .map_or([0; 2], |taken| [*taken, taken.next()].map(|id| self.memory.counter(id)))
+    /// Lets a hot first translation run this often before it asks again to be optimized.
+    pub fn postpone_optimizing(&mut self, key: Key, runs: u32) {
+        if let Some(&id) = self.indices.get(&key) {
+            let entry = &mut self.entries[id.0 as usize];
+            entry.was_hot = true;
+            entry.budget.inspect(|budget| budget.store(runs.min(i32::MAX as u32), Relaxed));
+        }
     }
+
+    fn runs(&self, entry: &Entry) -> u32 {
+        let Some(budget) = entry.budget else { return 0 };
+        let left = if entry.was_hot { 0 } else { budget.load(Relaxed).cast_signed().max(0) };
+        self.hot_threshold.saturating_sub(left.cast_unsigned()).max(1)
+    }
+}
+
+fn counts(counters: &[AtomicU32; 2]) -> [u32; 2] {
+    counters.each_ref().map(|counter| counter.load(Relaxed))
 }
 
 struct Counted<'a> {
@@ -27,22 +55,16 @@ struct Counted<'a> {
     mode: Mode,
 }
 
-impl Counted<'_> {
-    fn entry(&self, pc: GuestAddr) -> Option<&Entry> {
-        self.cache.entry(Key::new(pc, self.mode))
-    }
-}
-
 impl Profile for Counted<'_> {
     fn runs(&self, pc: GuestAddr) -> u32 {
-        self.entry(pc).map_or(0, |entry| self.cache.runs(entry))
+        self.cache.entry(Key::new(pc, self.mode)).map_or(0, |entry| self.cache.runs(entry))
     }
 
     fn outcomes(&self, pc: GuestAddr) -> [u32; 2] {
-        self.cache.outcomes_of(pc)
+        self.cache.outcomes.get(&pc).map_or([0; 2], |counters| counts(counters))
     }
 
     fn starts_region(&self, pc: GuestAddr) -> bool {
-        self.entry(pc).is_some_and(|entry| matches!(entry.code, Some((_, Tier::Optimized))))
+        matches!(self.cache.code(Key::new(pc, self.mode)), Some((_, Tier::Optimized)))
     }
 }

@@ -9,7 +9,7 @@ use clap::builder::{FalseyValueParser, PossibleValuesParser, TypedValueParser};
 
 use super::cache::StoreOptions;
 use super::{Failure, size};
-use crate::engine::Settings;
+use crate::engine::{Settings, Tiers};
 use crate::guest::model::{CpuModel, MODELS};
 use crate::linux::{Debugger, Observers};
 use crate::regalloc::Policy;
@@ -71,6 +71,10 @@ pub struct EngineOptions {
     #[arg(long, env = "DBT_HOT_THRESHOLD", value_name = "COUNT", default_value = "1000")]
     hot_threshold: u32,
 
+    /// Which tiers translate the code that the store lacks
+    #[arg(long, env = "DBT_TIERS", value_name = "TIERS", default_value = "both")]
+    tiers: Tiers,
+
     /// At exit, print what was translated and how long it took
     #[arg(long, env = "DBT_STATS", value_parser = FalseyValueParser::new())]
     stats: bool,
@@ -108,6 +112,7 @@ impl EngineOptions {
             host_features: translation.host_features,
             code_cache_bytes: self.code_cache_size as usize,
             hot_threshold: self.hot_threshold,
+            tiers: self.tiers,
             perf_map: self.perf_map.then_some(perf_map::write),
             stats: self.stats.then(own_stderr).flatten(),
             store: (self.cache != CacheMode::Off)

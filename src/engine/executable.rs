@@ -1,74 +1,51 @@
 //! The guest's executable memory, and how the translator reads it.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
-
+use rangemap::RangeMap;
 use rustc_hash::FxHashSet;
 
+use super::fetch::{FetchLog, Fetcher, LEAST_PAGE};
 use crate::address::{GuestAddr, GuestRange};
 use crate::guest::decode::Word;
-use crate::host::sys;
 use crate::translate::CodeSource;
 
-/// No host has smaller pages.
-const LEAST_PAGE: u64 = 4096;
-
-#[derive(Clone, Copy)]
-struct Mapping {
-    end: GuestAddr,
-    is_file: bool,
+/// Neighbours of one kind join, so a JIT that opens its memory page by page gets regions that span
+/// those pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CodeKind {
+    /// A private, read-only mapping of a file that was made at this address.
+    File(GuestAddr),
+    /// Memory that the guest is expected to change.
+    Generated,
 }
 
 #[derive(Default)]
 pub struct Executable {
-    mappings: BTreeMap<GuestAddr, Mapping>,
+    mappings: RangeMap<GuestAddr, CodeKind>,
     /// The pages of code that have used a tagged pointer.
     tagged: FxHashSet<GuestAddr>,
 }
 
 impl Executable {
-    pub fn insert(&mut self, range: GuestRange, is_file: bool) {
-        self.remove(&range);
-        // A JIT that opens its memory page by page gets regions across those pages.
-        let joins = |mapping: &Mapping| !is_file && !mapping.is_file;
-        let before = self.mappings.range(..range.start).next_back();
-        let start = before
-            .filter(|(_, before)| before.end == range.start && joins(before))
-            .map_or(range.start, |(start, _)| *start);
-        let after = self.mappings.extract_if(range.end..=range.end, |_, after| joins(after)).next();
-        self.mappings.insert(
-            start,
-            Mapping { end: after.map_or(range.end, |(_, after)| after.end), is_file },
-        );
-    }
-
-    /// Returns whether any of it was executable.
-    pub fn remove(&mut self, range: &GuestRange) -> bool {
-        let mut removed = false;
-        while let Some((&start, &mapping)) = self.mappings.range(..range.end).next_back()
-            && mapping.end > range.start
-            && !range.is_empty()
-        {
-            if start < range.start {
-                self.mappings.insert(start, Mapping { end: range.start, ..mapping });
-            } else {
-                self.mappings.remove(&start);
-            }
-            if mapping.end > range.end {
-                self.mappings.insert(range.end, mapping);
-            }
-            removed = true;
+    pub fn insert(&mut self, range: GuestRange, kind: CodeKind) {
+        if !range.is_empty() {
+            self.mappings.insert(range, kind);
         }
-        removed
     }
 
-    pub fn overlaps_a_file(&self, range: &GuestRange) -> bool {
-        let mut overlapping = self
-            .mappings
-            .range(..range.end)
-            .rev()
-            .take_while(|(_, mapping)| mapping.end > range.start);
-        overlapping.any(|(_, mapping)| mapping.is_file)
+    pub fn remove(&mut self, range: GuestRange) {
+        if !range.is_empty() {
+            self.mappings.remove(range);
+        }
+    }
+
+    /// The executable parts of `range`.
+    pub fn parts(&self, range: &GuestRange) -> impl Iterator<Item = (GuestRange, CodeKind)> {
+        let clipped = |part: &GuestRange| part.start.max(range.start)..part.end.min(range.end);
+        self.mappings.overlapping(range).map(move |(part, kind)| (clipped(part), *kind))
+    }
+
+    pub fn kind_at(&self, address: GuestAddr) -> Option<CodeKind> {
+        self.mappings.get(&address).copied()
     }
 
     /// Has the code around `pc` mask its addresses from now on, and returns that code's range.
@@ -78,41 +55,23 @@ impl Executable {
         page..page + LEAST_PAGE
     }
 
-    /// The mapping that holds `pc`. No region reaches outside one.
-    pub fn around(&self, pc: GuestAddr) -> Option<MappedCode<'_>> {
-        let (start, mapping) =
-            self.mappings.range(..=pc).next_back().filter(|(_, mapping)| pc < mapping.end)?;
-        Some(MappedCode {
-            range: *start..mapping.end,
-            is_file: mapping.is_file,
-            tagged: &self.tagged,
-            readable: Cell::new(None),
-        })
+    /// The mapping that holds `pc`. No region reaches outside one. What is read from generated code
+    /// goes to `log`.
+    pub fn around<'a>(&'a self, pc: GuestAddr, log: &'a FetchLog) -> Option<MappedCode<'a>> {
+        let (range, kind) = self.mappings.get_key_value(&pc)?;
+        let fetcher = Fetcher::new(range, (*kind == CodeKind::Generated).then_some(log));
+        Some(MappedCode { fetcher, tagged: &self.tagged })
     }
 }
 
 pub struct MappedCode<'a> {
-    range: GuestRange,
-    pub is_file: bool,
+    fetcher: Fetcher<'a>,
     tagged: &'a FxHashSet<GuestAddr>,
-    /// The last page that was read without a fault.
-    readable: Cell<Option<GuestAddr>>,
 }
 
 impl CodeSource for MappedCode<'_> {
     fn word(&self, pc: GuestAddr) -> Option<Word> {
-        let page = self.range.contains(&pc).then(|| pc.align_down(LEAST_PAGE))?;
-        // SAFETY: the engine's lock keeps the range mapped. A page past the end of its file faults, so the first read
-        // of each is one that can fail.
-        unsafe {
-            if self.readable.get() != Some(page)
-                && !sys::try_copy([0].as_mut_ptr(), page.0 as *const u8, 1)
-            {
-                return None;
-            }
-            self.readable.set(Some(page));
-            Some(Word((pc.0 as *const u32).read_volatile()))
-        }
+        self.fetcher.word(pc)
     }
 
     fn uses_tags(&self, pc: GuestAddr) -> bool {
@@ -125,25 +84,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn mappings_split_and_anonymous_ones_join() {
+    fn mappings_split_and_generated_ones_join() {
         let range = |start, end| GuestAddr(start)..GuestAddr(end);
+        let (generated, file) = (CodeKind::Generated, CodeKind::File(GuestAddr(40)));
         let mut executable = Executable::default();
-        let around =
-            |executable: &Executable, pc| executable.around(GuestAddr(pc)).map(|code| code.range);
-        executable.insert(range(10, 20), false);
-        executable.insert(range(30, 40), false);
-        executable.insert(range(20, 30), false);
-        executable.insert(range(40, 50), true);
-        assert_eq!(around(&executable, 25), Some(range(10, 40)));
-        assert_eq!(
-            [range(10, 40), range(39, 41)].map(|range| executable.overlaps_a_file(&range)),
-            [false, true]
-        );
-        assert!(executable.remove(&range(35, 45)));
-        assert!(!executable.remove(&range(35, 45)));
-        assert_eq!(
-            [34, 35, 45].map(|pc| around(&executable, pc)),
-            [Some(range(10, 35)), None, Some(range(45, 50))]
-        );
+        let all = |executable: &Executable| executable.parts(&range(0, 99)).collect::<Vec<_>>();
+        executable.insert(range(10, 20), generated);
+        executable.insert(range(30, 40), generated);
+        executable.insert(range(20, 30), generated);
+        executable.insert(range(40, 50), file);
+        assert_eq!(all(&executable), [(range(10, 40), generated), (range(40, 50), file)]);
+        executable.remove(range(35, 45));
+        assert_eq!(all(&executable), [(range(10, 35), generated), (range(45, 50), file)]);
     }
 }

@@ -1,10 +1,13 @@
 //! Runs a guest thread until it needs the system: a syscall, a fault or a signal.
 //!
-//! All threads share one cache, under one lock that translated code never takes. Whoever makes code stale raises the
-//! *generation*. A thread checks that on its way into translated code, and one that is already there is sent out
-//! and waited for.
+//! All threads share one cache, under one lock that translated code never takes. `regions` finds and
+//! makes code, `changes` keeps it true to the guest's memory, and `threads` tells each thread of code
+//! that has gone.
 
+mod changes;
 mod executable;
+mod fetch;
+mod fetched;
 mod presence;
 mod regions;
 mod report;
@@ -12,29 +15,48 @@ mod signals;
 mod stop;
 mod stored;
 mod thread;
+mod threads;
+mod translators;
 mod vcpu;
+mod views;
 
 use std::fs::File;
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use self::executable::CodeKind;
 use self::regions::Regions;
 pub use self::report::CodeSpan;
-pub use self::signals::{ENGINE_SIGNALS, claim_signal, interrupt};
+pub use self::signals::{ENGINE_SIGNALS, claim_fault, interrupt};
 pub use self::stop::{Fault, FaultKind, Stop};
 use self::stored::{StoredImages, StoredMaps};
+use self::translators::Translators;
 pub use self::vcpu::Vcpu;
+pub use self::views::MemoryObject;
 use crate::address::{GuestAddr, GuestRange};
-use crate::cache::{CodeCache, CodeMap};
+use crate::cache::{CacheMaps, CodeCache};
 use crate::guest::model::CpuModel;
 use crate::guest::state::CpuState;
 use crate::host::context::Routines;
-use crate::host::{NativeBackend, runtime};
+use crate::host::runtime;
 use crate::regalloc::{Convention, Machine, Policy};
 use crate::store::{self, Store};
-use crate::translate::{Options, TranslationStats, Translator};
+use crate::translate::Options;
+pub use crate::translate::StaleRegisters;
+
+/// Which tiers translate the code that the store lacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Tiers {
+    /// The quick first tier, and then the optimizer for hot code
+    #[default]
+    Both,
+    /// Only the first tier
+    First,
+    /// Only the optimizer
+    Optimized,
+}
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -45,6 +67,7 @@ pub struct Settings {
     pub code_cache_bytes: usize,
     /// How often a block runs before it is translated again as part of a larger region.
     pub hot_threshold: u32,
+    pub tiers: Tiers,
     /// Is given all translated code when the process ends.
     pub perf_map: Option<fn(&[CodeSpan])>,
     /// Where to write the statistics when the process ends.
@@ -60,43 +83,41 @@ pub struct FileBacking<'a> {
 
 /// What all threads of a guest process share.
 pub struct Engine {
-    settings: Settings,
     routines: Routines,
     convention: Convention,
-    map: &'static CodeMap,
-    stored_maps: StoredMaps,
-    generation: AtomicU64,
+    cache_maps: &'static CacheMaps,
+    stored_maps: &'static StoredMaps,
+    /// Whether the guest can run code that another process could change.
+    has_shared_code: AtomicBool,
+    has_exact_faults: AtomicBool,
     regions: Mutex<Regions>,
 }
 
 impl Engine {
     pub fn new(settings: Settings) -> io::Result<&'static Self> {
+        let settings: &Settings = Box::leak(Box::new(settings));
         let options = Options {
             cpu: settings.cpu,
             policy: settings.policy,
             host_features: settings.host_features.clone(),
         };
-        let mut translator =
-            Translator::<NativeBackend>::new(&options).map_err(io::Error::other)?;
-        translator.stats = settings.stats.map(|_| TranslationStats::default());
+        let mut translators = Translators::new(options.clone(), settings.stats.is_some())
+            .map_err(io::Error::other)?;
+        let backend = translators.spare().backend();
         let mut cache =
             CodeCache::new(settings.code_cache_bytes, settings.hot_threshold).map_err(|error| {
-                io::Error::new(
-                    error.kind(),
-                    format!("cannot map the code cache (see --code-cache-size): {error}"),
-                )
+                io::Error::new(error.kind(), format!("cannot map the code cache: {error}"))
             })?;
-        let store =
-            settings.store.clone().map(|store| Store::new(store, &options, translator.backend()));
+        let store = settings.store.clone().map(|store| Store::new(store, &options, backend));
+        let (stored, stored_maps) = (StoredImages::new(store), &*Box::leak(Box::default()));
         Ok(Box::leak(Box::new(Self {
-            settings,
-            routines: cache
-                .add_permanent(|base| runtime::assemble_routines(translator.backend(), base)),
-            convention: translator.backend().convention().clone(),
-            map: cache.map(),
-            stored_maps: StoredMaps::default(),
-            generation: AtomicU64::new(0),
-            regions: Mutex::new(Regions::new(translator, cache, StoredImages::new(store))),
+            routines: cache.add_permanent(|base| runtime::assemble_routines(backend, base)),
+            convention: backend.convention().clone(),
+            cache_maps: cache.maps(),
+            stored_maps,
+            has_shared_code: AtomicBool::new(false),
+            has_exact_faults: AtomicBool::new(false),
+            regions: Mutex::new(Regions::new(settings, translators, cache, stored, stored_maps)),
         })))
     }
 
@@ -104,81 +125,135 @@ impl Engine {
         self.regions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// `range` now shows part of `object`, or else new shared memory. Other private memory, which
+    /// can have no second view, need not be reported.
+    pub fn view_mapped(
+        &self,
+        range: GuestRange,
+        object: Option<MemoryObject>,
+        offset: u64,
+        is_shared: bool,
+    ) {
+        self.lock().changes.views.insert(range, object, offset, is_shared);
+    }
+
+    /// `range` now shows what is at `source`, as after `mremap`.
+    pub fn view_copied(&self, source: GuestAddr, range: GuestRange) {
+        self.lock().changes.views.copy(source, range);
+    }
+
+    pub fn view_unmapped(&self, range: GuestRange) {
+        self.lock().changes.views.remove(range);
+    }
+
     /// The guest may now execute `range`, which is mapped and readable on the host.
     pub fn code_mapped(&self, range: GuestRange, backing: Option<FileBacking>) {
-        let Regions { executable, stored, translator, .. } = &mut *self.lock();
-        executable.insert(range.clone(), backing.is_some());
-        if let Some(backing) = backing {
-            stored.attach_file(&range, backing, translator, &self.stored_maps);
+        let regions = &mut *self.lock();
+        let kind =
+            if backing.is_some() { CodeKind::File(range.start) } else { CodeKind::Generated };
+        regions.add_code(&range, kind);
+        if let Some(backing) = backing
+            && !self.has_exact_faults()
+        {
+            regions.stored.attach_file(
+                &range,
+                backing,
+                regions.translators.spare(),
+                self.stored_maps,
+            );
+        }
+        self.note_shared_code(regions);
+    }
+
+    fn note_shared_code(&self, regions: &mut Regions) {
+        let has_any = regions.changes.has_shared_code();
+        if has_any != self.has_shared_code.load(Relaxed) {
+            self.has_shared_code.store(has_any, Relaxed);
+            // A thread decides on its way in whether to stop at barriers.
+            regions.threads.send_out();
         }
     }
 
-    /// The code at `start`, which is mapped, is the vDSO and has these bytes. The store keeps it as it would a file's.
+    /// The code at `start`, which is mapped, is the vDSO and has these bytes. The store keeps it as
+    /// it would a file's.
     pub fn vdso_mapped(&self, start: GuestAddr, bytes: Vec<u8>) {
-        self.lock().stored.note_vdso(start, bytes);
+        let mut regions = self.lock();
+        regions.add_code(&(start..start + bytes.len() as u64), CodeKind::File(start));
+        regions.stored.note_vdso(start, bytes);
     }
 
-    /// `range` is about to be unmapped, replaced or to stop being executable. Cheap if it holds no code.
+    /// `range` is about to be unmapped, replaced or to stop being executable.
     pub fn code_unmapped(&self, range: GuestRange) {
         let mut regions = self.lock();
-        if regions.executable.remove(&range) {
-            regions.invalidate(self, &range);
-        }
+        regions.remove_code(&range);
+        self.note_shared_code(&mut regions);
     }
 
     /// `range` stays executable, but its contents have changed.
     pub fn code_changed(&self, range: GuestRange) {
-        self.lock().invalidate(self, &range);
+        self.lock().invalidate(&range);
     }
 
-    /// `range` stays executable under new permissions. A file's code may no longer match the store's from now on. A JIT's
-    /// is kept, as JITs open and close their pages all the time, and tell of each change with `ic ivau`.
+    /// `range` stays executable under new permissions.
     pub fn code_reprotected(&self, range: GuestRange) {
-        let mut regions = self.lock();
-        if regions.executable.overlaps_a_file(&range) {
-            regions.invalidate(self, &range);
+        self.lock().reprotect_code(&range);
+    }
+
+    /// From now on a fault or a poll shows every register and the flags. Until then, optimized code
+    /// does not keep those that it is sure to overwrite, since only a handler could see them.
+    pub fn require_exact_faults(&self) {
+        if !self.has_exact_faults() {
+            let mut regions = self.lock();
+            regions.require_exact_faults();
+            self.has_exact_faults.store(true, Relaxed);
         }
+    }
+
+    fn has_exact_faults(&self) -> bool {
+        self.has_exact_faults.load(Relaxed)
+    }
+
+    /// Returns once no thread can still be running code that was changed before the call.
+    pub fn synchronize_threads(&self) {
+        self.lock().threads.send_out();
     }
 
     /// Holds every lock of the engine, so that a child gets a consistent copy.
     pub fn prepare_fork(&self) -> ForkGuard<'_> {
-        ForkGuard { regions: self.lock(), stats: self.settings.stats }
+        ForkGuard { regions: self.lock() }
     }
 
     /// Keeps every thread out of translated code and out of the engine while the result lives.
     pub fn hold_threads(&self) -> impl Sized {
-        let regions = self.lock();
-        regions::send_threads_out(self, &regions.threads);
+        let mut regions = self.lock();
+        regions.threads.send_out();
         regions
     }
 
-    /// The registers of the guest thread on a host thread that has been stopped outside translated code.
+    /// The registers of a guest thread that the kernel has stopped outside translated code.
     pub fn state_of(&self, id: i32) -> Option<CpuState> {
-        let regions = self.lock();
-        let thread = regions.threads.iter().find(|thread| thread.id() == id)?;
-        // SAFETY: the lock keeps it mapped, and any bits are a valid state.
-        Some(unsafe { (&raw const (*thread.context()).cpu).read_volatile() })
+        self.lock().threads.with_id(id).map(|thread| thread.stopped_state())
     }
 
-    /// The process is about to end or exec: saves what the run learned and writes the reports that were asked for.
+    /// The process is about to end or exec: saves what the run learned, and writes the reports that
+    /// were asked for.
     pub fn finish(&self) {
         let regions = &mut *self.lock();
         regions.stored.save(&regions.cache);
-        regions.report(&self.settings);
+        regions.report();
     }
 }
 
 pub struct ForkGuard<'a> {
     regions: MutexGuard<'a, Regions>,
-    stats: Option<&'static File>,
 }
 
 impl ForkGuard<'_> {
     /// In the child, forgets every thread but `survivor`. The parent just drops the guard.
     pub fn in_child(mut self, survivor: &mut Vcpu) {
         survivor.attach();
-        self.stats.inspect(|output| report::let_go(output));
+        self.regions.settings.stats.inspect(|output| report::let_go(output));
         self.regions.stored.forget_lessons();
-        self.regions.threads.retain(|thread| *thread == survivor.thread());
+        self.regions.threads.keep_only(survivor.thread());
     }
 }

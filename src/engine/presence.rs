@@ -3,10 +3,15 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
+use rustix::thread::futex;
+
 const OUTSIDE: u32 = 0;
 const INSIDE: u32 = 1;
 /// Inside, while the holder of the engine's lock waits.
 const AWAITED: u32 = 2;
+
+/// A thread that is running reaches its next poll within about this many looks.
+const SPINS: u32 = 100;
 
 /// All zeros is outside.
 pub struct Presence(AtomicU32);
@@ -20,38 +25,21 @@ impl Presence {
         self.0.store(INSIDE, SeqCst);
     }
 
-    /// Returns whether it was awaited.
-    pub fn leave(&self) -> bool {
-        let was_awaited = self.0.swap(OUTSIDE, SeqCst) == AWAITED;
-        if was_awaited {
-            self.futex(libc::FUTEX_WAKE, 1);
+    pub fn leave(&self) {
+        if self.0.swap(OUTSIDE, SeqCst) == AWAITED {
+            // Waking cannot fail for a valid word.
+            let _ = futex::wake(&self.0, futex::Flags::PRIVATE, 1);
         }
-        was_awaited
     }
 
-    /// Returns whether the thread is inside. If so, [`Self::wait`] will wait for it.
-    pub fn summon(&self) -> bool {
-        self.0.compare_exchange(INSIDE, AWAITED, SeqCst, SeqCst).is_ok()
-    }
-
-    /// Sleeps, since on a busy machine the thread may need this CPU in order to leave.
+    /// Soon sleeps, since on a busy machine the thread may need this CPU in order to leave.
     pub fn wait(&self) {
-        while self.0.load(SeqCst) == AWAITED {
-            self.futex(libc::FUTEX_WAIT, AWAITED);
+        (0..SPINS).take_while(|_| self.is_inside()).for_each(|_| std::hint::spin_loop());
+        if self.0.compare_exchange(INSIDE, AWAITED, SeqCst, SeqCst).is_ok() {
+            while self.0.load(SeqCst) == AWAITED {
+                // A signal or a change of the word ends the wait early, and the loop looks again.
+                let _ = futex::wait(&self.0, futex::Flags::PRIVATE, AWAITED, None);
+            }
         }
-    }
-
-    fn futex(&self, operation: i32, value: u32) {
-        let no_timeout = std::ptr::null::<libc::timespec>();
-        // SAFETY: the kernel only reads the word.
-        unsafe {
-            libc::syscall(
-                libc::SYS_futex,
-                &self.0,
-                operation | libc::FUTEX_PRIVATE_FLAG,
-                value,
-                no_timeout,
-            )
-        };
     }
 }

@@ -1,16 +1,16 @@
-//! Finds, makes and discards regions. Everything here happens under the engine's lock.
+//! Finds, makes and discards regions. All but [`Draft::complete`] happens under the engine's lock.
 
-use std::sync::atomic::Ordering::SeqCst;
-
+use super::changes::Changes;
 use super::executable::Executable;
-use super::report::Tally;
-use super::stored::StoredImages;
-use super::thread::ThreadRef;
-use super::{Engine, FaultKind};
+use super::fetch::FetchLog;
+use super::stored::{StoredImages, StoredMaps};
+use super::threads::Threads;
+use super::translators::Translators;
+use super::{CodeSpan, FaultKind, Settings, Tiers};
 use crate::address::{GuestAddr, GuestRange, HostAddr};
-use crate::cache::{CodeCache, Full, Key, Tier};
+use crate::cache::{CodeCache, Key, Refusal, Reservation, Tier, Withdrawn};
 use crate::host::NativeBackend;
-use crate::translate::{CodeSource, Request, Scope, Translator};
+use crate::translate::{CodeSource, Profile, Request, Scope, Translator};
 
 /// How a thread came to want the code for an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,159 +25,261 @@ pub enum Arrival {
     Hot,
 }
 
+pub struct Found {
+    pub code: HostAddr,
+    /// Whether it belongs in the thread's lookup table.
+    pub is_looked_up: bool,
+}
+
+/// A region that has been lifted. The rest of its translation reads nothing that is shared.
+pub struct Draft {
+    key: Key,
+    tier: Tier,
+    translator: Box<Translator<NativeBackend>>,
+    reservation: Reservation,
+}
+
+impl Draft {
+    pub fn complete(&mut self) {
+        self.translator.complete();
+    }
+}
+
+pub enum Work {
+    Done(Found),
+    Begun(Draft),
+}
+
 pub struct Regions {
-    pub translator: Translator<NativeBackend>,
+    pub settings: &'static Settings,
+    pub translators: Translators,
     pub cache: CodeCache,
     pub stored: StoredImages,
+    pub stored_maps: &'static StoredMaps,
     pub executable: Executable,
-    pub threads: Vec<ThreadRef>,
-    pub tally: Tally,
+    pub changes: Changes,
+    pub threads: Threads,
+    /// Where each region is, if a perf map was asked for.
+    pub spans: Vec<CodeSpan>,
+    exact_faults: bool,
+    has_optimized: bool,
+    fetch_log: FetchLog,
+    withdrawn: Withdrawn,
 }
 
 impl Regions {
     pub fn new(
-        translator: Translator<NativeBackend>,
+        settings: &'static Settings,
+        translators: Translators,
         cache: CodeCache,
         stored: StoredImages,
+        stored_maps: &'static StoredMaps,
     ) -> Self {
         Self {
-            translator,
+            settings,
+            translators,
             cache,
             stored,
+            stored_maps,
             executable: Executable::default(),
-            threads: Vec::new(),
-            tally: Tally::default(),
+            changes: Changes::default(),
+            threads: Threads::default(),
+            spans: Vec::new(),
+            exact_faults: false,
+            has_optimized: false,
+            fetch_log: FetchLog::default(),
+            withdrawn: Withdrawn::default(),
         }
     }
 
-    /// The code for a key, and whether it may be kept in a lookup table.
-    pub fn code_for(
-        &mut self,
-        engine: &Engine,
-        key: Key,
-        arrival: Arrival,
-    ) -> Result<(HostAddr, bool), FaultKind> {
-        self.stored.prepare(key, &mut self.translator, &engine.stored_maps);
+    pub fn find_or_begin(&mut self, key: Key, arrival: Arrival) -> Result<Work, FaultKind> {
+        self.stored.prepare(key, self.translators.spare(), self.stored_maps);
         if let Some(code) = self.stored.find(key) {
-            return Ok((code, true));
+            return Ok(Work::Done(Found { code, is_looked_up: true }));
         }
-        let known = self.cache.entry(key).and_then(|entry| entry.code);
-        if let Some((_, Tier::First)) = known
-            && arrival == Arrival::Hot
-        {
-            if let Ok(code) = self.make(engine, key, Some(Tier::Optimized))? {
-                self.threads.iter().for_each(|thread| thread.lookup().remove(key));
-                return Ok((code, false));
+        let tier = match (self.cache.code(key), self.settings.tiers) {
+            (Some((_, Tier::First)), Tiers::Both) if arrival == Arrival::Hot => {
+                // Other threads keep to the first translation meanwhile.
+                self.cache.postpone_optimizing(key, OPTIMIZING_RUNS);
+                Tier::Optimized
             }
-            self.cache.postpone_optimizing(key);
-            return self.code_for(engine, key, Arrival::Direct);
-        }
-        let code = match known {
-            Some((code, _)) => code,
-            None => match self.make(engine, key, Some(Tier::First))? {
-                Ok(code) => code,
-                Err(Full) => return Ok((self.single_step(engine, key)?, false)),
-            },
+            (Some((code, _)), _) => {
+                if arrival == Arrival::Hot {
+                    self.cache.postpone_optimizing(key, u32::MAX);
+                }
+                // A direct branch that finds its target translated is one that cannot be linked.
+                let is_looked_up = self.note_arrival(key, arrival) || arrival == Arrival::Direct;
+                return Ok(Work::Done(Found { code, is_looked_up }));
+            }
+            (None, Tiers::Optimized) => Tier::Optimized,
+            (None, _) => Tier::First,
         };
-        // A direct branch that finds its target translated is one that could not be linked.
-        let is_looked_up =
-            arrival == Arrival::LookedUp || arrival == Arrival::Direct && known.is_some();
-        if arrival == Arrival::LookedUp && self.cache.mark_root(key) {
+        let mut translator = self.translators.take();
+        if let Err(fault) = self.lift(&mut translator, key, Some(tier)) {
+            self.translators.give_back(translator);
+            return Err(fault);
+        }
+        let reservation = self.cache.reserve(key, tier, &translator.origin().sources);
+        Ok(Work::Begun(Draft { key, tier, translator, reservation }))
+    }
+
+    /// Returns whether the thread came by a lookup.
+    fn note_arrival(&mut self, key: Key, arrival: Arrival) -> bool {
+        let is_looked_up = arrival == Arrival::LookedUp;
+        if is_looked_up && self.cache.mark_root(key) {
             self.stored.learn(key, true, None);
         }
-        Ok((code, is_looked_up))
+        is_looked_up
     }
 
-    pub fn single_step(&mut self, engine: &Engine, key: Key) -> Result<HostAddr, FaultKind> {
-        Ok(self.make(engine, key, None)?.expect("the smallest cache holds one instruction"))
-    }
-
-    /// Translates a region of a tier, or else one instruction. It is [`Full`] only if an empty cache is too small.
-    fn make(
+    /// Lifts a region of a tier, or else one instruction.
+    fn lift(
         &mut self,
-        engine: &Engine,
+        translator: &mut Translator<NativeBackend>,
         key: Key,
         tier: Option<Tier>,
-    ) -> Result<Result<HostAddr, Full>, FaultKind> {
+    ) -> Result<(), FaultKind> {
         let (entry, mode) = key.split();
-        let source = self.executable.around(entry).ok_or(FaultKind::NotExecutable)?;
-        source.word(entry).ok_or(FaultKind::Unreadable)?;
-        let translation = {
-            let profile = self.stored.beside(self.cache.profile(mode), mode);
-            let scope = tier.map_or(Scope::Step, |tier| {
-                if tier == Tier::First { Scope::First } else { Scope::Optimized(&profile) }
-            });
-            let precise_faults = !source.is_file;
-            self.translator.translate(&Request {
+        loop {
+            let source = self.executable.around(entry, &self.fetch_log);
+            let source = source.ok_or(FaultKind::NotExecutable)?;
+            source.word(entry).ok_or(FaultKind::Unreadable)?;
+            let counted = self.stored.beside(self.cache.profile(mode), mode);
+            let scope = match (tier, self.settings.tiers) {
+                (None, _) => Scope::Step,
+                (Some(Tier::First), _) => Scope::First,
+                (Some(Tier::Optimized), Tiers::Optimized) => Scope::Optimized(&Uncounted(&counted)),
+                (Some(Tier::Optimized), _) => Scope::Optimized(&counted),
+            };
+            let (source, precise_faults) = (&source, self.exact_faults);
+            translator.lift(&Request {
                 entry,
                 mode,
                 scope,
-                source: &source,
+                source,
                 relocatable: false,
                 precise_faults,
-            })
-        };
-        let install = |cache: &mut CodeCache| match tier {
-            Some(tier) => cache.install(&translation, tier),
-            None => cache.install_detached(&translation),
-        };
-        let installed = install(&mut self.cache).or_else(|Full| {
-            self.stored.save(&self.cache);
-            evacuate(engine, &self.threads);
-            // SAFETY: every thread is out, and sees the new generation before it uses any address that it has kept.
-            unsafe { self.cache.flush() };
-            self.tally.flushes += 1;
-            install(&mut self.cache)
-        });
-        if tier == Some(Tier::First) {
-            self.stored.learn(key, false, translation.origin.counted_branch);
-        }
-        if let (Ok(start), Some(_)) = (installed, engine.settings.perf_map) {
-            self.tally.spans.push(super::CodeSpan {
-                start,
-                bytes: translation.code.bytes.len(),
-                entry,
-                is_optimized: tier == Some(Tier::Optimized),
             });
+            drop(counted);
+            let words = self.fetch_log.get_mut();
+            self.changes.fetched.record(words, &mut self.changes.found);
+            words.clear();
+            // If a word has changed, this translation may have read it both before and after.
+            if !self.discard_found() {
+                return Ok(());
+            }
         }
-        Ok(installed)
     }
 
-    pub fn invalidate(&mut self, engine: &Engine, range: &GuestRange) {
-        // SAFETY: as for a flush. The cache never links to stored code.
-        unsafe {
-            self.stored
-                .detach(range, &self.cache, &engine.stored_maps, || evacuate(engine, &self.threads))
+    /// `None` if the thread must look for its code again.
+    pub fn install(&mut self, draft: Draft, arrival: Arrival) -> Result<Option<Found>, FaultKind> {
+        let Draft { key, tier, translator, reservation } = draft;
+        let translation = translator.translation();
+        let installed = self.cache.install(reservation, &translation);
+        let (bytes, counted_branch) =
+            (translation.code.bytes.len(), translation.origin.counted_branch);
+        self.translators.give_back(translator);
+        let code = match installed {
+            Ok(code) => code,
+            Err(Refusal::TooLarge) if arrival != Arrival::Hot => {
+                return Ok(Some(Found { code: self.single_step(key)?, is_looked_up: false }));
+            }
+            Err(refusal) => {
+                match refusal {
+                    Refusal::Full => self.flush(),
+                    Refusal::TooLarge => self.cache.postpone_optimizing(key, u32::MAX),
+                    Refusal::Stale => {}
+                }
+                return Ok(None);
+            }
         };
-        let mut count = 0;
-        self.cache.invalidate(range, |key| {
-            self.threads.iter().for_each(|thread| thread.lookup().remove(key));
-            count += 1;
-        });
-        if count != 0 {
-            self.tally.invalidated += count;
-            send_threads_out(engine, &self.threads);
+        if tier == Tier::First {
+            self.stored.learn(key, false, counted_branch);
+        } else {
+            self.has_optimized = true;
+            self.withdraw(|_, withdrawn| withdrawn.keys.push(key));
         }
+        if self.settings.perf_map.is_some() {
+            let (entry, is_optimized) = (key.split().0, tier == Tier::Optimized);
+            self.spans.push(CodeSpan { start: code, bytes, entry, is_optimized });
+        }
+        Ok(Some(Found { code, is_looked_up: self.note_arrival(key, arrival) }))
     }
 
-    pub fn mask_tags_around(&mut self, engine: &Engine, pc: GuestAddr) {
-        let range = self.executable.note_tagged_access(pc);
-        self.invalidate(engine, &range);
+    pub fn single_step(&mut self, key: Key) -> Result<HostAddr, FaultKind> {
+        let mut translator = self.translators.take();
+        let code = self.lift(&mut translator, key, None).map(|()| {
+            translator.complete();
+            let translation = translator.translation();
+            let installed = self.cache.install_detached(&translation).or_else(|_| {
+                self.flush();
+                self.cache.install_detached(&translation)
+            });
+            installed.expect("the smallest cache holds one instruction")
+        });
+        self.translators.give_back(translator);
+        code
+    }
+
+    fn flush(&mut self) {
+        self.stored.save(&self.cache);
+        self.threads.evacuate();
+        self.cache.flush();
+        self.changes.forget_all_fetches();
+    }
+
+    /// Makes a change to the cache, and tells the threads what it withdrew.
+    pub fn withdraw(&mut self, change: impl FnOnce(&mut CodeCache, &mut Withdrawn)) {
+        change(&mut self.cache, &mut self.withdrawn);
+        self.threads.announce(&self.withdrawn);
+        self.withdrawn.keys.clear();
+        self.withdrawn.holds_threads = false;
+    }
+
+    /// Discards all code that was made from `range`, stored code included.
+    pub fn invalidate(&mut self, range: &GuestRange) {
+        self.detach_stored(range);
+        self.withdraw(|cache, withdrawn| cache.discard(range, withdrawn));
+    }
+
+    #[allow(unsafe_code)]
+    fn detach_stored(&mut self, range: &GuestRange) {
+        // SAFETY: evacuating is just what it asks for. The cache never links to stored code.
+        unsafe {
+            self.stored.detach(range, &self.cache, self.stored_maps, || self.threads.evacuate())
+        };
+    }
+
+    pub fn require_exact_faults(&mut self) {
+        self.exact_faults = true;
+        self.detach_stored(&(GuestAddr(0)..GuestAddr(u64::MAX)));
+        // This also voids any optimized region that another thread is making.
+        self.withdraw(|cache, withdrawn| cache.discard_tier(Tier::Optimized, withdrawn));
+        self.threads.send_out();
+    }
+
+    /// Only optimized code, which includes stored code, ever lets a dead register go stale.
+    pub fn has_optimized_code(&self) -> bool {
+        self.has_optimized || self.stored.images_loaded > 0
     }
 }
 
-/// Has every thread leave translated code, and drop its return stack before it goes back.
-///
-/// It waits, as the `dsb` after an `ic` does. A thread that was only on its way out could still see a later store that
-/// announces new code, and then run the old.
-pub fn send_threads_out(engine: &Engine, threads: &[ThreadRef]) {
-    engine.generation.fetch_add(1, SeqCst);
-    threads.iter().filter(|thread| thread.presence.summon()).for_each(|thread| thread.kick());
-    threads.iter().for_each(|thread| thread.presence.wait());
-}
+/// How long a first translation runs on before it asks again, should its optimizing come to nothing.
+const OPTIMIZING_RUNS: u32 = 100_000;
 
-/// Each thread also empties its lookup table.
-fn evacuate(engine: &Engine, threads: &[ThreadRef]) {
-    send_threads_out(engine, threads);
-    threads.iter().for_each(|thread| thread.note_flush());
+/// Stands in for the counts when there is no first tier: every branch goes both ways.
+struct Uncounted<'a>(&'a dyn Profile);
+
+impl Profile for Uncounted<'_> {
+    fn runs(&self, _: GuestAddr) -> u32 {
+        1
+    }
+
+    fn outcomes(&self, _: GuestAddr) -> [u32; 2] {
+        [1; 2]
+    }
+
+    fn starts_region(&self, pc: GuestAddr) -> bool {
+        self.0.starts_region(pc)
+    }
 }

@@ -6,10 +6,9 @@ use std::io::{self, Write as _};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use super::Settings;
 use super::regions::Regions;
 use crate::address::{GuestAddr, HostAddr};
-use crate::host::context::Events;
+
 use crate::translate::TranslationStats;
 
 /// One region's host code.
@@ -21,17 +20,9 @@ pub struct CodeSpan {
     pub is_optimized: bool,
 }
 
-#[derive(Default)]
-pub struct Tally {
-    pub flushes: u64,
-    pub invalidated: u64,
-    /// Of the threads that have ended.
-    pub events: Events,
-    /// Only for a perf map.
-    pub spans: Vec<CodeSpan>,
-}
-
-/// A forked daemon must not hold its caller's pipe open. The descriptor keeps its number, and takes no more writes.
+/// A forked daemon must not hold its caller's pipe open. The descriptor keeps its number, and takes
+/// no more writes.
+#[allow(unsafe_code)]
 pub fn let_go(output: &File) {
     if let Ok(root) = File::open("/") {
         // SAFETY: both descriptors are ours.
@@ -40,12 +31,12 @@ pub fn let_go(output: &File) {
 }
 
 impl Regions {
-    pub fn report(&self, settings: &Settings) {
-        if let Some(write) = settings.perf_map {
-            write(&self.tally.spans.iter().copied().chain(self.stored.spans()).collect::<Vec<_>>());
+    pub fn report(&self) {
+        if let Some(write) = self.settings.perf_map {
+            write(&self.spans.iter().copied().chain(self.stored.spans()).collect::<Vec<_>>());
         }
-        if let (Some(stats), Some(mut output)) = (&self.translator.stats, settings.stats) {
-            let text = self.stats_text(stats);
+        if let Some(mut output) = self.settings.stats {
+            let text = self.stats_text(&self.translators.stats());
             // If both fail, there is nobody to tell.
             let _ = output
                 .write_all(text.as_bytes())
@@ -59,8 +50,7 @@ impl Regions {
             writeln!(text, "dbt: {name:<44}{value:>12}").expect("a string has room")
         };
         let (first, optimized) = (stats.first, stats.optimized);
-        let mut events = self.tally.events;
-        self.threads.iter().for_each(|thread| events += thread.events());
+        let events = self.threads.events();
         let guest_instructions = first.guest_instructions + optimized.guest_instructions;
         let expansion =
             optimized.host_instructions as f64 / optimized.guest_instructions.max(1) as f64;
@@ -89,8 +79,8 @@ impl Regions {
         row("lookup misses", &events.lookup_misses);
         row("return mismatches", &events.return_mismatches);
         row("helper calls", &events.evaluations);
-        row("regions invalidated", &self.tally.invalidated);
-        row("cache flushes", &self.tally.flushes);
+        row("regions invalidated", &self.cache.discarded);
+        row("cache flushes", &self.cache.flushes);
         text
     }
 }

@@ -1,205 +1,307 @@
-//! The memory of one guest thread: its return stack above a guard, what other threads and its own signal handlers
-//! must see of it, and its [`Context`].
+//! The memory of one guest thread: its return stack, what other threads and its own signal handlers
+//! see of it, and the [`Context`] that its translated code works in.
+//!
+//! That memory is never unmapped, only handed to a later thread, so a [`Thread`] can be shared
+//! freely. Its context belongs to whoever has the one [`OwnThread`].
+
+#![allow(unsafe_code)]
 
 use std::cell::{Cell, UnsafeCell};
 use std::io;
-use std::ops::{Deref, Range};
+use std::mem::offset_of;
+use std::ops::Deref;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 
-use memmap2::{Advice, MmapMut, MmapOptions};
+use memmap2::{Advice, MmapOptions};
 
 use super::Engine;
-use super::presence::Presence;
-use crate::address::GuestAddr;
-use crate::cache::LookupTable;
-use crate::host::context::{Context, Events};
-use crate::host::runtime::{self, RETURN_ENTRY_BYTES};
-use crate::translate::Cause;
 
-/// A multiple of every host's page size.
-const GUARD_BYTES: usize = 64 << 10;
-/// When it fills, it starts again from empty, and the calls that it held return by lookup. It ends part of the way
-/// into a page, which it shares with the guest's registers.
+use super::presence::Presence;
+use crate::address::{GuestAddr, HostAddr};
+use crate::cache::{Located, LookupTable};
+use crate::guest::state::CpuState;
+use crate::host::context::{Context, Events};
+use crate::host::runtime;
+use crate::ir::{Detail, Mode, Trap};
+use crate::translate::{Cause, SafepointTable, StaleRegisters};
+
+/// When the return stack fills, it starts again from empty, and the calls that it held return by
+/// lookup. It ends part of the way into a page, which it shares with the guest's registers.
 const RETURN_STACK_BYTES: usize = (256 << 10) + 1024;
 
-/// Tells a kick from a SIGTRAP that the guest sends.
-pub const KICK_CODE: i32 = -0xdb7;
+/// What the code between two polls, and the routines that it calls, can push.
+const RETURN_STACK_SLACK: usize = 512;
 
-/// A fault in translated code, as its signal handler found it.
+const LARGEST_PAGE: usize = 64 << 10;
+
+/// A limit above every stack, at which the next poll stops.
+const STOP: usize = isize::MAX as usize;
+
+/// A fault in translated code, as the host reported it.
 #[derive(Clone, Copy, Debug)]
-pub struct Caught {
-    pub cause: Cause,
+pub struct HostFault {
     pub signal: i32,
     pub code: i32,
     pub address: GuestAddr,
-    pub untags_addresses: bool,
+}
+
+/// Why translated code returned. The guest's state is exact in each case.
+pub enum Exit {
+    Trap(Trap),
+    Poll,
+    Fault { fault: HostFault, cause: Cause, untags_addresses: bool, stale: StaleRegisters },
 }
 
 #[repr(C)]
 pub struct Thread {
-    pub engine: &'static Engine,
-    /// Inside from before it checks the generation until it is out of translated code. It takes no lock meanwhile.
+    engine: &'static Engine,
+    /// Inside from before it looks at `is_behind` until it is out of translated code and has
+    /// finished with that code's tables. It takes no lock meanwhile.
     pub presence: Presence,
     /// The Linux layer wants it back.
     pub interrupted: AtomicBool,
-    /// Its lookup table points into code that is gone.
-    pub flushed: AtomicBool,
-    /// A kick is on its way. If the user's queue of signals is full, it comes without its code.
-    pub kicked: AtomicBool,
-    process: AtomicI32,
+    /// It must catch up before it goes into translated code. This and the next five change only
+    /// under the engine's lock.
+    pub is_behind: AtomicBool,
+    pub is_watched: AtomicBool,
+    pub has_stale_returns: AtomicBool,
+    pub keys_seen: AtomicU64,
+    pub stack_resets_seen: AtomicU64,
+    /// Its place in the list of all threads.
+    pub index: AtomicUsize,
     id: AtomicI32,
-    /// This and the next are used only by the thread itself and its signal handlers.
-    pub steps: Cell<u32>,
-    pub caught: Cell<Option<Caught>>,
+    /// Only the thread itself and its signal handler use this.
+    fault: Cell<Option<HostFault>>,
     context: UnsafeCell<Context>,
 }
 
-/// A thread whose memory is mapped. It is taken off the engine's list before that is unmapped.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct ThreadRef(*const Thread);
-
-// SAFETY: other threads use only the atomics.
-unsafe impl Send for ThreadRef {}
-
-impl Deref for ThreadRef {
-    type Target = Thread;
-
-    fn deref(&self) -> &Thread {
-        // SAFETY: as the type says.
-        unsafe { &*self.0 }
-    }
-}
+// SAFETY: other threads use only the atomics, and the two racy reads below.
+unsafe impl Sync for Thread {}
 
 thread_local! {
-    static ATTACHED: Cell<Option<ThreadRef>> = const { Cell::new(None) };
-}
-
-impl ThreadRef {
-    pub fn map(engine: &'static Engine) -> io::Result<(MmapMut, Self)> {
-        let mut memory = MmapOptions::new()
-            .len(GUARD_BYTES + RETURN_STACK_BYTES + size_of::<Thread>())
-            .no_reserve_swap()
-            .map_anon()?;
-        // SAFETY: the mapping is new and has room. Zero is a valid value for every field that is not written here.
-        let thread = unsafe {
-            if libc::mprotect(memory.as_mut_ptr().cast(), GUARD_BYTES, libc::PROT_NONE) != 0 {
-                return Err(io::Error::last_os_error());
-            }
-            let thread: *mut Thread =
-                memory.as_mut_ptr().add(GUARD_BYTES + RETURN_STACK_BYTES).cast();
-            (&raw mut (*thread).engine).write(engine);
-            (&raw mut (*thread).caught).write(Cell::new(None));
-            (*(*thread).context.get()).routines = engine.routines;
-            Self(thread)
-        };
-        thread.lookup().prepare();
-        thread.reset_return_stack();
-        Ok((memory, thread))
-    }
-
-    /// Even a short run reads and then writes most pages of the lookup table, and one call costs less than those faults.
-    pub fn populate(memory: &MmapMut) {
-        // A kernel before 5.14 refuses, and takes the faults.
-        let _ = memory.advise_range(
-            Advice::PopulateWrite,
-            GUARD_BYTES + RETURN_STACK_BYTES,
-            size_of::<Thread>(),
-        );
-    }
-
-    pub fn attach(self) {
-        // SAFETY: neither call can fail.
-        let (process, id) = unsafe { (libc::getpid(), libc::gettid()) };
-        self.process.store(process, Relaxed);
-        self.id.store(id, Relaxed);
-        ATTACHED.set(Some(self));
-    }
-
-    pub fn detach(self) {
-        ATTACHED.set(Self::attached().filter(|attached| *attached != self));
-    }
-
-    pub fn attached() -> Option<Self> {
-        ATTACHED.get()
-    }
+    static ATTACHED: Cell<Option<&'static Thread>> = const { Cell::new(None) };
 }
 
 impl Thread {
-    pub fn context(&self) -> *mut Context {
-        self.context.get()
-    }
-
-    pub fn lookup(&self) -> LookupTable<'_> {
-        // SAFETY: the table is all atomics.
-        LookupTable(unsafe { &(*self.context()).lookup })
-    }
-
-    pub fn stop_requested(&self) -> &AtomicU32 {
-        // SAFETY: it is atomic.
-        unsafe { &(*self.context()).stop_requested }
-    }
-
-    pub fn events(&self) -> Events {
-        // SAFETY: plain counters, of which a slightly old value will do.
-        unsafe { (&raw const (*self.context()).events).read_volatile() }
+    /// The guest thread that the calling host thread runs.
+    pub fn attached() -> Option<&'static Self> {
+        ATTACHED.get()
     }
 
     pub fn id(&self) -> i32 {
         self.id.load(Relaxed)
     }
 
-    pub fn is_running(&self) -> bool {
-        self.presence.is_inside()
+    pub fn lookup(&self) -> LookupTable<'_> {
+        // SAFETY: the table is all atomics.
+        LookupTable(unsafe { &(*self.context.get()).lookup })
     }
 
-    pub fn note_flush(&self) {
-        self.flushed.store(true, Relaxed);
+    fn limits(&self) -> [&AtomicUsize; 2] {
+        let context = self.context.get();
+        // SAFETY: both are atomics.
+        unsafe { [&(*context).poll_limit, &(*context).barrier_limit] }
     }
 
-    /// Sends the signal on which the thread leaves translated code.
-    pub fn kick(&self) {
-        self.kicked.store(true, SeqCst);
-        // SAFETY: zero is a valid `siginfo_t`, and the kernel only reads it.
-        unsafe {
-            let mut info: libc::siginfo_t = std::mem::zeroed();
-            (info.si_signo, info.si_code) = (libc::SIGTRAP, KICK_CODE);
-            libc::syscall(
-                libc::SYS_rt_tgsigqueueinfo,
-                self.process.load(Relaxed),
-                self.id.load(Relaxed),
-                libc::SIGTRAP,
-                &raw const info,
-            );
+    /// Has the thread leave translated code at its next poll.
+    pub fn request_stop(&self) {
+        self.limits().into_iter().for_each(|limit| limit.store(STOP, SeqCst));
+    }
+
+    pub fn events(&self) -> Events {
+        // SAFETY: these are plain counters, of which a slightly old value will do.
+        unsafe { (&raw const (*self.context.get()).events).read_volatile() }
+    }
+
+    /// The registers of a thread that the kernel has stopped outside translated code.
+    pub fn stopped_state(&self) -> CpuState {
+        // SAFETY: any bits are a valid state.
+        unsafe { (&raw const (*self.context.get()).cpu).read_volatile() }
+    }
+
+    fn return_stack_top(&self) -> usize {
+        std::ptr::from_ref(self) as usize
+    }
+
+    fn return_stack_limit(&self) -> usize {
+        self.return_stack_top() - RETURN_STACK_BYTES + RETURN_STACK_SLACK
+    }
+
+    /// The region at a host pc, if the thread is in translated code.
+    fn locate(&self, pc: HostAddr) -> Option<Located<'_>> {
+        let Engine { cache_maps, stored_maps, .. } = self.engine;
+        // SAFETY: both callers run on the thread itself, and no code goes while it is inside.
+        let found = || unsafe { cache_maps.locate(pc).or_else(|| stored_maps.locate(pc)) };
+        self.presence.is_inside().then(found)?
+    }
+
+    /// For a signal handler. If the calling thread has faulted in translated code, notes that, and
+    /// gives the routine at which it must go on.
+    pub fn catch_fault(pc: HostAddr, fault: HostFault) -> Option<HostAddr> {
+        let thread = Self::attached().filter(|thread| thread.locate(pc).is_some())?;
+        thread.fault.set(Some(fault));
+        // SAFETY: the thread is in translated code, so none of its Rust code is using the context.
+        unsafe { (*thread.context.get()).stopped.pc = pc.0 };
+        Some(HostAddr(thread.engine.routines.faulted))
+    }
+}
+
+/// The right to run a thread, and to use its context.
+pub struct OwnThread(&'static Thread);
+
+impl Deref for OwnThread {
+    type Target = &'static Thread;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl OwnThread {
+    /// Even a short run reads and then writes most pages of the lookup table. `populate` gets them
+    /// all in one call, which costs less than those faults.
+    pub fn map(engine: &'static Engine, populate: bool) -> io::Result<Self> {
+        let length = RETURN_STACK_BYTES + size_of::<Thread>();
+        let memory = MmapOptions::new().len(length).no_reserve_swap().stack().map_anon()?;
+        if populate {
+            // A kernel before 5.14 refuses, and takes the faults.
+            let _ =
+                memory.advise_range(Advice::PopulateWrite, RETURN_STACK_BYTES, size_of::<Thread>());
         }
+        let memory = Box::leak(Box::new(memory));
+        // SAFETY: the mapping is new, has room and is never unmapped. Zero is a valid value for
+        // every field that is not written here.
+        let thread = unsafe {
+            let thread: *mut Thread = memory.as_mut_ptr().add(RETURN_STACK_BYTES).cast();
+            (&raw mut (*thread).engine).write(engine);
+            (&raw mut (*thread).fault).write(Cell::new(None));
+            (*(*thread).context.get()).routines = engine.routines;
+            &*thread
+        };
+        thread.lookup().prepare();
+        Ok(Self(thread))
     }
 
-    fn return_stack(&self) -> Range<usize> {
-        let top = std::ptr::from_ref(self) as usize;
-        top - RETURN_STACK_BYTES..top
+    /// Gives the pages of the lookup table and the return stack back to the kernel.
+    pub fn release_pages(&mut self) {
+        let table = self.context.get() as usize + offset_of!(Context, lookup);
+        let table = table..table + size_of_val(self.lookup().0);
+        let stack = self.return_stack_top() - RETURN_STACK_BYTES..self.return_stack_top();
+        for range in [table, stack] {
+            let start = range.start.next_multiple_of(LARGEST_PAGE);
+            let length = (range.end - start) / LARGEST_PAGE * LARGEST_PAGE;
+            // SAFETY: the thread is not running. Zero is an empty entry, after `prepare`.
+            unsafe { libc::madvise(start as _, length, libc::MADV_DONTNEED) };
+        }
+        self.lookup().prepare();
     }
 
-    pub fn is_in_guard(&self, address: usize) -> bool {
-        (self.return_stack().start - GUARD_BYTES..self.return_stack().start).contains(&address)
+    /// Makes this the calling host thread's guest thread.
+    pub fn attach(&mut self) {
+        self.id.store(rustix::thread::gettid().as_raw_pid(), Relaxed);
+        ATTACHED.set(Some(self.0));
     }
 
-    /// Leaves just the oldest entry, and returns the new top. Only the thread itself calls this, or the next.
-    pub fn reset_return_stack(&self) -> usize {
+    pub fn detach(&mut self) {
+        ATTACHED.set(Thread::attached().filter(|attached| !std::ptr::eq(*attached, self.0)));
+    }
+
+    pub fn state(&self) -> &CpuState {
+        // SAFETY: only `run` changes it otherwise, under `&mut self`.
+        unsafe { &(*self.context.get()).cpu }
+    }
+
+    pub fn state_mut(&mut self) -> &mut CpuState {
+        // SAFETY: as above.
+        unsafe { &mut (*self.context.get()).cpu }
+    }
+
+    /// The address that the last trap or fault was about, where the host does not tell.
+    pub fn subject(&self) -> GuestAddr {
+        // SAFETY: as above.
+        GuestAddr(unsafe { (*self.context.get()).subject })
+    }
+
+    pub fn take_events(&mut self) -> Events {
+        // SAFETY: as above.
+        std::mem::take(unsafe { &mut (*self.context.get()).events })
+    }
+
+    /// Leaves just the oldest entry, which no return pops.
+    pub fn reset_return_stack(&mut self) {
         // SAFETY: the stack is this thread's own, and is empty.
         unsafe {
-            (*self.context()).return_stack = self.return_stack().end;
-            runtime::push_return(self.context(), self.engine.routines.underflow);
-            (*self.context()).return_stack
+            (*self.context.get()).return_stack = self.return_stack_top();
+            runtime::push_return(self.context.get(), self.engine.routines.underflow);
         }
     }
 
-    pub fn push_unmatched_return(&self) {
-        // SAFETY: the stack is this thread's own, and has room if it is not reset.
-        unsafe {
-            if (*self.context()).return_stack < self.return_stack().start + RETURN_ENTRY_BYTES {
+    fn make_room_for_returns(&mut self) {
+        // SAFETY: as for `state`.
+        let top = unsafe { (*self.context.get()).return_stack };
+        if top < self.return_stack_limit() + RETURN_STACK_SLACK {
+            self.reset_return_stack();
+        }
+    }
+
+    pub fn push_unmatched_return(&mut self) {
+        self.make_room_for_returns();
+        // SAFETY: the stack is this thread's own, and has room.
+        unsafe { runtime::push_return(self.context.get(), self.engine.routines.mismatched) };
+    }
+
+    /// Runs translated code until it needs the engine, unless the thread is behind or interrupted.
+    ///
+    /// `code` is an entry of `mode` that the engine has given out since the thread last caught up.
+    /// Had that code gone since, the thread would be behind.
+    pub(super) fn run(
+        &mut self,
+        code: HostAddr,
+        mode: Mode,
+        stops_at_barriers: bool,
+    ) -> Option<Exit> {
+        let [poll_limit, barrier_limit] = self.0.limits();
+        poll_limit.store(self.return_stack_limit(), Relaxed);
+        barrier_limit.store(if stops_at_barriers { STOP } else { 0 }, Relaxed);
+        self.presence.enter();
+        let may_run = !self.is_behind.load(SeqCst) && !self.interrupted.load(SeqCst);
+        let exit = may_run.then(|| {
+            if self.has_stale_returns.load(Relaxed) {
+                self.has_stale_returns.store(false, Relaxed);
                 self.reset_return_stack();
             }
-            runtime::push_return(self.context(), self.engine.routines.mismatched);
-        }
+            self.make_room_for_returns();
+            let context = self.context.get();
+            // SAFETY: the code is current, and it cannot go while the thread is inside.
+            let trap = unsafe {
+                (*context).events.dispatches += 1;
+                (*context).key_bits = mode.key_bits();
+                runtime::enter(context, code, mode);
+                Trap::unpack((*context).trap as u32)
+            };
+            if trap == Trap::Safepoint { self.rebuild_state() } else { Exit::Trap(trap) }
+        });
+        self.presence.leave();
+        exit
+    }
+
+    /// Works out the guest's registers from the host's, which the code saved as it left.
+    #[cold]
+    fn rebuild_state(&mut self) -> Exit {
+        let (context, fault) = (self.context.get(), self.fault.take());
+        // SAFETY: translated code is not running, and these are different fields.
+        let (host, compared, cpu) =
+            unsafe { (&(*context).stopped, (*context).compared, &mut (*context).cpu) };
+        let region = self.0.locate(HostAddr(host.pc)).expect("the thread left from a region");
+        let table = SafepointTable::new(region.safepoints, region.entry, &self.engine.convention);
+        let point = (table.at(region.offset))
+            .filter(|point| (point.cause() == Cause::Poll) == fault.is_none())
+            .last()
+            .unwrap_or_else(|| panic!("{fault:?} at no safepoint of the region {}", region.entry));
+        point.rebuild(host, runtime::saved_flags, compared, cpu);
+        let Some(fault) = fault else { return Exit::Poll };
+        let (cause, untags_addresses) = (point.cause(), region.untags_addresses);
+        Exit::Fault { fault, cause, untags_addresses, stale: point.stale_registers() }
     }
 }

@@ -2,82 +2,90 @@
 
 use std::io;
 use std::sync::MutexGuard;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 
-use memmap2::MmapMut;
-
-use super::regions::{Arrival, Regions};
-use super::thread::{Caught, ThreadRef};
+use super::regions::{Arrival, Found, Regions, Work};
+use super::thread::{Exit, HostFault, OwnThread, Thread};
 use super::{Engine, Fault, FaultKind, Stop};
 use crate::address::{GuestAddr, HostAddr};
 use crate::cache::Key;
 use crate::guest::branch::INSTRUCTION_BYTES;
 use crate::guest::state::CpuState;
-use crate::host::runtime::{self, Interrupted};
-use crate::ir::{Detail, Mode, Trap};
-use crate::translate::Cause;
+use crate::host::runtime;
+use crate::ir::{Mode, Trap};
+use crate::translate::{Cause, StaleRegisters};
 
-/// As CTR_EL0 reports it.
-const CACHE_LINE_BYTES: u64 = 64;
 /// The `si_code` of a fault at an address where nothing is mapped.
 const SEGV_MAPERR: i32 = 1;
 
-/// How many threads get all of their lookup table at once. A process with more than this is thrifty with the rest.
+/// How many threads get all of their lookup table at once. Later ones get it a page at a time.
 const EARLY_THREADS: usize = 8;
 
 /// One guest thread. It may be made on any host thread, and then runs on the one that attaches it.
 pub struct Vcpu {
     engine: &'static Engine,
-    thread: ThreadRef,
-    memory: MmapMut,
-    /// The return stack holds only code of this generation and mode.
-    generation: u64,
+    /// Absent only while it is being dropped.
+    own: Option<OwnThread>,
+    thread: &'static Thread,
+    /// The return stack holds only code of this mode.
     mode: Mode,
     /// Where it was stopped at a safepoint, until it goes on from there.
     paused_at: Option<GuestAddr>,
+    stale: StaleRegisters,
 }
 
 impl Vcpu {
     pub fn new(engine: &'static Engine, state: CpuState) -> io::Result<Self> {
-        let (memory, thread) = ThreadRef::map(engine)?;
-        let mut vcpu =
-            Self { engine, thread, memory, generation: 0, mode: Mode::DEFAULT, paused_at: None };
-        *vcpu.state_mut() = state;
-        let mut regions = vcpu.lock();
-        regions.threads.push(thread);
-        let is_early = regions.threads.len() <= EARLY_THREADS;
-        drop(regions);
-        if is_early {
-            ThreadRef::populate(&vcpu.memory);
-        }
-        Ok(vcpu)
+        let threads = &mut engine.lock().threads;
+        let mut own = match threads.take_spare() {
+            Some(spare) => spare,
+            None => OwnThread::map(engine, threads.count() < EARLY_THREADS)
+                .inspect(|new| threads.start_afresh(new))?,
+        };
+        *own.state_mut() = state;
+        own.reset_return_stack();
+        own.interrupted.store(false, Relaxed);
+        let (thread, stale) = (*own, StaleRegisters::NONE);
+        threads.add(thread);
+        Ok(Self { engine, own: Some(own), thread, mode: Mode::DEFAULT, paused_at: None, stale })
     }
 
-    /// Makes this the calling host thread's guest thread. A vfork parent calls it again when it resumes.
+    fn own(&mut self) -> &mut OwnThread {
+        self.own.as_mut().expect("a live thread has its memory")
+    }
+
+    /// Makes this the calling host thread's guest thread. A vfork parent calls it again when it
+    /// resumes.
     pub fn attach(&mut self) {
-        self.thread.attach();
+        self.own().attach();
     }
 
-    pub(super) fn thread(&self) -> ThreadRef {
+    pub(super) fn thread(&self) -> &'static Thread {
         self.thread
     }
 
     pub fn state(&self) -> &CpuState {
-        // SAFETY: only translated code changes it otherwise, which runs under `&mut self`.
-        unsafe { &(*self.thread.context()).cpu }
+        self.own.as_ref().expect("a live thread has its memory").state()
     }
 
     pub fn state_mut(&mut self) -> &mut CpuState {
-        // SAFETY: as above.
-        unsafe { &mut (*self.thread.context()).cpu }
+        self.own().state_mut()
+    }
+
+    /// The registers that may hold older values than they should at the fault just reported. There
+    /// are none once [`Engine::require_exact_faults`] has been called.
+    pub fn stale_registers(&self) -> StaleRegisters {
+        self.stale
     }
 
     /// The guest is entering a function that no instruction called, such as a signal handler.
     pub fn expect_return(&mut self) {
-        self.thread.push_unmatched_return();
+        self.own().push_unmatched_return();
     }
 
     pub fn run(&mut self) -> Stop {
+        self.stale = StaleRegisters::NONE;
+        self.synchronize();
         let mut arrival = Arrival::LookedUp;
         loop {
             match self.find(arrival).and_then(|code| self.enter(code)) {
@@ -89,36 +97,29 @@ impl Vcpu {
 
     /// Runs one instruction.
     pub fn step(&mut self) -> Stop {
+        self.stale = StaleRegisters::NONE;
         loop {
             let code = self.key().and_then(|key| {
-                let mut regions = self.lock();
-                let code = regions.single_step(self.engine, key);
-                self.catch_up();
+                let mut regions = self.engine.lock();
+                let code = regions.single_step(key);
+                regions.threads.catch_up(self.thread);
                 code.map_err(|kind| self.fetch_fault(kind))
             });
             self.thread.interrupted.store(false, Relaxed);
+            let pc = self.state().pc;
             match code.and_then(|code| self.enter(code)) {
-                Ok(None | Some(Arrival::Resumed)) => {}
+                Ok(None) => {}
+                Ok(Some(Arrival::Resumed)) if self.state().pc == pc => {}
                 Ok(Some(_)) => return Stop::Interrupted,
                 Err(stop) => return stop,
             }
         }
     }
 
-    fn lock(&mut self) -> MutexGuard<'static, Regions> {
-        let regions = self.engine.lock();
-        self.catch_up();
-        regions
-    }
-
-    /// Under the lock, drops what an invalidation or a flush has made stale.
-    fn catch_up(&mut self) {
-        let generation = self.engine.generation.load(Relaxed);
-        if std::mem::replace(&mut self.generation, generation) != generation {
-            self.thread.reset_return_stack();
-            if self.thread.flushed.swap(false, Relaxed) {
-                self.thread.lookup().clear();
-            }
+    /// What a context synchronization event does: from here on the thread runs current code.
+    fn synchronize(&mut self) {
+        if self.engine.has_shared_code.load(Relaxed) {
+            self.engine.lock().compare_shared_code();
         }
     }
 
@@ -131,9 +132,7 @@ impl Vcpu {
         let (pc, mode) = (self.state().pc.untagged(), Mode::from_fpcr(self.state().fpcr));
         self.state_mut().pc = pc;
         if std::mem::replace(&mut self.mode, mode) != mode {
-            // SAFETY: translated code is not running.
-            unsafe { (*self.thread.context()).key_bits = mode.key_bits() };
-            self.thread.reset_return_stack();
+            self.own().reset_return_stack();
         }
         match Key::new(pc, mode) {
             _ if !pc.0.is_multiple_of(INSTRUCTION_BYTES) => {
@@ -154,104 +153,128 @@ impl Vcpu {
         {
             return Ok(code);
         }
-        let mut regions = self.lock();
-        let found = regions.code_for(self.engine, key, arrival);
-        self.catch_up();
-        let (code, is_kept) = found.map_err(|kind| self.fetch_fault(kind))?;
-        if is_kept {
+        let (mut regions, Found { code, is_looked_up }) =
+            self.find_or_translate(key, arrival).map_err(|kind| self.fetch_fault(kind))?;
+        regions.threads.catch_up(self.thread);
+        if is_looked_up {
             self.thread.lookup().insert(key, code);
         }
         Ok(code)
     }
 
-    /// Runs code until it traps, and tells how the thread arrives at the next. `None` if the code was stale.
+    /// Most of a translation is done without the lock, so that other threads can go on meanwhile.
+    fn find_or_translate(
+        &self,
+        key: Key,
+        mut arrival: Arrival,
+    ) -> Result<(MutexGuard<'static, Regions>, Found), FaultKind> {
+        let mut regions = self.engine.lock();
+        loop {
+            let mut draft = match regions.find_or_begin(key, arrival)? {
+                Work::Done(found) => return Ok((regions, found)),
+                Work::Begun(draft) => draft,
+            };
+            if regions.threads.count() > 1 {
+                drop(regions);
+                draft.complete();
+                regions = self.engine.lock();
+            } else {
+                draft.complete();
+            }
+            if let Some(found) = regions.install(draft, arrival)? {
+                return Ok((regions, found));
+            }
+            if arrival == Arrival::Hot {
+                arrival = Arrival::Resumed;
+            }
+        }
+    }
+
+    /// Runs code until it leaves, and tells how the thread arrives at the next. `None` if the code
+    /// may have been stale, and did not run.
     fn enter(&mut self, code: HostAddr) -> Result<Option<Arrival>, Stop> {
-        let thread = self.thread;
-        thread.stop_requested().store(0, Relaxed);
-        thread.steps.set(0);
-        thread.presence.enter();
-        let is_current = self.engine.generation.load(SeqCst) == self.generation;
-        if !is_current || thread.interrupted.load(SeqCst) {
-            self.leave();
-            if thread.interrupted.swap(false, Relaxed) {
-                return Err(Stop::Interrupted);
+        let (mode, stops_at_barriers) = (self.mode, self.engine.has_shared_code.load(Relaxed));
+        match self.own().run(code, mode, stops_at_barriers) {
+            Some(exit) => self.handle(exit).map(Some),
+            None if self.thread.interrupted.swap(false, Relaxed) => Err(Stop::Interrupted),
+            None => {
+                self.engine.lock().threads.catch_up(self.thread);
+                Ok(None)
             }
-            drop(self.lock());
-            return Ok(None);
-        }
-        // SAFETY: the code is of this mode, and no flush can end while the thread is running.
-        let (trap, subject) = unsafe {
-            let context = thread.context();
-            (*context).events.dispatches += 1;
-            runtime::enter(context, code, self.mode);
-            (Trap::unpack((*context).trap as u32), GuestAddr((*context).subject))
-        };
-        self.leave();
-        self.handle(trap, subject).map(Some)
-    }
-
-    fn leave(&mut self) {
-        if self.thread.presence.leave() {
-            // Its kick may not have been sent yet, and must not reach a program that this thread goes on to exec.
-            drop(self.lock());
         }
     }
 
-    fn handle(&mut self, trap: Trap, subject: GuestAddr) -> Result<Arrival, Stop> {
-        match trap {
-            Trap::Dispatch => Ok(Arrival::LookedUp),
-            Trap::Unlinked => Ok(Arrival::Direct),
-            Trap::Hot => Ok(Arrival::Hot),
-            Trap::Safepoint => {
-                self.paused_at = Some(self.state().pc);
-                self.thread.caught.take().map_or(Ok(()), |caught| self.explain(caught, subject))?;
-                Ok(Arrival::Resumed)
-            }
-            Trap::InvalidateCode => {
-                let line = subject.untagged().align_down(CACHE_LINE_BYTES);
-                self.engine.code_changed(line..line + CACHE_LINE_BYTES);
+    fn handle(&mut self, exit: Exit) -> Result<Arrival, Stop> {
+        match exit {
+            Exit::Trap(Trap::Dispatch) => {
+                self.synchronize();
                 Ok(Arrival::LookedUp)
             }
-            Trap::Syscall => {
+            Exit::Trap(Trap::Unlinked) => Ok(Arrival::Direct),
+            Exit::Trap(Trap::Hot) => Ok(Arrival::Hot),
+            Exit::Trap(Trap::InvalidateCode) => {
+                let (address, mut regions) = (self.own().subject().untagged(), self.engine.lock());
+                regions.flush_line(address);
+                regions.threads.catch_up(self.thread);
+                Ok(Arrival::LookedUp)
+            }
+            Exit::Trap(Trap::Syscall) => {
                 self.state_mut().exclusive_address = 0;
                 Err(Stop::Syscall)
             }
-            Trap::Undefined => Err(Stop::Undefined),
-            Trap::Breakpoint(comment) => Err(Stop::Breakpoint(comment)),
+            Exit::Trap(Trap::Undefined) => Err(Stop::Undefined),
+            Exit::Trap(Trap::Breakpoint(comment)) => Err(Stop::Breakpoint(comment)),
+            Exit::Poll | Exit::Trap(Trap::Safepoint) => {
+                self.paused_at = Some(self.state().pc);
+                if self.thread.interrupted.swap(false, Relaxed) {
+                    return Err(Stop::Interrupted);
+                }
+                self.synchronize();
+                Ok(Arrival::Resumed)
+            }
+            Exit::Fault { fault, cause, untags_addresses, stale } => {
+                self.paused_at = Some(self.state().pc);
+                let Some(fault) = self.explain(fault, cause, untags_addresses) else {
+                    return Ok(Arrival::Resumed);
+                };
+                if !self.engine.has_exact_faults() {
+                    let may_skip_flags = self.engine.lock().has_optimized_code();
+                    self.stale = if may_skip_flags { stale } else { StaleRegisters::NONE };
+                }
+                Err(Stop::Fault(fault))
+            }
         }
     }
 
-    /// Turns a host fault into the guest's, unless it may be due to a tag, which new code can mask off.
-    fn explain(&mut self, caught: Caught, subject: GuestAddr) -> Result<(), Stop> {
-        let Caught { cause, signal, code, address, untags_addresses } = caught;
+    /// Turns a host fault into the guest's, unless it may be due to a tag, which new code can mask.
+    fn explain(&mut self, fault: HostFault, cause: Cause, untags_addresses: bool) -> Option<Fault> {
+        let (HostFault { signal, code, address }, subject) = (fault, self.own().subject());
         let write = matches!(cause, Cause::Write | Cause::MisalignedWrite);
         let (kind, address) = match cause {
             Cause::MisalignedRead | Cause::MisalignedWrite => {
                 (FaultKind::Misaligned { write }, subject)
             }
-            _ if !Interrupted::is_beyond_address_space(code) => {
+            _ if !runtime::may_be_due_to_tag(code, address) => {
                 (FaultKind::Data { signal, code, write }, address)
             }
             _ if untags_addresses => {
                 (FaultKind::Data { signal: libc::SIGSEGV, code: SEGV_MAPERR, write }, subject)
             }
             _ => {
-                let pc = self.state().pc;
-                self.lock().mask_tags_around(self.engine, pc);
-                return Ok(());
+                self.engine.lock().mask_tags_around(self.state().pc);
+                return None;
             }
         };
-        Err(Stop::Fault(Fault { kind, address }))
+        Some(Fault { kind, address })
     }
 }
 
 impl Drop for Vcpu {
     fn drop(&mut self) {
-        self.thread.detach();
+        let Some(mut own) = self.own.take() else { return };
+        own.detach();
         // A vfork child may have been killed in translated code.
-        self.thread.presence.leave();
-        let mut regions = self.engine.lock();
-        regions.threads.retain(|thread| *thread != self.thread);
-        regions.tally.events += self.thread.events();
+        own.presence.leave();
+        self.engine.lock().threads.remove(own);
     }
 }

@@ -1,14 +1,14 @@
-//! The memory that translated code works in: one thread's guest state, spill slots and branch lookup table.
+//! The memory that translated code works in: one thread's guest state, spill slots and lookup table.
 //!
-//! Translated code reaches everything here by its offset from one register, and reaches the shared routines through
-//! [`Context::routines`]. So it holds no host address, and runs wherever it is mapped.
+//! Translated code reaches everything here by its offset from one register, and reaches the shared
+//! routines through [`Context::routines`]. So it holds no host address, and runs wherever it is mapped.
 
 use std::mem::offset_of;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crate::guest::state::CpuState;
 use crate::ir::{Class, Detail, GuestReg, Op, Opcode, Size, StateField, Type, eval};
-use crate::regalloc::Location;
+use crate::regalloc::{HostReg, Location};
 
 /// A cached translation of a branch target.
 #[repr(C)]
@@ -36,8 +36,11 @@ pub struct Routines {
     pub evaluate_preserving: usize,
     /// Where the oldest entry of the return stack leads. It stays there, and goes on as `mismatched` does.
     pub underflow: usize,
-    /// Returns to the engine, from a signal handler that has already stored the guest's state.
-    pub leave: usize,
+    /// A poll calls this. It saves the host's registers in [`Context::stopped`], and returns to the
+    /// engine.
+    pub stop: usize,
+    /// Does the same after a fault, whose handler has already saved the pc.
+    pub faulted: usize,
     /// The way in from the engine.
     pub enter: usize,
 }
@@ -61,12 +64,25 @@ impl std::ops::AddAssign for Events {
     }
 }
 
+/// The host's registers at the safepoint from which a thread last left.
+#[repr(C)]
+pub struct HostRegisters {
+    pub pc: usize,
+    pub flags: u64,
+    pub registers: [u128; HostReg::COUNT],
+}
+
 /// All zeros is a valid value, so that untouched pages cost nothing.
 #[repr(C)]
 pub struct Context {
-    pub cpu: CpuState,
+    /// A poll stops the thread if its return stack has grown below this. Raising it above every
+    /// stack asks the thread to stop, so one comparison serves both ends.
+    pub poll_limit: AtomicUsize,
     /// The home of NZCV while translated code runs, in the host's own form.
     pub flags: u64,
+    pub cpu: CpuState,
+    /// The same limit for the poll after an `isb`, which can be made to stop every time.
+    pub barrier_limit: AtomicUsize,
     pub compared: [u64; 2],
     pub subject: u64,
     /// A packed `Trap`.
@@ -84,8 +100,7 @@ pub struct Context {
     /// The operands of an operation that is evaluated out of line. Its result replaces the first.
     pub arguments: [u128; 3],
     pub slots: [u128; Location::SLOTS],
-    /// Set while the thread is to return to the engine, for a host whose code polls.
-    pub stop_requested: AtomicU32,
+    pub stopped: HostRegisters,
     /// A key is at one of its two [`Self::lookup_indices`]. Only the first is tried inline.
     pub lookup: [LookupEntry; Self::LOOKUP_ENTRIES],
 }
@@ -106,6 +121,19 @@ impl Context {
             Class::Int => offset_of!(Self, cpu.x) + reg.number() * size_of::<u64>(),
             Class::Vector => offset_of!(Self, cpu.v) + reg.number() * size_of::<u128>(),
         }
+    }
+
+    /// The limit that a `Poll` or a `Synchronize` tests.
+    pub fn limit_offset(poll: Opcode) -> usize {
+        match poll {
+            Opcode::Synchronize => offset_of!(Self, barrier_limit),
+            _ => offset_of!(Self, poll_limit),
+        }
+    }
+
+    /// Where a stopped thread's host register is saved.
+    pub fn stopped_offset(reg: HostReg) -> usize {
+        offset_of!(Self, stopped.registers) + reg.index() * size_of::<u128>()
     }
 
     pub fn slot_offset(slot: u8) -> usize {

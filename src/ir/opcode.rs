@@ -272,6 +272,8 @@ operations! {
 
     /// A place where a signal can be delivered. Every cycle of translated code passes one.
     Poll(): SAFEPOINT;
+    /// A poll that ends an `isb`. If it stops, the thread goes on at the next instruction.
+    Synchronize(): SAFEPOINT;
     /// Counts a run in one of the region's counters.
     Count<counter: Counter>(): KEEP;
     /// Counts a run of the region, and traps with `Trap::Hot` once its budget is spent. Comes first in a region.

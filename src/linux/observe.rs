@@ -4,6 +4,7 @@
 use std::os::fd::RawFd;
 
 use super::signals::SigInfo;
+use crate::engine::StaleRegisters;
 use crate::guest::state::CpuState;
 
 #[derive(Default)]
@@ -26,7 +27,7 @@ pub trait Tracer: Sync {
 
 pub trait CrashReporter: Sync {
     /// The guest is about to die of its own fault or `abort`. This replaces the one-line message.
-    fn report(&self, info: &SigInfo, state: &CpuState);
+    fn report(&self, info: &SigInfo, state: &CpuState, stale: StaleRegisters);
 }
 
 pub trait Debugger: Sync {

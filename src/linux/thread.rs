@@ -55,7 +55,10 @@ impl Thread {
     /// Runs the guest until it calls `exit`, and returns its status with every signal blocked.
     pub fn run(&mut self) -> i32 {
         self.vcpu.attach();
-        self.debugger().inspect(|debugger| debugger.thread_started(kernel::tid()));
+        if let Some(debugger) = self.debugger() {
+            process().engine.require_exact_faults();
+            debugger.thread_started(kernel::tid());
+        }
         loop {
             signals::deliver_held(self);
             let stop = match self.debugger().map(|debugger| debugger.before_resume(self.view())) {

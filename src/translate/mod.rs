@@ -1,13 +1,15 @@
-//! From guest code to relocatable host code and its tables. The result depends on the request and the settings alone.
+//! From guest code to relocatable host code and its tables. The result depends on the request and
+//! the settings alone.
 
 #[cfg(test)]
 mod heap_use;
+mod polls;
 #[cfg(test)]
 mod random_code;
 mod safepoints;
 mod stats;
 
-pub use self::safepoints::{Cause, HostState, Safepoint, SafepointTable};
+pub use self::safepoints::{Cause, SafepointTable, StaleRegisters};
 use self::stats::Phase;
 pub use self::stats::TranslationStats;
 use crate::guest::discover::Discovery;
@@ -15,7 +17,7 @@ pub use crate::guest::discover::{CodeSource, Origin, Profile, Request, Scope};
 use crate::guest::model::CpuModel;
 use crate::host::code::Code;
 use crate::host::{Backend, FeatureError};
-use crate::ir::{self, Builder, FlagsPass, Graph, Layout, Liveness, Region};
+use crate::ir::{self, Builder, FlagsPass, Graph, GuestSet, Layout, Liveness, Region};
 use crate::regalloc::{self, Allocation, Allocator, Policy};
 
 /// After a region of more operations than this, the buffers are given back.
@@ -39,6 +41,8 @@ pub struct Translation<'a> {
     pub origin: &'a Origin,
     pub region: &'a Region,
     pub allocation: &'a Allocation,
+    /// Whether a thread can stay in the region, or come back to it, while other code changes.
+    pub holds_threads: bool,
 }
 
 #[derive(Default)]
@@ -52,6 +56,8 @@ struct Buffers {
     layout: Layout,
     code: Code,
     safepoints: safepoints::Writer,
+    is_optimized: bool,
+    holds_threads: bool,
 }
 
 pub struct Translator<B> {
@@ -83,28 +89,43 @@ impl<B: Backend> Translator<B> {
     }
 
     pub fn translate(&mut self, request: &Request) -> Translation<'_> {
+        self.lift(request);
+        self.complete();
+        self.translation()
+    }
+
+    /// The first part of a translation, which alone reads the guest's code and its profile.
+    pub fn lift(&mut self, request: &Request) {
         if self.buffers.builder.region.ops.len() > OUTSIZED_OPS {
             *self.buffers = Buffers::default();
         }
-        let Buffers {
-            discovery,
-            builder,
-            graph,
-            flags,
-            liveness,
-            allocator,
-            layout,
-            code,
-            safepoints,
-        } = &mut *self.buffers;
+        let buffers = &mut *self.buffers;
+        let mut clock = stats::Clock::start(self.stats.as_mut());
+        buffers.discovery.build(request, self.cpu, &mut buffers.builder);
+        buffers.is_optimized = matches!(request.scope, Scope::Optimized(_));
+        buffers.flags.is_exact = request.precise_faults || !buffers.is_optimized;
+        if buffers.flags.is_exact {
+            keep_dead_state(&mut buffers.builder.region);
+        }
+        clock.lap(Phase::Lift);
+    }
+
+    /// What the lifted region was made from.
+    pub fn origin(&self) -> &Origin {
+        self.buffers.discovery.origin()
+    }
+
+    /// Turns the lifted region into host code.
+    pub fn complete(&mut self) {
+        let buffers = &mut *self.buffers;
+        let Buffers { builder, graph, flags, liveness, allocator, layout, code, .. } = buffers;
         let (backend, checks) = (&mut self.backend, cfg!(debug_assertions) && self.checks_itself);
         let mut clock = stats::Clock::start(self.stats.as_mut());
 
-        discovery.build(request, self.cpu, builder);
-        clock.lap(Phase::Lift);
-
         let region = &mut builder.region;
         graph.compute(region);
+        buffers.holds_threads = graph.has_loops() || polls::is_left_and_resumed(region);
+        polls::drop_needless_entry_poll(region, graph);
         if !B::HOLDS_GUEST_FLAGS {
             flags.run(region, graph, |region, op| backend.clobbers_flags(region, op));
         }
@@ -121,15 +142,44 @@ impl<B: Backend> Translator<B> {
         clock.lap(Phase::Allocate);
 
         backend.emit(region, allocation, layout.compute(region, graph), code);
-        let safepoints =
-            safepoints.write(region, allocation, backend.convention(), &code.safepoints);
+        let liveness = (!flags.is_exact).then_some(&*liveness);
+        buffers.safepoints.write(
+            region,
+            allocation,
+            liveness,
+            backend.convention(),
+            &code.safepoints,
+        );
         clock.lap(Phase::Emit);
 
-        let translation =
-            Translation { code, safepoints, origin: discovery.origin(), region, allocation };
         if let Some(stats) = &mut self.stats {
-            stats.add(request.scope, &translation);
+            stats.add(self.buffers.is_optimized, &self.buffers.translation());
         }
-        translation
+    }
+
+    pub fn translation(&self) -> Translation<'_> {
+        self.buffers.translation()
+    }
+}
+
+/// Makes every safepoint a use of every register, and every exit a use of the flags, since a handler
+/// may go on at code that reads them. Such a use needs the value only to be somewhere.
+fn keep_dead_state(region: &mut Region) {
+    region.sites.iter_mut().for_each(|site| site.reads = GuestSet::ALL);
+    for block in &mut region.blocks {
+        (block.reads, block.flags_dead_after) = (GuestSet::ALL, false);
+    }
+}
+
+impl Buffers {
+    fn translation(&self) -> Translation<'_> {
+        Translation {
+            code: &self.code,
+            safepoints: self.safepoints.bytes(),
+            origin: self.discovery.origin(),
+            region: &self.builder.region,
+            allocation: self.allocator.allocation(),
+            holds_threads: self.holds_threads,
+        }
     }
 }

@@ -1,22 +1,44 @@
-//! The table that rebuilds the guest's state from the host's, at each place where a region can fault or be stopped.
+//! The table that rebuilds the guest's state from the host's, at each place where a region can
+//! fault or be stopped.
 //!
-//! Entries are in the order of the code, and each gives only the registers whose holder differs from the entry before.
-//! Guest addresses count from the region's entry, so a table holds wherever its image is loaded.
+//! Entries are in the order of the code, and each gives only the registers whose holder differs from
+//! the entry before. Guest addresses count from the region's entry, so a table holds wherever its
+//! image is loaded.
 
 use zerocopy::little_endian::{I32, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::address::GuestAddr;
+use crate::guest::branch::INSTRUCTION_BYTES;
 use crate::guest::state::CpuState;
+use crate::host::context::HostRegisters;
 use crate::ir::{
-    Class, Constant, Detail, Effects, FlagsAt, FlagsForm, GuestReg, Op, Opcode, Region, Size, Type,
-    Value, eval,
+    Class, Constant, Detail, Effects, FlagsAt, FlagsForm, GuestReg, GuestSet, Liveness, Op, Opcode,
+    Region, Size, Type, Value, eval,
 };
 use crate::regalloc::{Allocation, Convention, Holders, HostReg};
 
 crate::ir::detail::detail_enum! {
     /// Why a place is a safepoint.
     pub enum Cause { Poll, Read, Write, MisalignedRead, MisalignedWrite }
+}
+
+/// The integer registers, and the flags, that may hold older values than the guest gave them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StaleRegisters(u32);
+
+impl StaleRegisters {
+    pub const NONE: Self = Self(0);
+    /// This bit would be sp's, which is never stale.
+    const FLAGS: u32 = 1 << 31;
+
+    pub fn has_x(self, number: usize) -> bool {
+        (self.0 & !Self::FLAGS) >> number & 1 != 0
+    }
+
+    pub fn has_flags(self) -> bool {
+        self.0 & Self::FLAGS != 0
+    }
 }
 
 /// Followed by its changes, its constants, and a [`Recipe`] if its flags have one.
@@ -26,8 +48,8 @@ struct Head {
     offset: U32,
     pc: I32,
     cause: u8,
-    /// Whether the instruction has touched no memory yet.
-    is_first: u8,
+    /// The bits of a [`StaleRegisters`].
+    stale: U32,
     /// A [`FlagsForm`], or one of the constants below.
     flags: u8,
     changes: u8,
@@ -88,38 +110,62 @@ impl Term {
     }
 }
 
+#[derive(Clone, Copy)]
+struct SiteFacts {
+    cause: Cause,
+    /// Where the guest goes on.
+    pc: GuestAddr,
+    /// The registers that are sure to be true.
+    live: GuestSet,
+}
+
 #[derive(Default)]
 pub(super) struct Writer {
     bytes: Vec<u8>,
-    /// By site.
-    causes: Vec<Cause>,
+
+    sites: Vec<SiteFacts>,
 }
 
 impl Writer {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// `liveness` is given for a region that lets dead registers go stale.
     pub fn write(
         &mut self,
         region: &Region,
         allocation: &Allocation,
+        liveness: Option<&Liveness>,
         convention: &Convention,
         places: &[(u32, u16)],
-    ) -> &[u8] {
+    ) {
         self.bytes.clear();
-        self.causes.resize(region.sites.len(), Cause::Poll);
-        for op in region.ops.iter().filter(|op| op.has(Effects::SAFEPOINT)) {
-            self.causes[op.site()] = match op.opcode {
-                Opcode::Poll => Cause::Poll,
+        let unset = SiteFacts { cause: Cause::Poll, pc: region.entry, live: GuestSet::ALL };
+        self.sites.resize(region.sites.len(), unset);
+        for (index, op) in
+            region.ops.iter().enumerate().filter(|(_, op)| op.has(Effects::SAFEPOINT))
+        {
+            let cause = match op.opcode {
+                Opcode::Poll | Opcode::Synchronize => Cause::Poll,
                 Opcode::CheckAlignment if op.detail() => Cause::MisalignedWrite,
                 Opcode::CheckAlignment => Cause::MisalignedRead,
                 _ if op.has(Effects::WRITES_MEMORY) => Cause::Write,
                 _ => Cause::Read,
             };
+            let live = liveness.map_or(GuestSet::ALL, |liveness| {
+                let outliving = liveness.op(index).live_after - op.result.guest_set();
+                op.args.iter().fold(outliving, |live, arg| live | arg.guest_set())
+            });
+            let done = if op.opcode == Opcode::Synchronize { INSTRUCTION_BYTES } else { 0 };
+            self.sites[op.site()] =
+                SiteFacts { cause, pc: region.sites[op.site()].pc + done, live };
         }
         let mut holders = convention.holders();
         for &(offset, site) in places {
             self.write_entry(region, allocation, offset, site.into(), holders);
             holders = &allocation.snapshots[usize::from(site)].holders;
         }
-        &self.bytes
     }
 
     fn write_entry(
@@ -166,16 +212,14 @@ impl Writer {
                 FLAGS_RECIPE
             }
         };
-        let follows_access = |before: usize| {
-            region.sites[before].pc == site.pc && self.causes[before] != Cause::Poll
-        };
+        let SiteFacts { cause, pc, live } = self.sites[index];
+        // The region before this one may have left flags unsaved that it saw were dead.
+        let stale_flags = if site.flags == FlagsAt::Home { StaleRegisters::FLAGS } else { 0 };
         let head = Head {
             offset: offset.into(),
-            pc: ((site.pc - region.entry) as i32).into(),
-            cause: self.causes[index] as u8,
-            is_first: (self.causes[index] == Cause::Poll
-                || !index.checked_sub(1).is_some_and(follows_access))
-            .into(),
+            pc: ((pc - region.entry) as i32).into(),
+            cause: cause as u8,
+            stale: (!live.0 as u32 & !StaleRegisters::FLAGS | stale_flags).into(),
             flags,
             changes,
             constants,
@@ -184,14 +228,7 @@ impl Writer {
     }
 }
 
-/// The host's side of a thread that has stopped at a safepoint.
-pub trait HostState {
-    fn register(&self, reg: HostReg) -> u128;
-    /// NZCV, in bits 31 to 28, from the host's flags.
-    fn flags(&self, form: FlagsForm) -> u64;
-}
-
-/// Reads the entries in order. It allocates nothing, since signal handlers use it.
+/// Reads the entries in order.
 pub struct SafepointTable<'a> {
     rest: &'a [u8],
     entry: GuestAddr,
@@ -211,7 +248,7 @@ impl<'a> SafepointTable<'a> {
         Self { rest: bytes, entry, holders: *convention.holders() }
     }
 
-    /// Those at one offset in the code. The last is that of the instruction there, if it has one.
+    /// Those at one offset in the code.
     pub fn at(self, offset: u32) -> impl Iterator<Item = Safepoint<'a>> {
         self.skip_while(move |point| point.head.offset < offset)
             .take_while(move |point| point.head.offset == offset)
@@ -249,21 +286,21 @@ impl Safepoint<'_> {
         Cause::unpack(self.head.cause.into())
     }
 
-    /// Whether starting the instruction again would repeat none of its accesses.
-    pub fn is_between_instructions(&self) -> bool {
-        self.head.is_first != 0
+    pub fn stale_registers(&self) -> StaleRegisters {
+        StaleRegisters(self.head.stale.get())
     }
 
-    /// Brings the registers and pc of `cpu` up to date, and returns NZCV unless it is in its home.
+    /// Brings `cpu`, which has what was in the homes, up to date. `nzcv_of` reads the host's flags.
     pub fn rebuild(
         &self,
-        host: &impl HostState,
+        host: &HostRegisters,
+        nzcv_of: fn(u64, FlagsForm) -> u64,
         put_aside: [u64; 2],
         cpu: &mut CpuState,
-    ) -> Option<u64> {
+    ) {
         cpu.pc = self.entry.offset(self.head.pc.get().into());
         for (guest, reg) in self.holders.pairs() {
-            cpu.set(guest, host.register(reg));
+            cpu.set(guest, host.registers[reg.index()]);
         }
         for term in self.constants {
             let (guest, bits) = (
@@ -276,8 +313,10 @@ impl Safepoint<'_> {
             );
         }
         let Some(Recipe { opcode, size, detail, operands }) = self.recipe else {
-            return (self.head.flags != FLAGS_HOME)
-                .then(|| host.flags(FlagsForm::unpack(self.head.flags.into())));
+            if self.head.flags != FLAGS_HOME {
+                cpu.nzcv = nzcv_of(host.flags, FlagsForm::unpack(self.head.flags.into()));
+            }
+            return;
         };
         let compare = Op::new(
             Opcode::ALL[usize::from(*opcode)],
@@ -286,12 +325,12 @@ impl Safepoint<'_> {
             detail.get(),
         );
         let [first, second] = operands.map(|term| term.value(self.entry, cpu, put_aside));
-        Some(match compare.opcode {
+        cpu.nzcv = match compare.opcode {
             Opcode::FloatCompare => {
                 eval::evaluate(&compare, [first.into(), second.into(), 0], cpu.fpcr as u32, &mut 0)
                     as u64
             }
             _ => eval::compare_flags(&compare, first, second),
-        })
+        };
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Scope, Translation};
+use super::Translation;
 
 #[derive(Clone, Copy)]
 pub(super) enum Phase {
@@ -31,17 +31,28 @@ pub struct TranslationStats {
     times: [Duration; 4],
 }
 
+impl std::ops::AddAssign<&Self> for TranslationStats {
+    fn add_assign(&mut self, other: &Self) {
+        for (sum, part) in [(&mut self.first, other.first), (&mut self.optimized, other.optimized)]
+        {
+            sum.regions += part.regions;
+            sum.guest_instructions += part.guest_instructions;
+            sum.host_instructions += part.host_instructions;
+            sum.host_bytes += part.host_bytes;
+            sum.spills += part.spills;
+            sum.fills += part.fills;
+        }
+        self.times.iter_mut().zip(other.times).for_each(|(sum, part)| *sum += part);
+    }
+}
+
 impl TranslationStats {
     pub fn phases(&self) -> impl Iterator<Item = (&'static str, Duration)> {
         ["lift", "analyse", "allocate", "emit"].into_iter().zip(self.times)
     }
 
-    pub(super) fn add(&mut self, scope: Scope, translation: &Translation) {
-        let totals = if matches!(scope, Scope::Optimized(_)) {
-            &mut self.optimized
-        } else {
-            &mut self.first
-        };
+    pub(super) fn add(&mut self, is_optimized: bool, translation: &Translation) {
+        let totals = if is_optimized { &mut self.optimized } else { &mut self.first };
         let (spills, fills) = translation.allocation.spills_and_fills();
         totals.regions += 1;
         totals.guest_instructions += u64::from(translation.origin.instructions);

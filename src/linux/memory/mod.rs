@@ -19,7 +19,7 @@ pub use self::ranges::RangeSet;
 use super::abi::TASK_SIZE;
 use super::kernel::{Errno, SysResult, page_size, syscall};
 use crate::address::{GuestAddr, GuestRange};
-use crate::engine::{Engine, FileBacking};
+use crate::engine::{Engine, FileBacking, MemoryObject};
 
 /// The arguments of `mmap`.
 #[derive(Clone, Copy)]
@@ -66,6 +66,14 @@ impl Mapping {
     fn is_plain_memory(&self) -> bool {
         let kind = MAP_ANONYMOUS | libc::MAP_TYPE | libc::MAP_HUGETLB;
         self.flags & kind == MAP_ANONYMOUS | MAP_PRIVATE
+    }
+
+    fn object(&self) -> Option<MemoryObject> {
+        // SAFETY: the kernel has just mapped this descriptor, so it is open.
+        let file = (self.flags & MAP_ANONYMOUS == 0)
+            .then(|| unsafe { BorrowedFd::borrow_raw(self.file) })?;
+        let status = rustix::fs::fstat(file).ok()?;
+        Some(MemoryObject::File { device: status.st_dev, inode: status.st_ino })
     }
 
     fn backing(&self) -> Option<FileBacking<'_>> {
@@ -121,6 +129,8 @@ pub struct AddressSpace {
     /// What `MCL_FUTURE` asks for each new mapping.
     pub future_locking: Option<Locking>,
     executable: RangeSet,
+    /// The mappings of files and of shared memory.
+    views: RangeSet,
     /// Code that the guest mapped without `PROT_READ`. The host lets dbt read it all the same.
     execute_only: RangeSet,
     /// As far as the main stack may grow.
@@ -139,6 +149,7 @@ impl AddressSpace {
             engine,
             layout,
             future_locking: None,
+            views: RangeSet::default(),
             executable,
             execute_only,
             stack,
@@ -186,9 +197,29 @@ impl AddressSpace {
             }
             start
         };
+        self.note_view(start..start + length, &mapping);
         self.add(start..start + length, mapping.protection & PROT_EXEC != 0, mapping.backing());
         self.note_protection(start..start + length, mapping.protection);
         self.lock_if_asked(start..start + length)
+    }
+
+    /// Tells the engine of memory that can have another view, through which its code could change.
+    fn note_view(&mut self, range: GuestRange, mapping: &Mapping) {
+        let is_shared = mapping.flags & libc::MAP_TYPE != MAP_PRIVATE;
+        let object = mapping.object();
+        if is_shared || object.is_some() {
+            self.views.insert(range.clone());
+            self.engine.view_mapped(range, object, mapping.offset, is_shared);
+        } else {
+            self.forget_views(range);
+        }
+    }
+
+    fn forget_views(&mut self, range: GuestRange) {
+        if self.views.overlaps(&range) {
+            self.views.remove(range.clone());
+            self.engine.view_unmapped(range);
+        }
     }
 
     /// Returns the start of a new mapping, or takes it back if it is past the limit on locked memory.
@@ -268,6 +299,7 @@ impl AddressSpace {
 
     fn forget(&mut self, range: GuestRange) {
         self.forget_code(&range);
+        self.forget_views(range.clone());
         self.execute_only.remove(range.clone());
         self.layout.vacate(range);
     }
@@ -283,6 +315,7 @@ impl AddressSpace {
             self.replace(part.clone(), || unsafe {
                 syscall!(munmap, part.start, part.end - part.start)
             })?;
+            self.forget_views(part.clone());
             self.execute_only.remove(part.clone());
             self.layout.vacate(part);
         }
@@ -293,10 +326,15 @@ impl AddressSpace {
     pub fn protect(&mut self, range: GuestRange, protection: i32) -> SysResult<()> {
         let mut mapped = self.owned().covered_start(&range);
         let is_whole = mapped == range;
+        // The translator must not be reading the code when it becomes unreadable.
+        let code: Vec<_> =
+            self.executable.parts(&mapped).filter(|_| protection & PROT_EXEC == 0).collect();
+        code.iter().for_each(|part| self.forget_code(part));
         // SAFETY: the range is the guest's.
         unsafe {
             syscall!(mprotect, mapped.start, mapped.end - mapped.start, host_protection(protection))
-        }?;
+        }
+        .inspect_err(|_| code.into_iter().for_each(|part| self.add(part, true, None)))?;
         if protection & libc::PROT_GROWSDOWN != 0 && self.stack.contains(&mapped.start) {
             mapped.start = self.stack.start;
         }
@@ -355,10 +393,19 @@ impl AddressSpace {
         } else {
             host_remap(flags, target)?
         });
-        if flags & libc::MREMAP_DONTUNMAP == 0 {
-            self.forget(old);
+        let new = start..start + length;
+        if self.views.contains(old.start) {
+            self.views.insert(new.clone());
+            self.engine.view_copied(old.start, new.clone());
         } else {
+            self.forget_views(new.clone());
+        }
+        if flags & libc::MREMAP_DONTUNMAP != 0 {
             self.contents_changed(&old);
+        } else if start == old.start {
+            self.forget(new.end.min(old.end)..old.end);
+        } else {
+            self.forget(old);
         }
         self.add(start..start + length, is_code, None);
         self.note_protection(start..start + length, protection);
@@ -406,6 +453,8 @@ impl AddressSpace {
             _ => host_attach()?,
         });
         self.segments.insert(start, length);
+        self.views.insert(start..start + length);
+        self.engine.view_mapped(start..start + length, Some(MemoryObject::SystemV(id)), 0, true);
         self.note_protection(start..start + length, PROT_READ);
         self.add(start..start + length, flags & libc::SHM_EXEC != 0, None);
         self.lock_if_asked(start..start + length).inspect_err(|_| _ = self.segments.remove(&start))

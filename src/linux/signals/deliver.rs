@@ -150,7 +150,7 @@ fn enter_handler(
 fn report_crash(thread: &Thread, info: &SigInfo) {
     let state = thread.vcpu.state();
     if let Some(reporter) = process().observers.crash_reporter {
-        return reporter.report(info, state);
+        return reporter.report(info, state, thread.vcpu.stale_registers());
     }
     let word =
         user::read::<u32>(state.pc).map_or("unreadable".into(), |word| format!("{word:08x}"));

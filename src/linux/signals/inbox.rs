@@ -122,14 +122,13 @@ pub unsafe extern "C" fn handler(
     raw_context: *mut c_void,
 ) {
     let is_engines = SigSet::ENGINE.contains(signal);
-    // SAFETY: these are a handler's arguments.
-    if is_engines && unsafe { engine::claim_signal(signal, raw_info, raw_context) } {
-        return;
-    }
     // SAFETY: the kernel passes valid pointers, and nothing else uses them meanwhile.
     let (info, context) =
         unsafe { (*raw_info.cast::<SigInfo>(), &mut *raw_context.cast::<libc::ucontext_t>()) };
     let pc = sys::context_pc(context);
+    if let Some(routine) = engine::claim_fault(signal, info.code, info.address(), pc) {
+        return sys::set_context_pc(context, routine);
+    }
     // A guest can send itself what looks like a fault. That arrives as its call returns.
     if is_engines && info.code > 0 && pc != sys::cancellable_code().end {
         return own_fault(&info, context);
@@ -151,8 +150,7 @@ pub unsafe extern "C" fn handler(
     if sys::cancellable_code().contains(&pc) {
         sys::set_context_pc(context, sys::syscall_cancelled());
     }
-    // SAFETY: this is a handler's context.
-    unsafe { engine::interrupt(raw_context) };
+    engine::interrupt();
 }
 
 fn is_pause(info: &SigInfo) -> bool {

@@ -187,3 +187,11 @@ pub fn semctl(_: &mut Thread, request: Request) -> SysResult {
         _ => request.forward(),
     }
 }
+
+/// A JIT asks for a core-serializing barrier to make its other threads run the code that it has just changed.
+pub fn membarrier(_: &mut Thread, request: Request) -> SysResult {
+    if request.int(0) == libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE {
+        process().engine.synchronize_threads();
+    }
+    request.forward()
+}

@@ -3,6 +3,7 @@
 use super::Request;
 use crate::address::GuestAddr;
 use crate::linux::kernel::{self, Errno, SysResult};
+use crate::linux::process::process;
 use crate::linux::signals::{self, Action, SigSet};
 use crate::linux::thread::Thread;
 use crate::linux::user;
@@ -20,6 +21,9 @@ pub fn rt_sigaction(thread: &mut Thread, request: Request) -> SysResult {
     let (signal, new) = (request.int(0), user::read_optional::<Action>(request.address(1))?);
     if !SigSet::ALL.contains(signal) || (new.is_some() && SigSet::UNBLOCKABLE.contains(signal)) {
         return Err(Errno::EINVAL);
+    }
+    if matches!(signal, libc::SIGSEGV | libc::SIGBUS) && new.is_some_and(|new| new.has_handler()) {
+        process().engine.require_exact_faults();
     }
     let old = match new {
         Some(new) => thread.signals.actions().set(signal, new),

@@ -182,7 +182,7 @@ table! {
     set_mempolicy_home_node(Addr, Size, Int, Hex);
     migrate_pages(Int, Size, Ptr, Ptr);
     move_pages(Int, Size, Ptr, Ptr, Ptr, Hex);
-    membarrier(Int, Hex, Int);
+    membarrier(Int, Hex, Int) => memory::membarrier;
     process_vm_readv(Int, Iov, Size, Ptr, Size, Hex);
     process_vm_writev(Int, Iov, Size, Ptr, Size, Hex);
     process_madvise(Fd, Ptr, Size, Int, Hex);

@@ -7,7 +7,9 @@ use std::io::{self, Write as _};
 
 use super::symbols::Symbols;
 use super::{disassemble, names};
+use crate::engine::StaleRegisters;
 use crate::guest::state::CpuState;
+use crate::ir::GuestReg;
 use crate::linux::{self, CrashReporter, SigInfo};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -29,23 +31,33 @@ impl Detail {
         }
     }
 
-    fn describe(self, text: &mut String, info: &SigInfo, state: &CpuState) -> fmt::Result {
+    fn describe(
+        self,
+        text: &mut String,
+        info: &SigInfo,
+        state: &CpuState,
+        stale: StaleRegisters,
+    ) -> fmt::Result {
         if self != Self::Off {
             headline(text, info, state)?;
         }
         if self == Self::Full {
-            registers(text, state)?;
-            frames(text, state)?;
+            registers(text, state, stale)?;
+            let mut known = state.clone();
+            if stale.has_x(GuestReg::LINK.number()) {
+                known.set(GuestReg::LINK, 0);
+            }
+            frames(text, &known)?;
         }
         Ok(())
     }
 }
 
 impl CrashReporter for Detail {
-    fn report(&self, info: &SigInfo, state: &CpuState) {
+    fn report(&self, info: &SigInfo, state: &CpuState, stale: StaleRegisters) {
         let mut text = String::new();
         // One write keeps the report whole among other processes' output. The guest dies whether or not it succeeds.
-        if self.describe(&mut text, info, state).is_ok() {
+        if self.describe(&mut text, info, state, stale).is_ok() {
             let _ = io::stderr().write_all(text.as_bytes());
         }
     }
@@ -77,9 +89,13 @@ fn headline(text: &mut String, info: &SigInfo, state: &CpuState) -> fmt::Result 
     writeln!(text)
 }
 
-fn registers(text: &mut String, state: &CpuState) -> fmt::Result {
+fn registers(text: &mut String, state: &CpuState, stale: StaleRegisters) -> fmt::Result {
     const PER_LINE: usize = 4;
-    let numbered = state.x.iter().enumerate().map(|(number, &value)| (format!("x{number}"), value));
+    let numbered = state
+        .x
+        .iter()
+        .enumerate()
+        .map(|(number, &value)| (format!("x{number}"), value, stale.has_x(number)));
     let named = [
         ("sp", state.sp),
         ("nzcv", state.nzcv),
@@ -87,9 +103,16 @@ fn registers(text: &mut String, state: &CpuState) -> fmt::Result {
         ("fpsr", state.fpsr),
         ("tls", state.tpidr),
     ];
-    let all: Vec<_> = numbered.chain(named.map(|(name, value)| (name.into(), value))).collect();
+    let all: Vec<_> = numbered
+        .chain(named.map(|(name, value)| (name.into(), value, name == "nzcv" && stale.has_flags())))
+        .collect();
     for line in all.chunks(PER_LINE) {
-        line.iter().try_for_each(|(name, value)| write!(text, "{name:>6} {value:016x}"))?;
+        for (name, value, is_stale) in line {
+            match is_stale {
+                true => write!(text, "{name:>6} {:>16}", "optimized out")?,
+                false => write!(text, "{name:>6} {value:016x}")?,
+            }
+        }
         writeln!(text)?;
     }
     Ok(())

@@ -4,6 +4,7 @@ use super::{Emitter, Placed};
 use crate::host::arm64::assembler::{OutOfReach, Test, emit};
 use crate::host::arm64::registers::{SCRATCH, at};
 use crate::host::code::{Code, Link, Symbol};
+use crate::host::context::Context;
 use crate::host::edges::{bare_exit, straight_edge};
 use crate::ir::{BlockId, Counter, Effects, Op, Opcode, Trap, Value};
 use crate::regalloc::{Allocation, Location, Step};
@@ -90,13 +91,16 @@ impl Emitter<'_> {
 
     pub(super) fn lower_marker(&mut self, op: &Op) {
         match op.opcode {
-            Opcode::Poll => {
+            Opcode::Poll | Opcode::Synchronize => {
                 let stop = self.cold(|cold| {
+                    // The return address names the safepoint, and must lie inside the region.
+                    emit!(cold.asm; ldr x17, [context, at!(routines.stop)]; blr x17);
                     cold.safepoint(op);
                     emit!(cold.asm; brk 0);
                 });
-                emit!(self.asm; ldr w16, [context, at!(stop_requested)]);
-                self.asm.jump_if(Test::nonzero(SCRATCH[0]), stop);
+                let limit = Context::limit_offset(op.opcode) as u32;
+                emit!(self.asm; ldr x16, [context, limit]; sub x16, sp, x16);
+                self.asm.jump_if(Test::BitClear(SCRATCH[0], 63, false), stop);
             }
             Opcode::Count => {
                 self.load_counter(op.detail());

@@ -1,23 +1,24 @@
 //! Enters and patches translated code on an arm64 machine.
 
+#![allow(unsafe_code)]
+
 mod routines;
-mod signal;
 
 use std::arch::asm;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 pub use self::routines::assemble_routines;
-pub use self::signal::Interrupted;
+
 use super::assembler::WORD_BYTES;
 use super::word::{Word, fits, word};
-use crate::address::HostAddr;
+use crate::address::{GuestAddr, HostAddr};
 use crate::host::code::{Relocation, Symbol};
 use crate::host::context::Context;
-use crate::ir::Mode;
+use crate::ir::{FlagsForm, Mode};
 
 /// How many bytes a guest call puts on the return stack: the guest's return address, then the host's.
-pub const RETURN_ENTRY_BYTES: usize = 16;
+const RETURN_ENTRY_BYTES: usize = 16;
 
 /// `adrp` counts in 4 KiB, whatever the size of the host's pages.
 const PAGE_SHIFT: u32 = 12;
@@ -39,6 +40,16 @@ pub unsafe fn enter(context: *mut Context, code: HostAddr, mode: Mode) {
             asm!("msr fpcr, xzr", options(nomem, nostack));
         }
     }
+}
+
+/// The host's flags are the guest's, whatever set them.
+pub fn saved_flags(nzcv: u64, _: FlagsForm) -> u64 {
+    nzcv
+}
+
+/// The host ignores a tag just as the guest does.
+pub fn may_be_due_to_tag(_code: i32, _: GuestAddr) -> bool {
+    false
 }
 
 /// Pushes an entry that leads to `routine` if a return should happen to match it.

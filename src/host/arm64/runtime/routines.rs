@@ -13,7 +13,7 @@ use crate::host::arm64::lower::{ENTRY_CODE, ENTRY_KEY, ENTRY_SCALE};
 use crate::host::arm64::registers::{CONTEXT, FPSR, NZCV, at};
 use crate::host::context::{Context, Routines, evaluate};
 use crate::ir::{Class, Detail, GuestReg, Trap};
-use crate::regalloc::Convention;
+use crate::regalloc::{Convention, HostReg};
 
 /// The first registers of the pairs that a function must keep, with x30.
 const KEPT_INTS: [u8; 6] = [19, 21, 23, 25, 27, 29];
@@ -34,6 +34,7 @@ pub fn assemble_routines(backend: &Backend, base: HostAddr) -> (Vec<u8>, Routine
     writer.enter();
     writer.lookups();
     writer.trap();
+    writer.stop();
     writer.evaluate();
     (writer.ops.finalize().expect("every label is defined"), writer.routines)
 }
@@ -44,8 +45,14 @@ impl Writer<'_> {
     }
 
     fn transfer_residents(&mut self, stores: bool) {
-        for (guest, host) in self.convention.pairs() {
-            let (reg, home) = (host.number(), Context::home_offset(guest) as u32);
+        let homes =
+            self.convention.pairs().map(|(guest, host)| (host, Context::home_offset(guest)));
+        self.transfer(stores, homes);
+    }
+
+    fn transfer(&mut self, stores: bool, places: impl Iterator<Item = (HostReg, usize)>) {
+        for (host, offset) in places {
+            let (reg, home) = (host.number(), offset as u32);
             match (host.class(), stores) {
                 (Class::Int, true) => emit!(self.ops; str X(reg), [context, home]),
                 (Class::Int, false) => emit!(self.ops; ldr X(reg), [context, home]),
@@ -110,7 +117,13 @@ impl Writer<'_> {
             }
         }
         self.expect(Trap::Dispatch, Some(at!(events.return_mismatches)));
-        emit!(self.ops; b >first);
+        // A cycle of such returns would pass no other poll.
+        emit!(self.ops
+            ; ldr x17, [context, at!(poll_limit)]
+            ; sub x17, sp, x17
+            ; tbz x17, 63, >first
+            ; b ->trap
+        );
 
         self.routines.missed = self.here();
         self.expect(Trap::Dispatch, Some(at!(events.lookup_misses)));
@@ -128,10 +141,10 @@ impl Writer<'_> {
 
     fn trap(&mut self) {
         self.routines.trap = self.here();
-        emit!(self.ops; str x16, [context, at!(cpu.pc)]);
+        emit!(self.ops; ->trap:; str x16, [context, at!(cpu.pc)]);
         self.transfer_residents(true);
-        self.routines.leave = self.here();
         emit!(self.ops
+            ; ->leave:
             ; mrs x16, NZCV
             ; str x16, [context, at!(cpu.nzcv)]
             ; mrs x16, FPSR
@@ -149,6 +162,17 @@ impl Writer<'_> {
             .rev()
             .for_each(|reg| emit!(self.ops; ldp X(reg), X(reg + 1), [sp], 16));
         emit!(self.ops; ret);
+    }
+
+    fn stop(&mut self) {
+        self.routines.stop = self.here();
+        emit!(self.ops; str x30, [context, at!(stopped.pc)]);
+        self.routines.faulted = self.here();
+        emit!(self.ops; mrs x17, NZCV; str x17, [context, at!(stopped.flags)]);
+        self.expect(Trap::Safepoint, None);
+        let allocatable = self.convention.allocatable.iter();
+        self.transfer(true, allocatable.map(|reg| (reg, Context::stopped_offset(reg))));
+        emit!(self.ops; b ->leave);
     }
 
     /// Takes the operation in x16, and keeps every register that is not scratch.

@@ -4,9 +4,11 @@ use super::conditions::HostTest;
 use super::operands::gpr;
 use super::{Emitter, Needs, Placed};
 use crate::host::code::{Code, Link, Symbol};
+use crate::host::context::Context;
 use crate::host::edges::{bare_exit, straight_edge};
 use crate::host::x64::encode::integer::*;
 use crate::host::x64::encode::{Base, Gpr, Label, Mem, Rm};
+use crate::host::x64::registers::{context_field, in_context};
 use crate::ir::{BlockId, Counter, Effects, Modifier, Op, Opcode, Size, Trap, Value};
 use crate::regalloc::{Allocation, Constraints, Location, Operands, Step};
 
@@ -14,7 +16,7 @@ use crate::regalloc::{Allocation, Constraints, Location, Operands, Step};
 const ALIGNED_TURNS: f32 = 8.0;
 
 pub fn needs(op: &Op) -> Needs {
-    let clobbers_flags = !matches!(op.opcode, Opcode::Poll | Opcode::Jump | Opcode::BranchIf);
+    let clobbers_flags = !matches!(op.opcode, Opcode::Jump | Opcode::BranchIf);
     Needs {
         constraints: Constraints { memory: Operands::FIRST, ..Constraints::PLAIN },
         clobbers_flags,
@@ -38,11 +40,6 @@ impl Emitter<'_> {
                 self.asm.align();
             }
             previous_frequency = frequency;
-            // Other paths come in here, for which the safepoint just passed does not hold.
-            if self.safepoints.last().is_some_and(|(position, _)| *position == self.asm.position())
-            {
-                self.asm.nop(1);
-            }
             self.asm.bind(self.block_labels[block.index()]);
             self.emit_block(allocation, block, next);
         }
@@ -89,8 +86,17 @@ impl Emitter<'_> {
 
     pub(super) fn lower_marker(&mut self, op: &Op) {
         match op.opcode {
-            // A thread that is asked to stop is single-stepped to a safepoint, so a poll has no code.
-            Opcode::Poll => self.safepoint(op),
+            Opcode::Poll | Opcode::Synchronize => {
+                let stop = self.cold(|cold| {
+                    // The return address names the safepoint, and must lie inside the region.
+                    cold.asm.unary(CALL, Size::S32, context_field!(routines.stop));
+                    cold.safepoint(op);
+                    cold.asm.nop(1);
+                });
+                let limit = in_context(Context::limit_offset(op.opcode));
+                self.asm.alu(Alu::Cmp, Size::D64, Gpr::RSP, limit);
+                self.asm.jump_if(Cc::B, stop);
+            }
             Opcode::Count => self.asm.unary(INC, Size::S32, counter(op.detail())),
             Opcode::CountEntry => {
                 let hot = self.cold(|cold| {

@@ -1,20 +1,21 @@
 //! Enters and patches translated code on an x86-64 machine.
 
+#![allow(unsafe_code)]
+
 mod routines;
-mod signal;
 
 use std::arch::asm;
 
 pub use self::routines::assemble_routines;
-pub use self::signal::Interrupted;
+
 use super::{flags_word, fpenv};
-use crate::address::HostAddr;
+use crate::address::{GuestAddr, HostAddr};
 use crate::host::code::Relocation;
 use crate::host::context::Context;
-use crate::ir::Mode;
+use crate::ir::{FlagsForm, Mode};
 
 /// How many bytes a guest call puts on the return stack.
-pub const RETURN_ENTRY_BYTES: usize = 8;
+const RETURN_ENTRY_BYTES: usize = 8;
 
 /// Runs translated code until it traps. The guest's state is in the context before and after.
 ///
@@ -36,6 +37,17 @@ pub unsafe fn enter(context: *mut Context, code: HostAddr, mode: Mode) {
         (*context).cpu.fpsr |= fpenv::raised_flags(mxcsr);
         (*context).cpu.nzcv = u64::from(flags_word::from_home((*context).flags)) << 28;
     }
+}
+
+/// NZCV, in bits 31 to 28, from the host's flags as a stopped thread saved them.
+pub fn saved_flags(eflags: u64, form: FlagsForm) -> u64 {
+    u64::from(flags_word::from_eflags(eflags, form)) << 28
+}
+
+/// Whether a fault may be at a tagged address, which Arm would accept. Most tags give an address that
+/// x86-64 cannot form, and then no address is reported. With 5-level paging, 0xff gives the kernel's.
+pub fn may_be_due_to_tag(code: i32, address: GuestAddr) -> bool {
+    code == libc::SI_KERNEL || address != address.untagged()
 }
 
 /// Pushes an entry that no return matches.
@@ -86,3 +98,16 @@ pub unsafe fn patch_link(field: HostAddr, target: HostAddr) -> bool {
 
 /// Makes newly written code fit to run, which on x86 it already is.
 pub fn code_written(_start: HostAddr, _length: usize) {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_fault_can_be_due_to_a_tag() {
+        const SEGV_MAPERR: i32 = 1;
+        assert!(may_be_due_to_tag(SEGV_MAPERR, GuestAddr(0xff00_0000_0040_0000)));
+        assert!(may_be_due_to_tag(libc::SI_KERNEL, GuestAddr(0)));
+        assert!(!may_be_due_to_tag(SEGV_MAPERR, GuestAddr(0x40_0000)));
+    }
+}

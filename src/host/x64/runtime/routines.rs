@@ -41,6 +41,7 @@ pub fn assemble_routines(backend: &Backend, base: HostAddr) -> (Vec<u8>, Routine
     writer.enter(&mut routines, homes());
     writer.lookups(&mut routines, backend.convention.register_of(GuestReg::LINK));
     writer.trap(&mut routines, homes());
+    writer.stop(&mut routines, backend.convention.allocatable);
     let scratch: RegMask = VECTOR_SCRATCH.into_iter().map(HostReg::from).collect();
     routines.evaluate = writer.evaluate(RegMask::EMPTY);
     routines.evaluate_preserving =
@@ -110,7 +111,10 @@ impl Writer {
         dynasm!(self.ops; .arch x64
             ; inc QWORD [rbp + at!(events.return_mismatches)]
             ; mov QWORD [rbp + at!(trap)], Trap::Dispatch.pack() as i32
-            ; jmp >first
+            // A cycle of such returns would pass no other poll.
+            ; cmp rsp, [rbp + at!(poll_limit)]
+            ; jae >first
+            ; jmp ->trap
         );
         routines.unlinked = self.here();
         dynasm!(self.ops; .arch x64
@@ -145,10 +149,10 @@ impl Writer {
 
     fn trap(&mut self, routines: &mut Routines, homes: impl Iterator<Item = (HostReg, Mem)>) {
         routines.trap = self.here();
-        dynasm!(self.ops; .arch x64; mov [rbp + at!(cpu.pc)], rax);
+        dynasm!(self.ops; .arch x64; ->trap:; mov [rbp + at!(cpu.pc)], rax);
         self.transfer(true, homes);
-        routines.leave = self.here();
         dynasm!(self.ops; .arch x64
+            ; ->leave:
             ; mov [rbp + at!(return_stack)], rsp
             ; mov rsp, [rbp + at!(host_stack)]
             ; pop rax
@@ -157,7 +161,21 @@ impl Writer {
         );
     }
 
-    /// Takes the operation in rax. Keeps the flags by `lahf`, since `popf` would end a thread's single-stepping.
+    fn stop(&mut self, routines: &mut Routines, allocatable: RegMask) {
+        routines.stop = self.here();
+        dynasm!(self.ops; .arch x64; pop QWORD [rbp + at!(stopped.pc)]);
+        routines.faulted = self.here();
+        dynasm!(self.ops; .arch x64
+            ; pushfq
+            ; pop QWORD [rbp + at!(stopped.flags)]
+            ; mov QWORD [rbp + at!(trap)], Trap::Safepoint.pack() as i32
+        );
+        let places = allocatable.iter().map(|reg| (reg, in_context(Context::stopped_offset(reg))));
+        self.transfer(true, places);
+        dynasm!(self.ops; .arch x64; jmp ->leave);
+    }
+
+    /// Takes the operation in rax. Keeps the flags by `lahf`, which is much faster than `pushf`.
     fn evaluate(&mut self, kept: RegMask) -> usize {
         let start = self.here();
         let places = || {

@@ -1,10 +1,13 @@
 //! Decides where the guest's flags are at each point, and adds the operations that move them.
 //!
-//! The flags are live wherever control can leave the region, since the code outside may read them, but it almost never
-//! does. So the aim is to do nothing on the paths that stay inside. The flags can be in up to three places at once: in
-//! the host's flags, in their home, or nowhere but given by a *recipe*, a compare of registers that still hold what
-//! was compared. A compare is not even emitted until something reads its flags, which also puts it right before its
-//! branch. They are saved only when the last copy is about to be lost, and then as late as possible.
+//! The flags are live wherever control can leave the region, since the code outside may read them,
+//! but it almost never does. So the aim is to do nothing on the paths that stay inside. The flags can
+//! be in up to three places at once: in the host's flags, in their home, or nowhere but given by a
+//! *recipe*, a compare of registers that still hold what was compared. A compare is not even emitted
+//! until something reads its flags, which also puts it right before its branch. They are saved only
+//! when the last copy is about to be lost, and then as late as possible.
+//!
+//! In a region with exact faults, each safepoint is one more reader that is most unlikely to run.
 
 mod places;
 mod rewriter;
@@ -28,7 +31,14 @@ fn first_event(ops: &[Op]) -> Option<&Op> {
     ops.get(count_before_event(ops))
 }
 
-/// The chance that the flags are needed at that event.
+/// How many of these operations, which come before any event, lead up to a safepoint that must show
+/// the flags.
+fn count_watched(is_exact: bool, ops: &[Op]) -> usize {
+    let last = || ops.iter().rposition(|op| op.has(Effects::SAFEPOINT));
+    is_exact.then(last).flatten().map_or(0, |index| index + 1)
+}
+
+/// The chance that the flags are needed at an event.
 fn need_at(event: &Op, block: &Block) -> f32 {
     f32::from(
         event.has(Effects::READS_FLAGS) || event.has(Effects::LEAVES) && !block.flags_dead_after,
@@ -37,6 +47,8 @@ fn need_at(event: &Op, block: &Block) -> f32 {
 
 #[derive(Default)]
 pub struct FlagsPass {
+    /// Whether every safepoint must show the flags, even dead ones.
+    pub is_exact: bool,
     source: Vec<Op>,
     source_order: Vec<BlockId>,
     /// By block: the chance that the flags it is entered with are needed, which is zero just if they are dead.
@@ -66,7 +78,7 @@ impl FlagsPass {
             let (source, need_after) =
                 (&self.source[region[block].op_range()], self.need_after(&region[block]));
             let mut rewriter = Rewriter::begin(region, block, places);
-            rewriter.rewrite(source, need_after, &clobbers);
+            rewriter.rewrite(source, need_after, self.is_exact, &clobbers);
             let places = rewriter.end();
             let exits = &mut self.exits[block.index()];
             *exits = [places; 2];
@@ -93,11 +105,15 @@ impl FlagsPass {
         loop {
             let mut came_alive = false;
             for &block in region.order.iter().rev() {
-                let event = first_event(region.ops_of(block));
+                let ops = region.ops_of(block);
+                let (before, rest) = ops.split_at(count_before_event(ops));
+                let event = rest.first();
                 let need = event.map_or_else(
                     || self.need_after(&region[block]),
                     |op| need_at(op, &region[block]),
                 );
+                let need =
+                    if count_watched(self.is_exact, before) > 0 { need.max(REMOTE) } else { need };
                 came_alive |=
                     std::mem::replace(&mut self.needs[block.index()], need) == 0.0 && need > 0.0;
             }

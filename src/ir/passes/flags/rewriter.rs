@@ -1,17 +1,42 @@
 //! Follows the flags through one block, and adds the operations that keep them.
 
 use super::places::{Places, form_of, recipe_of, split, without_flags};
-use super::{count_before_event, need_at};
+use super::{REMOTE, count_before_event, count_watched, need_at};
 use crate::ir::{
     Block, BlockId, Class, Condition, Detail, Effects, Family, FlagsAt, FlagsForm, FlagsRecipe, Op,
     Opcode, Region, StateField, Type, Value, eval,
 };
 
-/// Above this chance that the flags will have to be saved anyway, it is cheaper to save them than to keep a recipe alive.
+/// Above this chance that the flags will have to be saved anyway, it is cheaper to save them than
+/// to keep a recipe alive.
 const LIKELY: f32 = 0.6;
 const CERTAIN: f32 = 0.99;
 
 const OPERAND_FIELDS: [StateField; 2] = [StateField::FirstCompared, StateField::SecondCompared];
+
+/// What lies ahead of the flags in a block, up to the next event.
+struct Outlook {
+    event: usize,
+    need_at_event: f32,
+    /// The operations before this index lead up to a safepoint that must show the flags.
+    watched_end: usize,
+}
+
+impl Outlook {
+    fn new(block: &Block, ops: &[Op], from: usize, need_at_end: f32, is_exact: bool) -> Self {
+        let event = from + count_before_event(&ops[from..]);
+        Self {
+            event,
+            need_at_event: ops.get(event).map_or(need_at_end, |op| need_at(op, block)),
+            watched_end: from + count_watched(is_exact, &ops[from..event]),
+        }
+    }
+
+    /// The chance that the flags which an operation starts with are needed.
+    fn need_at(&self, index: usize) -> f32 {
+        if index < self.watched_end { self.need_at_event.max(REMOTE) } else { self.need_at_event }
+    }
+}
 
 /// Writes one block anew.
 pub struct Rewriter<'a> {
@@ -52,31 +77,38 @@ impl<'a> Rewriter<'a> {
         &mut self,
         ops: &[Op],
         need_at_end: f32,
+        is_exact: bool,
         clobbers: &impl Fn(&Region, &Op) -> bool,
     ) {
-        let need_from = |index: usize, block: &Block| {
-            let event = index + count_before_event(&ops[index..]);
-            (event, ops.get(event).map_or(need_at_end, |op| need_at(op, block)))
-        };
-        let ((mut event, mut need), mut next) = (need_from(0, &self.region[self.block]), 0);
+        let look_from = |from, block: &Block| Outlook::new(block, ops, from, need_at_end, is_exact);
+        let mut outlook = look_from(0, &self.region[self.block]);
+        let mut next = 0;
         while let Some(mut op) = ops.get(next).copied() {
-            // Flags that are dead, or only in their home, are safe from everything up to the next event.
-            if next < event && (need == 0.0 || self.places.is_only_home()) {
+            // Flags that are dead, or only in their home, are safe up to the next event.
+            if next < outlook.event && (outlook.need_at(next) == 0.0 || self.places.is_only_home())
+            {
                 self.places = Places::HOME;
-                self.region.ops.extend_from_slice(&ops[std::mem::replace(&mut next, event)..event]);
+                self.region.ops.extend_from_slice(&ops[next..outlook.event]);
+                next = outlook.event;
                 continue;
             }
             let index = next;
             next += 1;
             if op.has(Effects::LEAVES) {
-                if need > 0.0 {
+                if outlook.need_at(index) > 0.0 {
                     self.bring_home();
                 }
                 self.places = Places::HOME;
                 return self.push(op);
             }
+            let is_watched = index < outlook.watched_end;
             if op.has(Effects::READS_FLAGS | Effects::WRITES_FLAGS) {
-                (event, need) = need_from(next, &self.region[self.block]);
+                outlook = look_from(next, &self.region[self.block]);
+            }
+            let need = outlook.need_at(next);
+            if need == 0.0 && is_watched {
+                self.keep_from_clobber(&op, clobbers);
+                self.record_site(&op);
             }
             if need == 0.0 && op.has(Effects::WRITES_FLAGS) {
                 let Some(rest) = without_flags(op) else {
@@ -157,26 +189,35 @@ impl<'a> Rewriter<'a> {
                 self.put_aside(op.result);
             }
         }
-        if self.places.host.is_some() && clobbers(self.region, &op) {
+        self.keep_from_clobber(&op, clobbers);
+        if op.opcode.family() == Family::Integer {
+            op.aux = self.places.host.is_some().into();
+        } else if op.has(Effects::SAFEPOINT) {
+            self.record_site(&op);
+        }
+        self.push(op);
+    }
+
+    fn keep_from_clobber(&mut self, op: &Op, clobbers: &impl Fn(&Region, &Op) -> bool) {
+        if self.places.host.is_some() && clobbers(self.region, op) {
             if self.places.recipe.is_none() {
                 self.bring_home();
             }
             self.places.host = None;
         }
-        if op.opcode.family() == Family::Integer {
-            op.aux = self.places.host.is_some().into();
-        } else if op.has(Effects::SAFEPOINT) {
-            let site = &mut self.region.sites[op.site()];
-            site.flags = match self.places {
-                Places { home: false, host: Some(form), .. } => FlagsAt::Host(form),
-                Places { home: false, recipe: Some(recipe), .. } => {
-                    site.reads |= self.places.recipe_registers();
-                    FlagsAt::Recomputed(recipe)
-                }
-                _ => FlagsAt::Home,
-            };
-        }
-        self.push(op);
+    }
+
+    /// Notes where the flags are at a safepoint.
+    fn record_site(&mut self, op: &Op) {
+        let site = &mut self.region.sites[op.site()];
+        site.flags = match self.places {
+            Places { home: false, host: Some(form), .. } => FlagsAt::Host(form),
+            Places { home: false, recipe: Some(recipe), .. } => {
+                site.reads |= self.places.recipe_registers();
+                FlagsAt::Recomputed(recipe)
+            }
+            _ => FlagsAt::Home,
+        };
     }
 
     fn take_back(&mut self, field: StateField, is_float: bool) -> Value {
@@ -188,8 +229,8 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    /// Keeps the recipe good by storing an operand that is about to be overwritten. A reader in this block need not
-    /// wait for that store: it has a copy, which is dead code if there is no such reader.
+    /// Keeps the recipe good by storing an operand that is about to be overwritten. A reader in
+    /// this block need not wait for that store: it has a copy, which is dead code otherwise.
     fn put_aside(&mut self, operand: Value) {
         let Some(FlagsRecipe { mut compare }) = self.places.recipe else { return };
         for (index, field) in OPERAND_FIELDS.into_iter().enumerate() {
