@@ -1,4 +1,4 @@
-//! dbt runs AArch64 Linux programs by translating them to host code. `docs/architecture.md` is the map.
+//! dbt runs AArch64 Linux programs by translating them to host code. See `docs/architecture.md`.
 //!
 //! The modules are listed in pipeline order, and each imports only from those above it.
 
@@ -38,14 +38,21 @@ use std::ffi::{c_char, c_int};
 #[cfg_attr(test, allow(dead_code))]
 static HEAP: linux::Heap = linux::Heap;
 
-/// C's `main` in place of Rust's, which would change what a guest inherits: it ignores SIGPIPE, opens missing standard
-/// descriptors and installs handlers.
+/// C's `main` in place of Rust's, which would change what a guest inherits: it ignores SIGPIPE,
+/// opens missing standard descriptors and installs handlers.
 #[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn main(
     _argc: c_int,
     argv: *const *const c_char,
     envp: *const *const c_char,
 ) -> c_int {
+    // A panic must not unwind through translated code, even in a profile that would let it.
+    if cfg!(panic = "unwind") {
+        std::panic::set_hook(Box::new(|panic| {
+            eprintln!("dbt {panic}");
+            std::process::abort();
+        }));
+    }
     // SAFETY: these are the arguments of C's `main`.
     let invocation = cli::Invocation::new(unsafe { linux::StartVectors::new(argv, envp) });
     for change in invocation.variable_changes() {

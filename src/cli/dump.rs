@@ -23,7 +23,8 @@ pub struct Args {
     start: Option<String>,
 
     /// The machine to make code for
-    #[arg(long, value_name = "HOST", default_value = NativeBackend::NAME, value_parser = [arm64::Backend::NAME, x64::Backend::NAME])]
+    #[arg(long, value_name = "HOST", default_value = NativeBackend::NAME)]
+    #[arg(value_parser = [arm64::Backend::NAME, x64::Backend::NAME])]
     host: String,
 
     #[command(flatten)]

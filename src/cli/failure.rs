@@ -25,7 +25,7 @@ impl Failure {
         move |error| Self::new(format_args!("{subject}: {error}"))
     }
 
-    /// Prints the message and returns the exit status. If the stream is closed, only the status is left to tell.
+    /// Prints the message, unless the stream is closed, and returns the exit status.
     pub fn report(self) -> i32 {
         match self {
             Self::Message { text, status } => {

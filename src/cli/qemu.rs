@@ -39,7 +39,7 @@ enum Meaning {
     Refused,
 }
 
-/// A function, since a static table's pointers would be relocated at every start.
+/// QEMU's options. A static table would hold pointers, which every start would have to relocate.
 fn options() -> impl Iterator<Item = QemuOption> {
     use Meaning::*;
     let option = |name, variable, value, meaning| QemuOption { name, variable, value, meaning };
@@ -324,7 +324,7 @@ fn stack_bytes(size: &CStr) -> Option<u64> {
     Some(number.checked_mul(1 << shift).filter(|&bytes| bytes > 0)?.max(LEAST_BYTES))
 }
 
-/// Reads `MODEL[,PROPERTY...]`. `max` asks for all that the emulator has, which is the default model.
+/// Reads `MODEL[,PROPERTY...]`. QEMU's `max` stands for the default model.
 fn cpu_model(choice: &CStr) -> Result<&'static CpuModel, Failure> {
     const EXTENSIONS_THAT_DBT_LACKS: [&str; 4] = ["sve", "sme", "pauth", "lpa2"];
     let choice = choice.to_string_lossy();
@@ -355,7 +355,7 @@ fn items(list: &CStr) -> impl Iterator<Item = &[u8]> {
     list.to_bytes().split(|&byte| byte == b',')
 }
 
-/// The guest's strings last as long as the process.
+/// Makes a string that lasts as long as the process, as the guest's arguments must.
 fn leak(bytes: &[u8]) -> &'static CStr {
     Box::leak(CString::new(bytes).expect("it is part of a C string").into_boxed_c_str())
 }

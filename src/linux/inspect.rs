@@ -3,7 +3,7 @@
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -103,6 +103,22 @@ pub fn pause_on_input(descriptor: BorrowedFd, enabled: bool) -> io::Result<()> {
         unsafe { syscall!(fcntl, descriptor.as_raw_fd(), command, value) }?;
     }
     Ok(())
+}
+
+/// Whether a read of the descriptor would return at once.
+pub fn is_readable(descriptor: RawFd) -> bool {
+    let mut request = libc::pollfd { fd: descriptor, events: libc::POLLIN, revents: 0 };
+    // SAFETY: `request` is the one entry that the call is told of.
+    unsafe { libc::poll(&mut request, 1, 0) > 0 }
+}
+
+pub fn thread_id() -> i32 {
+    kernel::tid()
+}
+
+pub fn signal_thread(tid: i32, signal: i32) {
+    // SAFETY: it takes no pointers. A thread that has ended needs no signal.
+    let _ = unsafe { syscall!(tgkill, kernel::pid(), tid, signal) };
 }
 
 /// Ends the guest as SIGKILL does.

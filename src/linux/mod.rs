@@ -32,8 +32,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use breakpoints::{clear_breakpoint, set_breakpoint};
 pub use heap::Heap;
 pub use inspect::{
-    Image, auxv, executable_path, host_path, images, kill_process, pause_on_input, pause_thread,
-    peek, poke,
+    Image, auxv, executable_path, host_path, images, is_readable, kill_process, pause_on_input,
+    pause_thread, peek, poke, signal_thread, thread_id,
 };
 pub use launch::{Guest, Launch, LaunchError, Privilege, Program, Relaunch, StartVectors, run};
 pub use libraries::{libraries_of, sysroot_for};

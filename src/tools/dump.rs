@@ -11,7 +11,8 @@ use crate::ir::{Mode, Region};
 use crate::regalloc::{Location, Step};
 use crate::translate::{CodeSource, Profile, Request, Scope, Translation, Translator};
 
-/// Stands in for a run: every branch goes both ways, mostly backwards, and other functions are left alone.
+/// A guessed profile for code that has not run. Every branch goes both ways, a backward branch is
+/// usually taken, and the region stays inside one function.
 struct Unmeasured<'a> {
     image: &'a ElfImage<'a>,
     function: Option<GuestRange>,

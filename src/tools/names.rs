@@ -6,7 +6,7 @@ pub fn signal(number: i32) -> String {
     signal_name(number).map_or_else(|| number.to_string(), Into::into)
 }
 
-/// What the guest did to earn a signal, if it is a fault. Only then does it have an address.
+/// The cause of a signal that is a fault. Only such a signal has an address.
 pub fn fault(info: &SigInfo) -> Option<&'static str> {
     let causes: &[&str] = match info.signal {
         libc::SIGSEGV => &["address not mapped", "access not permitted"],

@@ -1,11 +1,8 @@
 //! From a guest address to its file and function.
 
 use std::cell::OnceCell;
-use std::fmt;
-use std::fs::File;
 use std::path::Path;
-
-use memmap2::Mmap;
+use std::{fmt, fs};
 
 use crate::address::GuestAddr;
 use crate::guest::image::{self, ElfImage};
@@ -22,7 +19,7 @@ pub struct Symbols {
 pub struct Place<'a> {
     address: GuestAddr,
     file: &'a Path,
-    /// As the file has it, which is what addr2line takes.
+    /// The address in the file's own terms, which is what addr2line takes.
     linked_address: GuestAddr,
     pub function: Option<Function<'a>>,
 }
@@ -51,8 +48,7 @@ impl Symbols {
 }
 
 fn read(path: &Path) -> Option<Contents> {
-    // SAFETY: the bytes are only read, and the process is about to end whatever becomes of the file.
-    let bytes = unsafe { Mmap::map(&File::open(path).ok()?) }.ok()?;
+    let bytes = fs::read(path).ok()?;
     ElfImage::parse(&bytes).ok().map(|image| (image.base, image.functions))
 }
 

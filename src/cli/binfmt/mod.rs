@@ -33,7 +33,7 @@ enum Action {
     Install(Install),
     /// Undo `install`
     Remove,
-    /// Show what is registered for AArch64 and which entry wins, and exit with 1 unless dbt is there
+    /// Show the entries for AArch64 and which one wins, and exit with 1 unless dbt is among them
     Status,
     /// Print the registration, as a file for systemd-binfmt
     Print(Print),

@@ -28,14 +28,15 @@ pub fn walk(state: &CpuState, symbols: &Symbols) -> Vec<GuestAddr> {
     let mut calls: Vec<_> =
         records.take(MAX_RECORDS).map_while(|record| call_before(record.return_address)).collect();
 
-    // A leaf function makes no record, and only the link register names its caller. In any other function that
-    // register repeats the first record, or is left over from a call that the function itself made.
+    // A leaf function pushes no frame record, so only the link register names its caller. In any
+    // other function, that register repeats the first record or is left from the function's own
+    // last call, and is dropped.
     let function = |address| symbols.locate(address)?.function.map(|function| function.start);
-    let is_news = |call: &GuestAddr| {
+    let is_leafs_caller = |call: &GuestAddr| {
         calls.first() != Some(call)
             && function(state.pc).is_none_or(|start| function(*call) != Some(start))
     };
-    let leaf_call = call_before(state.x[LINK_REGISTER]).filter(is_news);
+    let leaf_call = call_before(state.x[LINK_REGISTER]).filter(is_leafs_caller);
     calls.splice(0..0, iter::once(state.pc).chain(leaf_call));
     calls
 }
@@ -45,7 +46,8 @@ fn record_at(address: u64) -> Option<FrameRecord> {
     linux::peek(GuestAddr(address), record.as_mut_bytes()).then_some(record)
 }
 
-/// After a call that never returns, the return address may already be in the next function.
+/// The address of the call instruction. The return address itself would name the wrong function
+/// after a call that never returns and ends its function.
 fn call_before(return_address: u64) -> Option<GuestAddr> {
     (return_address != 0)
         .then(|| GuestAddr(return_address).offset(-INSTRUCTION_BYTES.cast_signed()))

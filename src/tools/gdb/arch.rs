@@ -16,7 +16,9 @@ impl gdbstub::arch::Arch for AArch64 {
     /// With no features listed, gdb assumes the general and the vector registers.
     fn target_description_xml() -> Option<&'static str> {
         Some(
-            r#"<target version="1.0"><architecture>aarch64</architecture><osabi>GNU/Linux</osabi></target>"#,
+            "<target version='1.0'>\
+                <architecture>aarch64</architecture><osabi>GNU/Linux</osabi>\
+            </target>",
         )
     }
 }
@@ -67,11 +69,13 @@ const LAST_SIGNAL: i32 = 64;
 /// Linux's signals from 1 to 32. gdb has no SIGSTKFLT.
 #[rustfmt::skip]
 const LOW_SIGNALS: [Signal; 32] = [
-    Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGILL, Signal::SIGTRAP, Signal::SIGABRT, Signal::SIGBUS,
-    Signal::SIGFPE, Signal::SIGKILL, Signal::SIGUSR1, Signal::SIGSEGV, Signal::SIGUSR2, Signal::SIGPIPE,
-    Signal::SIGALRM, Signal::SIGTERM, Signal::UNKNOWN, Signal::SIGCHLD, Signal::SIGCONT, Signal::SIGSTOP,
-    Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU, Signal::SIGURG, Signal::SIGXCPU, Signal::SIGXFSZ,
-    Signal::SIGVTALRM, Signal::SIGPROF, Signal::SIGWINCH, Signal::SIGIO, Signal::SIGPWR, Signal::SIGSYS, Signal::SIG32,
+    Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGILL, Signal::SIGTRAP,
+    Signal::SIGABRT, Signal::SIGBUS, Signal::SIGFPE, Signal::SIGKILL, Signal::SIGUSR1,
+    Signal::SIGSEGV, Signal::SIGUSR2, Signal::SIGPIPE, Signal::SIGALRM, Signal::SIGTERM,
+    Signal::UNKNOWN, Signal::SIGCHLD, Signal::SIGCONT, Signal::SIGSTOP, Signal::SIGTSTP,
+    Signal::SIGTTIN, Signal::SIGTTOU, Signal::SIGURG, Signal::SIGXCPU, Signal::SIGXFSZ,
+    Signal::SIGVTALRM, Signal::SIGPROF, Signal::SIGWINCH, Signal::SIGIO, Signal::SIGPWR,
+    Signal::SIGSYS, Signal::SIG32,
 ];
 
 pub fn gdb_signal(linux: i32) -> Signal {

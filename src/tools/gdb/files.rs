@@ -1,4 +1,4 @@
-//! Lets gdb read files as the guest sees them, so that it finds the program and its libraries with no settings.
+//! Lets gdb read files as the guest sees them, so it finds the program and its libraries unaided.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -15,8 +15,8 @@ use gdbstub::target::ext::host_io::{
 use super::inferior::Inferior;
 use crate::linux;
 
-/// The files that gdb has opened, by its numbers for them. Each is opened anew for each read, since a descriptor that
-/// stayed open would be one that the guest can see.
+/// The files that gdb has opened, indexed by the numbers that it was given. Each read opens the
+/// file again, because the guest would see a descriptor that stayed open.
 #[derive(Default)]
 pub struct Files(Vec<PathBuf>);
 

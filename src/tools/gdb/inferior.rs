@@ -35,6 +35,7 @@ pub enum Event {
     Interrupt,
 }
 
+/// What gdb has told a thread to do.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Order {
     Hold,
@@ -73,7 +74,8 @@ impl Inferior {
             .or_insert_with(|| Thread { order: self.others, ..Thread::default() })
     }
 
-    /// If gdb let only this thread run, nothing would ever report again, so the others go on in its place.
+    /// Forgets a thread that has exited. If it was the only one that gdb let run, the others are
+    /// resumed, since gdb would otherwise wait for ever.
     pub fn remove(&mut self, tid: i32) {
         let was_running =
             self.threads.remove(&tid).is_some_and(|thread| thread.order != Order::Hold);
@@ -100,7 +102,7 @@ impl Inferior {
         }
     }
 
-    /// What a thread that is not held has to report.
+    /// The event that a running thread must report: a finished step or a breakpoint.
     pub fn event(&mut self, view: &ThreadView) -> Option<Event> {
         let order = self.thread(view.tid).order;
         match order {
@@ -115,8 +117,7 @@ impl Inferior {
         let thread = self.thread(tid);
         if let Some(signal) = thread.signal.take() {
             thread.raised = Some(signal);
-            // SAFETY: tgkill takes no pointers.
-            unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), tid, signal) };
+            linux::signal_thread(tid, signal);
         }
         if thread.order != Order::Step {
             return Resume::Run;
@@ -125,7 +126,7 @@ impl Inferior {
         Resume::Step
     }
 
-    /// The signal that gdb chose in place of the one reported. Entering its handler counts as a step.
+    /// Takes the signal that gdb chose to deliver. Entering its handler completes a single step.
     pub fn deliver(&mut self, tid: i32) -> Option<i32> {
         let thread = self.thread(tid);
         if thread.signal.is_some() && thread.order == Order::Step {

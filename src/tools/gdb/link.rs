@@ -133,7 +133,7 @@ impl Link {
     }
 
     pub fn has_input(&self) -> bool {
-        descriptor::is_readable(self.descriptor())
+        linux::is_readable(self.descriptor())
     }
 
     /// Drops what gdb sent while the guest ran. That can only be Ctrl-C, and any stop answers it.

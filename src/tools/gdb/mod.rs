@@ -1,10 +1,13 @@
 //! `--gdb`: an all-stop stub for gdb's remote protocol.
 //!
-//! dbt keeps no thread of its own in the guest's process, so there is no server thread. A guest thread with something
-//! to report becomes the server: it pauses the others, waits until each has parked with its registers on show, and
-//! talks to gdb until gdb lets them go. A thread that meets a breakpoint at the same moment parks too, and finds the
-//! breakpoint again afterwards. While the guest runs, input on the socket raises a signal that brings some thread to
-//! [`Debugger::before_resume`], which is how Ctrl-C is heard.
+//! A guest must see no thread of dbt's, so there is no server thread. A guest thread that has an
+//! event to report becomes the server. It pauses the other threads, waits until each has *parked*
+//! (saved its registers where gdb can read them, and gone to sleep), and talks to gdb until gdb
+//! resumes them. If another thread reaches a breakpoint at the same moment, it parks too and
+//! reaches the breakpoint again afterwards, so no hit is lost.
+//!
+//! While the guest runs, input on the socket raises a signal that brings some thread to
+//! [`Debugger::before_resume`]. That is how Ctrl-C and a late connection are noticed.
 
 mod arch;
 mod files;
@@ -53,7 +56,7 @@ impl Gdb {
         self.changed.wait_while(session, condition).unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Shows gdb the thread's registers for as long as the thread is held.
+    /// Saves the thread's registers for gdb, and sleeps until gdb resumes the thread.
     fn park<'a>(&self, mut session: Locked<'a>, thread: &mut ThreadView) -> Locked<'a> {
         session.inferior.thread(thread.tid).parked = Some(thread.state.clone());
         self.changed.notify_all();
@@ -64,7 +67,7 @@ impl Gdb {
         session
     }
 
-    /// Stops every thread, reports `event` and serves gdb. This thread may still be held afterwards.
+    /// Stops every thread, reports `event` and serves gdb. gdb may leave this thread held.
     fn serve<'a>(
         &self,
         mut session: Locked<'a>,

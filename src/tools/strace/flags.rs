@@ -1,6 +1,6 @@
 //! Flag words by name, with arm64's values.
 //!
-//! The names are single strings, not tables of pointers, which every start of dbt would have to relocate.
+//! Each set of names is one string. A table of pointers would be relocated at every start of dbt.
 
 use crate::tools::names;
 
@@ -14,8 +14,8 @@ struct Bits {
 const OPEN: Bits = Bits {
     prefix: "O_",
     first: 6,
-    names: "CREAT EXCL NOCTTY TRUNC APPEND NONBLOCK DSYNC ASYNC DIRECTORY NOFOLLOW DIRECT LARGEFILE NOATIME CLOEXEC \
-            SYNC PATH TMPFILE",
+    names: "CREAT EXCL NOCTTY TRUNC APPEND NONBLOCK DSYNC ASYNC DIRECTORY NOFOLLOW DIRECT \
+        LARGEFILE NOATIME CLOEXEC SYNC PATH TMPFILE",
 };
 
 const PROTECTION: Bits = Bits { prefix: "PROT_", first: 0, names: "READ WRITE EXEC SEM BTI MTE" };
@@ -23,19 +23,21 @@ const PROTECTION: Bits = Bits { prefix: "PROT_", first: 0, names: "READ WRITE EX
 const MAP: Bits = Bits {
     prefix: "MAP_",
     first: 0,
-    names: "SHARED PRIVATE - - FIXED ANONYMOUS - - GROWSDOWN - - DENYWRITE EXECUTABLE LOCKED NORESERVE POPULATE \
-            NONBLOCK STACK HUGETLB SYNC FIXED_NOREPLACE",
+    names: "SHARED PRIVATE - - FIXED ANONYMOUS - - GROWSDOWN - - DENYWRITE EXECUTABLE LOCKED \
+        NORESERVE POPULATE NONBLOCK STACK HUGETLB SYNC FIXED_NOREPLACE",
 };
 
 const CLONE: Bits = Bits {
     prefix: "CLONE_",
     first: 8,
-    names: "VM FS FILES SIGHAND PIDFD PTRACE VFORK PARENT THREAD NEWNS SYSVSEM SETTLS PARENT_SETTID CHILD_CLEARTID \
-            DETACHED UNTRACED CHILD_SETTID NEWCGROUP NEWUTS NEWIPC NEWUSER NEWPID NEWNET IO",
+    names: "VM FS FILES SIGHAND PIDFD PTRACE VFORK PARENT THREAD NEWNS SYSVSEM SETTLS \
+        PARENT_SETTID CHILD_CLEARTID DETACHED UNTRACED CHILD_SETTID NEWCGROUP NEWUTS NEWIPC \
+        NEWUSER NEWPID NEWNET IO",
 };
 
 impl Bits {
-    /// Joins `field`, which stands for the bits below the first, the names of the bits set, and any others in hex.
+    /// Joins `field`, the names of the bits that are set, and any unnamed bits in hex. `field`
+    /// spells the bits below `first`.
     fn spell(&self, field: Option<String>, mut bits: u64) -> String {
         let mut parts = Vec::from_iter(field);
         for (bit, name) in (self.first..).zip(self.names.split(' ')) {

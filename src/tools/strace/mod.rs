@@ -1,7 +1,7 @@
 //! `--strace`: a line for each syscall and signal, decoded by the signatures of the syscall table.
 //!
-//! Threads and processes share the output, so each line is whole and has one write. A call is therefore shown once it
-//! returns. One that may never return is also announced when it starts, which tells where a stuck guest waits.
+//! Threads and processes share the output, so each line goes out in one write, once its call has
+//! returned. A call that may block is also shown when it starts, to tell where a guest is stuck.
 
 mod arguments;
 mod flags;
@@ -14,7 +14,7 @@ use std::path::Path;
 use syscalls::Errno;
 
 use super::{descriptor, names};
-use crate::linux::{Call, Returns, SigInfo, Tracer};
+use crate::linux::{self, Call, Returns, SigInfo, Tracer};
 
 /// The kernel returns an error as a number from -1 down to this.
 const LOWEST_ERROR: i64 = -4095;
@@ -41,8 +41,7 @@ impl Strace {
 
     /// A trace that cannot be written must not change what the guest does.
     fn line(&self, text: std::fmt::Arguments) {
-        // SAFETY: gettid has no preconditions.
-        let tid = unsafe { libc::gettid() };
+        let tid = linux::thread_id();
         let _ = (&self.output).write_all(format!("{tid} {text}\n").as_bytes());
     }
 }
@@ -85,7 +84,7 @@ fn may_not_return(call: &Call) -> bool {
     use syscalls::aarch64::Sysno::{self, *};
     match Sysno::new(call.number as usize) {
         Some(read | readv | recvfrom | recvmsg | recvmmsg | accept | accept4) => {
-            !descriptor::is_readable(call.args[0] as RawFd)
+            !linux::is_readable(call.args[0] as RawFd)
         }
         Some(futex) => {
             let operation = call.args[1] as i32 & libc::FUTEX_CMD_MASK;
