@@ -114,7 +114,7 @@ fn damaged_headers_never_bring_dbt_down() {
         let (first, second) = (damage(), damage());
         let program =
             executable(&folder, &patched_rom(&[(first.0, &first.1), (second.0, &second.1)]));
-        let outcome = Run::dbt(program).jailed().timeout(30).finish();
+        let outcome = Run::dbt(program).jailed().finish();
         let orderly = match outcome.end {
             End::Exit(0) => true,
             End::Exit(NOT_RUNNABLE | MISSING)

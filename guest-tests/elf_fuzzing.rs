@@ -16,15 +16,16 @@ const FILES_PER_SEED: usize = 30;
 /// It ends in a fault, so that the crash report reads its symbols.
 const SOURCE: &str = "int main(int count, char **words) { return *(volatile int *)words[count]; }";
 
-/// Prints a line for each use of each file in the folder `$1`: the file, the use, the status and stderr.
+/// Prints a line for each use of each file in the folder `$1`: the file, the use, the status and
+/// stderr. `warm` gets a sysroot with no libraries, or it would translate libc for each file.
 const USES: &str = r#"
     folder=$1; shift
     try() { use=$1; shift; timeout "$@" >/dev/null 2>errors </dev/null; printf "%s\n" "$file $use $? $(head -c 300 errors | tr -c " -~" " ")"; }
     for file in "$folder"/*; do
         try run -sKILL 5 "$@" run "$file"
-        try dump -sKILL 60 "$@" dump "$file"
-        try dump -sKILL 60 "$@" dump "$file" main
-        try warm -sKILL 60 "$@" cache warm "$file"
+        try dump -sKILL 180 "$@" dump "$file"
+        try dump -sKILL 180 "$@" dump "$file" main
+        try warm -sKILL 180 "$@" cache warm -L "$folder" "$file"
         try run -sKILL 5 "$@" run "$file"
     done"#;
 

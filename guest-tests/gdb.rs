@@ -38,6 +38,8 @@ impl Session {
         });
         let setup = [
             "set debuginfod enabled off",
+            // By default gdb gives a reply two seconds.
+            "set remotetimeout 600",
             "set breakpoint pending on",
             &format!("target remote {endpoint}"),
         ];

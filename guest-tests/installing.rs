@@ -6,7 +6,7 @@ use std::path::Path;
 use goblin::elf::Elf;
 
 use crate::command_line::SHOW;
-use crate::harness::{Folder, Run, guest, kept, repository};
+use crate::harness::{Folder, Run, guest, repository};
 
 /// The manual's command, on a repository of all this project's files. To make it quick, it reuses the
 /// dependencies that were built for the tests, and does not optimize dbt itself. A git install is
@@ -14,27 +14,26 @@ use crate::harness::{Folder, Run, guest, kept, repository};
 #[test]
 fn it_installs_from_a_git_url_and_runs_guests_anywhere() {
     let script = r#"
-        rm -rf "$CLONE"/* "$CLONE"/.git
-        git init -q "$CLONE"
-        git -C "$CLONE" --work-tree="$SOURCE" add .
-        git -C "$CLONE" -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false \
+        git init -q clone
+        git -C "$SOURCE" --git-dir="$PWD/clone/.git" --work-tree=. add .
+        git -C clone -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false \
             commit -qm Snapshot
-        printf '#!/bin/sh\nexec "$@" -Ctarget-feature=-crt-static\n' >"$CLONE/dynamic"
-        chmod +x "$CLONE/dynamic"
-        export RUSTC_WORKSPACE_WRAPPER="$CLONE/dynamic" CARGO_INSTALL_ROOT="$PWD/installed"
-        cargo install --locked --git "file://$CLONE" --target-dir built --profile "$PROFILE" \
-            --config "$SOURCE/.cargo/config.toml" --config "profile.$PROFILE.package.dbt.opt-level=0"
+        printf '#!/bin/bash\nexec "${@/+crt-static/-crt-static}"\n' >dynamic
+        chmod +x dynamic
+        export RUSTC_WORKSPACE_WRAPPER="$PWD/dynamic" CARGO_INSTALL_ROOT="$PWD/installed"
+        cargo install --locked --git "file://$PWD/clone" --target-dir built --profile "$PROFILE" \
+            --config "$SOURCE/.cargo/config.toml" --config profile.$PROFILE.package.dbt.opt-level=0
         installed/bin/dbt "$SHOW" exec "$SHOW" word"#;
     let tested = Path::new(env!("CARGO_BIN_EXE_dbt")).parent().unwrap();
     let profile =
         if tested.ends_with("debug") { "dev".as_ref() } else { tested.file_name().unwrap() };
     let (folder, show) = (Folder::new(), guest(SHOW));
-    let run = folder.shell(script).env("SOURCE", repository("")).env("CLONE", kept("install"));
+    let run = folder.shell(script).env("SOURCE", repository(""));
     let run = run
         .env("PROFILE", profile)
         .env("CARGO_BUILD_BUILD_DIR", tested.ancestors().nth(2).unwrap());
     let outcome = run.env("SHOW", &show).timeout(1200).finish().succeeds();
-    println!("{}", outcome.prints(&format!("{}\nword\n", show.display())).stderr);
+    outcome.prints(&format!("{}\nword\n", show.display()));
     let installed = fs::read(folder.join("installed/bin/dbt")).unwrap();
     assert!(Elf::parse(&installed).unwrap().interpreter.is_some());
 }

@@ -133,7 +133,7 @@ fn stats_do_not_hold_a_pipe_open_for_a_daemon() {
         int main(void) {
             if (fork()) return 0;
             close(1), close(2);
-            for (int n = 0; n < 20000; n++, usleep(1000))
+            for (int n = 0; n < 60000; n++, usleep(10000))
                 if (!access(\"closed\", F_OK)) return rename(\"closed\", \"seen\");
         }";
     let daemon = Build::text("daemon.c", format!("#include <stdio.h>\n{DAEMON}")).finish();

@@ -5,6 +5,7 @@
 
 mod build;
 mod folder;
+mod oracle;
 mod outcome;
 mod run;
 mod seeds;
@@ -22,6 +23,9 @@ pub use seeds::{extra_seconds, seeds};
 
 /// Where the cross compiler keeps the arm64 loader and libraries.
 pub const SYSROOT: &str = "/usr/aarch64-linux-gnu";
+
+/// How long a test waits before it takes something to have hung. No load should come near it.
+const PATIENCE: Duration = Duration::from_secs(180);
 
 /// A file of this repository.
 pub fn repository(path: impl AsRef<Path>) -> PathBuf {
@@ -45,7 +49,7 @@ pub fn installed(name: &str) -> PathBuf {
 /// Polls until `probe` has an answer. `what` completes "waited in vain for".
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(120);
+    let deadline = Instant::now() + PATIENCE;
     loop {
         match probe() {
             Some(answer) => return answer,

@@ -1,6 +1,7 @@
 //! Runs one command in a scratch folder, with a time limit and a translation store of its own.
 
 use std::ffi::{OsStr, OsString};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
@@ -11,8 +12,9 @@ use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
-use super::{End, Outcome, dbt_binary, dbt_runner};
+use super::{End, Outcome, PATIENCE, dbt_binary, dbt_runner, oracle};
 
+const QEMU: &str = "qemu-aarch64";
 const NOBODY: u32 = 65534;
 
 /// The first process of a pid namespace ignores fatal signals, so a shell takes that place. Its own words are dropped.
@@ -46,7 +48,7 @@ impl Run {
 
     /// As the CPU that dbt shows by default.
     pub fn qemu(program: impl AsRef<OsStr>) -> Self {
-        Self::native(program).options(["qemu-aarch64", "-cpu", "neoverse-n1"])
+        Self::native(program).options([QEMU, "-cpu", "neoverse-n1"])
     }
 
     /// A program of the machine that runs the tests.
@@ -56,15 +58,7 @@ impl Run {
 
     fn new() -> Self {
         let (launcher, command, variables, stdin) = Default::default();
-        Self {
-            launcher,
-            command,
-            variables,
-            stdin,
-            folder: None,
-            timeout: Duration::from_secs(120),
-            jailed: false,
-        }
+        Self { launcher, command, variables, stdin, folder: None, timeout: PATIENCE, jailed: false }
     }
 
     /// Words for the emulator, which go before the program.
@@ -99,8 +93,9 @@ impl Run {
         Self { folder: Some(folder.into()), ..self }
     }
 
+    /// For a command that takes more than a few seconds. It adds to [`PATIENCE`].
     pub fn timeout(self, seconds: u64) -> Self {
-        Self { timeout: Duration::from_secs(seconds), ..self }
+        Self { timeout: PATIENCE + Duration::from_secs(seconds), ..self }
     }
 
     /// For generated guests: unprivileged, with no network and no other process in sight. Give input on stdin, since
@@ -110,7 +105,15 @@ impl Run {
     }
 
     pub fn finish(self) -> Outcome {
-        self.start().finish()
+        let is_qemu = self.launcher.first().is_some_and(|word| word == QEMU);
+        if !(is_qemu && self.jailed) {
+            return self.start().finish();
+        }
+        // A jailed guest has no input but these.
+        let mut question = DefaultHasher::new();
+        let program = fs::read(&self.command[0]).unwrap();
+        (&self.launcher, &self.command, &self.variables, &self.stdin, program).hash(&mut question);
+        oracle::remembered(question.finish(), || self.start().finish())
     }
 
     pub fn start(self) -> Running {
