@@ -24,7 +24,8 @@ use crate::translate;
 #[command(next_help_heading = "System")]
 pub struct SystemOptions {
     /// Look for the dynamic loader, libraries and other absolute paths in DIR first
-    #[arg(short = 'L', long, env = "DBT_SYSROOT", value_name = "DIR", value_hint = ValueHint::DirPath)]
+    #[arg(short = 'L', long, env = "DBT_SYSROOT", value_name = "DIR")]
+    #[arg(value_hint = ValueHint::DirPath)]
     pub sysroot: Option<PathBuf>,
 
     /// The kernel release that uname reports
@@ -36,7 +37,7 @@ pub struct SystemOptions {
     pub stack_size: Option<u64>,
 }
 
-// What decides the translated code. Subcommands that translate without running take these too.
+// The settings that change translated code. `dump` and `cache warm` take these too.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Translation")]
 pub struct TranslationOptions {
@@ -64,7 +65,8 @@ pub struct TranslationOptions {
 #[command(next_help_heading = "Engine")]
 pub struct EngineOptions {
     /// Room for translated code, which is flushed when it is full
-    #[arg(long, env = "DBT_CODE_CACHE_SIZE", value_name = "SIZE", default_value = "256M", value_parser = size::parse)]
+    #[arg(long, env = "DBT_CODE_CACHE_SIZE", value_name = "SIZE", default_value = "256M")]
+    #[arg(value_parser = size::parse)]
     code_cache_size: u64,
 
     /// How often a block runs before it is translated again as part of a larger region
@@ -122,7 +124,7 @@ impl EngineOptions {
     }
 }
 
-/// Many programs close theirs as they exit.
+/// A copy of stderr for `--stats`, since many programs close the original as they exit.
 fn own_stderr() -> Option<&'static File> {
     Some(Box::leak(Box::new(descriptor::out_of_the_way(io::stderr()).ok()?.into())))
 }

@@ -56,7 +56,7 @@ impl Detail {
 impl CrashReporter for Detail {
     fn report(&self, info: &SigInfo, state: &CpuState, stale: StaleRegisters) {
         let mut text = String::new();
-        // One write keeps the report whole among other processes' output. The guest dies whether or not it succeeds.
+        // A single write keeps other processes' output from splitting the report.
         if self.describe(&mut text, info, state, stale).is_ok() {
             let _ = io::stderr().write_all(text.as_bytes());
         }
