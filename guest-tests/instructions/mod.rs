@@ -41,7 +41,9 @@ fn many(count: u64, mut make: impl FnMut() -> Words) -> Vec<Words> {
 }
 
 /// The words, as masks and bits, for which QEMU 7.2 is no oracle.
-const QEMU_FAULTS: [(u32, u32); 6] = [
+const QEMU_FAULTS: [(u32, u32); 7] = [
+    // It refuses the AArch32 ID registers, which Linux lets a process read.
+    (0xffff_fe00, 0xd538_0200),
     // It sign-extends the result of `fcvtzs h, h, #n` past its 16 bits.
     (0xfff0_fc00, 0x5f10_fc00),
     // It aborts on half-precision `fabs`, `fneg` and `fsqrt` with the scalar bit, and `frecpx` without.

@@ -206,10 +206,7 @@ impl Vcpu {
 
     fn handle(&mut self, exit: Exit) -> Result<Arrival, Stop> {
         match exit {
-            Exit::Trap(Trap::Dispatch) => {
-                self.synchronize();
-                Ok(Arrival::LookedUp)
-            }
+            Exit::Trap(Trap::Dispatch) => Ok(Arrival::LookedUp),
             Exit::Trap(Trap::Unlinked) => Ok(Arrival::Direct),
             Exit::Trap(Trap::Hot) => Ok(Arrival::Hot),
             Exit::Trap(Trap::InvalidateCode) => {

@@ -1,6 +1,6 @@
-//! What an instruction does to the flow of control, and to the flags, read from its raw word.
+//! What an instruction does to the flow of control.
 
-use super::decode::{EncodingClass, Field, Pattern, Word, field};
+use super::word::{Field, Word, field};
 use crate::address::GuestAddr;
 use crate::ir::{Condition, GuestReg, Type};
 
@@ -26,108 +26,64 @@ pub enum Flow {
     CallTo {
         reg: u8,
     },
+    /// A plain `ret`, to x30.
     Return,
-    /// An exception, such as a syscall, or a word of no class.
+    /// An exception, such as a syscall, or a word that matches no encoding.
     Stop,
 }
 
-impl Flow {
-    #[inline]
-    pub fn of(word: Word, pc: GuestAddr) -> Self {
-        match word.class() {
-            EncodingClass::BranchExceptionSystem => Self::of_branch_class(word, pc),
-            EncodingClass::Reserved => Self::Stop,
-            _ => Self::Next,
-        }
-    }
+/// The part of a [`Flow`] that all words of an encoding share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    Next,
+    Jump,
+    Call,
+    OnFlags,
+    OnZero,
+    OnBit,
+    JumpTo,
+    CallTo,
+    Return,
+    Stop,
+}
 
-    fn of_branch_class(word: Word, pc: GuestAddr) -> Self {
-        const IMMEDIATE: Pattern = Pattern::new("x001 01xx xxxx xxxx xxxx xxxx xxxx xxxx");
-        const CONDITIONAL: Pattern = Pattern::new("0101 0100 xxxx xxxx xxxx xxxx xxx0 xxxx");
-        const COMPARE: Pattern = Pattern::new("x011 010x xxxx xxxx xxxx xxxx xxxx xxxx");
-        const TEST: Pattern = Pattern::new("x011 011x xxxx xxxx xxxx xxxx xxxx xxxx");
-        const BR: Pattern = Pattern::new("1101 0110 0001 1111 0000 00xx xxx0 0000");
-        const BLR: Pattern = Pattern::new("1101 0110 0011 1111 0000 00xx xxx0 0000");
-        const RET: Pattern = Pattern::new("1101 0110 0101 1111 0000 00xx xxx0 0000");
-        const SYSTEM: Pattern = Pattern::new("1101 0101 00xx xxxx xxxx xxxx xxxx xxxx");
+impl Control {
+    /// Fills in the target and the test from a word's fields.
+    #[inline]
+    pub fn flow(self, word: Word, pc: GuestAddr) -> Flow {
         const IMM26: Field = Field::bits(25, 0);
         const IMM19: Field = Field::bits(23, 5);
         const IMM14: Field = Field::bits(18, 5);
-        const LINKS: Field = Field::bit(31);
         const NEGATED: Field = Field::bit(24);
         const B5: Field = Field::bit(31);
         const B40: Field = Field::bits(23, 19);
 
-        let target =
-            |offset: Field| pc.offset(i64::from(word.signed(offset)) * INSTRUCTION_BYTES as i64);
+        // Most instructions are of this kind, and a compare predicts better than a jump table.
+        if self == Self::Next {
+            return Flow::Next;
+        }
+        let target = |offset| pc.offset(i64::from(word.signed(offset)) * INSTRUCTION_BYTES as i64);
         let (tested, negated, reg) = (word.rd() as u8, word.has(NEGATED), word.rn() as u8);
-        if word.matches(IMMEDIATE) {
-            if word.has(LINKS) { Self::Call(target(IMM26)) } else { Self::Jump(target(IMM26)) }
-        } else if word.matches(CONDITIONAL) {
-            let condition = Condition::decode(word.get(field::NZCV));
-            condition.map_or(Self::Jump(target(IMM19)), |condition| {
-                Self::Branch(Test::Flags(condition), target(IMM19))
-            })
-        } else if word.matches(COMPARE) {
-            let ty = if word.has(field::SF) { Type::I64 } else { Type::I32 };
-            Self::Branch(Test::Zero { reg: tested, ty, negated }, target(IMM19))
-        } else if word.matches(TEST) {
-            let bit = (word.get(B5) << 5 | word.get(B40)) as u8;
-            Self::Branch(Test::BitClear { reg: tested, bit, negated }, target(IMM14))
-        } else if word.matches(RET) && usize::from(reg) == GuestReg::LINK.number() {
-            Self::Return
-        } else if word.matches(BR) || word.matches(RET) {
-            Self::JumpTo { reg }
-        } else if word.matches(BLR) {
-            Self::CallTo { reg }
-        } else if word.matches(SYSTEM) {
-            Self::Next
-        } else {
-            Self::Stop
+        match self {
+            Self::Next => Flow::Next,
+            Self::Jump => Flow::Jump(target(IMM26)),
+            Self::Call => Flow::Call(target(IMM26)),
+            Self::OnFlags => match Condition::decode(word.get(field::NZCV)) {
+                Some(condition) => Flow::Branch(Test::Flags(condition), target(IMM19)),
+                None => Flow::Jump(target(IMM19)),
+            },
+            Self::OnZero => {
+                let ty = if word.has(field::SF) { Type::I64 } else { Type::I32 };
+                Flow::Branch(Test::Zero { reg: tested, ty, negated }, target(IMM19))
+            }
+            Self::OnBit => {
+                let bit = (word.get(B5) << 5 | word.get(B40)) as u8;
+                Flow::Branch(Test::BitClear { reg: tested, bit, negated }, target(IMM14))
+            }
+            Self::Return if usize::from(reg) == GuestReg::LINK.number() => Flow::Return,
+            Self::JumpTo | Self::Return => Flow::JumpTo { reg },
+            Self::CallTo => Flow::CallTo { reg },
+            Self::Stop => Flow::Stop,
         }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FlagsUse {
-    None,
-    /// It may read them, and may set them afterwards.
-    Reads,
-    Sets,
-}
-
-impl FlagsUse {
-    /// Of an instruction whose flow is [`Flow::Next`].
-    pub fn of(word: Word) -> Self {
-        const SETTERS: [Pattern; 5] = [
-            Pattern::new("xx11 0001 0xxx xxxx xxxx xxxx xxxx xxxx"), // adds, subs (immediate)
-            Pattern::new("x111 0010 0xxx xxxx xxxx xxxx xxxx xxxx"), // ands (immediate)
-            Pattern::new("xx10 1011 xxxx xxxx xxxx xxxx xxxx xxxx"), // adds, subs (register)
-            Pattern::new("x110 1010 xxxx xxxx xxxx xxxx xxxx xxxx"), // ands, bics (register)
-            Pattern::new("0001 1110 0x1x xxxx 0010 00xx xxxx x000"), // fcmp
-        ];
-        const READERS: [Pattern; 4] = [
-            Pattern::new("xxx1 1010 0xxx xxxx xxxx xxxx xxxx xxxx"), // adc, sbc, ccmn, ccmp
-            Pattern::new("xxx1 1010 10xx xxxx xxxx xxxx xxxx xxxx"), // csel and its kin
-            Pattern::new("0001 1110 xx1x xxxx xxxx x1xx xxxx xxxx"), // fccmp, fcsel
-            Pattern::new("1101 0101 0011 1011 0100 0010 000x xxxx"), // mrs nzcv
-        ];
-        if SETTERS.iter().any(|pattern| word.matches(*pattern)) {
-            Self::Sets
-        } else if READERS.iter().any(|pattern| word.matches(*pattern)) {
-            Self::Reads
-        } else {
-            Self::None
-        }
-    }
-}
-
-/// True of every instruction but a call that writes x30, and of some that do not.
-pub fn may_write_link(word: Word) -> bool {
-    let link = GuestReg::LINK.number() as u32;
-    match word.class() {
-        // `casp` writes the register after an even Rs, which for x30 is the zero register.
-        EncodingClass::LoadStore => [word.rd(), word.rn(), word.ra(), word.rm()].contains(&link),
-        _ => word.rd() == link,
     }
 }

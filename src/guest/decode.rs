@@ -1,148 +1,111 @@
-//! Turns a word into a mnemonic and operands, with yaxpeax-arm, and names the fields of the raw word.
+//! The one step that says what a word is: it finds the word's row in the table of encodings.
 //!
-//! The decoder gives canonical forms, never aliases. It is a disassembler's decoder, so it knows extensions that our
-//! CPUs lack and accepts some words that are undefined. A lifter therefore takes only the mnemonics that it knows,
-//! and checks in the raw word the fields that the decoder lets pass.
+//! The table has hundreds of rows, and the first tier decodes every instruction that a program
+//! runs, so a search must be short. The top 11 bits of a word decide most of its encoding. They
+//! index a list of the rows that could match, which for common instructions has one or two. The
+//! lists are built at compile time, from integers alone.
 
-use yaxpeax_arch::{Decoder, U8Reader};
-use yaxpeax_arm::armv8::a64::InstDecoder;
-pub use yaxpeax_arm::armv8::a64::{Instruction, Opcode as Mnemonic, Operand};
+use super::branch::Flow;
+pub use super::encoding::Instruction;
+use super::encoding::Row;
+use super::lift::table::{ROW_COUNT, ROWS};
+use super::model::CpuModel;
+#[cfg(test)]
+pub use super::word::Pattern;
+pub use super::word::Word;
+use crate::address::GuestAddr;
 
-/// A run of bits in an instruction word.
-#[derive(Clone, Copy, Debug)]
-pub struct Field {
-    low: u32,
-    width: u32,
+const KEY_BITS: u32 = 11;
+const KEYS: usize = 1 << KEY_BITS;
+
+/// The bits of a key that a row fixes, and those that it leaves free.
+const fn key_bits(row: &Row) -> (usize, usize) {
+    let shift = u32::BITS - KEY_BITS;
+    ((row.pattern.bits >> shift) as usize, (!row.pattern.mask >> shift) as usize)
 }
 
-impl Field {
-    /// From `high` down to `low`, inclusive, as the Arm manual writes it.
-    pub const fn bits(high: u32, low: u32) -> Self {
-        Self { low, width: high - low + 1 }
-    }
-
-    pub const fn bit(position: u32) -> Self {
-        Self::bits(position, position)
-    }
-}
-
-/// The fields that lie in the same place in every class that has them, by the manual's names.
-pub mod field {
-    use super::Field;
-
-    /// Also `Rt`.
-    pub const RD: Field = Field::bits(4, 0);
-    pub const RN: Field = Field::bits(9, 5);
-    /// Also `Rt2`.
-    pub const RA: Field = Field::bits(14, 10);
-    /// Also `Rs`.
-    pub const RM: Field = Field::bits(20, 16);
-    /// A vector's lane size, or a scalar's floating-point type.
-    pub const SIZE: Field = Field::bits(23, 22);
-    pub const U: Field = Field::bit(29);
-    pub const Q: Field = Field::bit(30);
-    pub const SF: Field = Field::bit(31);
-    pub const COND: Field = Field::bits(15, 12);
-    pub const NZCV: Field = Field::bits(3, 0);
-}
-
-/// The manual's top-level encoding classes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EncodingClass {
-    /// Unallocated, SVE or SME.
-    Reserved,
-    DataProcessingImmediate,
-    BranchExceptionSystem,
-    LoadStore,
-    DataProcessingRegister,
-    SimdAndFloat,
-}
-
-/// One instruction, as it lies in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Word(pub u32);
-
-impl Word {
-    pub const NOP: Self = Self(0xd503_201f);
-    /// `svc #0`.
-    pub const SYSCALL: Self = Self(0xd400_0001);
-
-    pub const fn get(self, field: Field) -> u32 {
-        self.0 >> field.low & (u32::MAX >> (32 - field.width))
-    }
-
-    pub const fn signed(self, field: Field) -> i32 {
-        (self.0 << (32 - field.low - field.width)) as i32 >> (32 - field.width)
-    }
-
-    /// Whether any bit of the field is set.
-    pub const fn has(self, field: Field) -> bool {
-        self.get(field) != 0
-    }
-
-    pub const fn rd(self) -> u32 {
-        self.get(field::RD)
-    }
-
-    pub const fn rn(self) -> u32 {
-        self.get(field::RN)
-    }
-
-    pub const fn rm(self) -> u32 {
-        self.get(field::RM)
-    }
-
-    pub const fn ra(self) -> u32 {
-        self.get(field::RA)
-    }
-
-    pub const fn matches(self, pattern: Pattern) -> bool {
-        self.0 & pattern.mask == pattern.bits
-    }
-
-    pub const fn class(self) -> EncodingClass {
-        use EncodingClass::*;
-        const OP1: Field = Field::bits(28, 25);
-        // A `match` would become a jump that the CPU cannot predict.
-        #[rustfmt::skip]
-        const BY_OP1: [EncodingClass; 16] = [
-            Reserved, Reserved, Reserved, Reserved,
-            LoadStore, DataProcessingRegister, LoadStore, SimdAndFloat,
-            DataProcessingImmediate, DataProcessingImmediate, BranchExceptionSystem, BranchExceptionSystem,
-            LoadStore, DataProcessingRegister, LoadStore, SimdAndFloat,
-        ];
-        BY_OP1[self.get(OP1) as usize]
-    }
-
-    /// `None` if no version of the architecture gives the word a meaning, as far as the decoder can tell.
-    pub fn decode(self) -> Option<Instruction> {
-        let instruction =
-            InstDecoder::default().decode(&mut U8Reader::new(&self.0.to_le_bytes())).ok()?;
-        (instruction.opcode != Mnemonic::Invalid).then_some(instruction)
-    }
-}
-
-/// The fixed bits of an encoding.
-#[derive(Clone, Copy, Debug)]
-pub struct Pattern {
-    pub mask: u32,
-    pub bits: u32,
-}
-
-impl Pattern {
-    /// Reads an encoding diagram, from bit 31 down: `0` and `1` are fixed, spaces are for the eye, and any other
-    /// character is a free bit.
-    pub const fn new(diagram: &str) -> Self {
-        let (mut mask, mut bits, mut count, mut rest) = (0, 0, 0, diagram.as_bytes());
-        while let [symbol, later @ ..] = rest {
-            if *symbol != b' ' {
-                mask = mask << 1 | matches!(symbol, b'0' | b'1') as u32;
-                bits = bits << 1 | (*symbol == b'1') as u32;
-                count += 1;
+/// Runs a block for each row and each key that it can match, from the last row to the first.
+macro_rules! for_each_candidate {
+    ($row:ident, $key:ident, $body:block) => {
+        let mut $row = ROW_COUNT;
+        while $row > 0 {
+            $row -= 1;
+            let (fixed, free) = key_bits(&ROWS[$row]);
+            let mut subset = free;
+            loop {
+                let $key = fixed | subset;
+                $body
+                if subset == 0 {
+                    break;
+                }
+                subset = (subset - 1) & free;
             }
-            rest = later;
         }
-        assert!(count == 32, "a diagram has 32 bits");
-        Self { mask, bits }
+    };
+}
+
+/// For each key, where its list ends in [`Lookup::rows`].
+const ENDS: [u16; KEYS] = {
+    let mut ends = [0; KEYS];
+    for_each_candidate!(row, key, { ends[key] += 1 });
+    let mut key = 1;
+    while key < KEYS {
+        ends[key] += ends[key - 1];
+        key += 1;
+    }
+    ends
+};
+
+struct Lookup {
+    /// For each key, where its list starts in `rows`.
+    starts: [u16; KEYS],
+    /// Indices of rows. Each list is in the order of the table, so it ends with the table's last
+    /// row, which matches every word.
+    rows: [u16; ENDS[KEYS - 1] as usize],
+}
+
+static LOOKUP: Lookup = {
+    let mut lookup = Lookup { starts: ENDS, rows: [0; _] };
+    for_each_candidate!(row, key, {
+        lookup.starts[key] -= 1;
+        lookup.rows[lookup.starts[key] as usize] = row as u16;
+    });
+    lookup
+};
+
+/// Finds the first row that matches the word and whose feature the CPU has.
+#[inline]
+pub fn decode(word: Word, cpu: &CpuModel) -> Instruction {
+    let mut candidate = usize::from(LOOKUP.starts[(word.0 >> (u32::BITS - KEY_BITS)) as usize]);
+    loop {
+        let row = &ROWS[usize::from(LOOKUP.rows[candidate])];
+        if row.matches(word) && cpu.has(row.feature) {
+            return Instruction { word, row };
+        }
+        candidate += 1;
+    }
+}
+
+impl Flow {
+    /// The flow on a CPU that has every feature, for profiles and guesses, which all models share.
+    pub fn of(word: Word, pc: GuestAddr) -> Self {
+        decode(word, &CpuModel::EVERYTHING).flow(pc)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lookup_finds_what_a_search_of_the_whole_table_does() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for row in ROWS.iter().flat_map(|row| [row; 20]) {
+            let word = Word(rng.u32(..) & !row.pattern.mask | row.pattern.bits);
+            for cpu in [CpuModel::DEFAULT, &CpuModel::EVERYTHING] {
+                let first = ROWS.iter().find(|row| row.matches(word) && cpu.has(row.feature));
+                assert_eq!(Some(decode(word, cpu).row), first, "{word:08x?}");
+            }
+        }
     }
 }

@@ -77,8 +77,9 @@ impl<'a> ElfImage<'a> {
         })
     }
 
-    /// The functions that the unwind table describes, which a stripped file still has. It is a hint: every entry is
-    /// taken to give its range as compilers do, in two 32-bit fields of which the first is relative.
+    /// The functions that the unwind table describes, which a stripped file still has. This is only
+    /// a hint: it assumes the encoding that compilers use, a relative start and a length of 32
+    /// bits.
     pub fn unwound_ranges(&self) -> impl Iterator<Item = GuestRange> {
         const FIELD_BYTES: u64 = 4;
         let (base, table) = self.unwind_table.unwrap_or_default();
@@ -104,7 +105,7 @@ impl<'a> ElfImage<'a> {
     }
 }
 
-/// The one of `functions`, as [`ElfImage`] orders them, that holds an address.
+/// The function that holds an address. `functions` must be sorted, as [`ElfImage`] has them.
 pub fn function_at(functions: &[Function], address: GuestAddr) -> Option<&Function> {
     let before = functions.partition_point(|function| function.range.start <= address);
     functions[..before]

@@ -3,7 +3,9 @@
 pub mod branch;
 pub mod decode;
 pub mod discover;
+mod encoding;
 pub mod image;
 pub mod lift;
 pub mod model;
 pub mod state;
+mod word;

@@ -1,10 +1,13 @@
-//! The CPUs that a guest can be shown. All that a guest can learn of one is derived from its entry in [`MODELS`].
+//! The CPUs that a guest can be shown. All that a guest can learn of one is derived from its entry
+//! in [`MODELS`], so its ID registers, `AT_HWCAP` and /proc/cpuinfo agree with what runs.
 
-/// An optional part of the architecture.
+/// An optional part of the architecture, by the Arm manual's name without its `FEAT_`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
-    Fp,
-    AdvSimd,
+    /// ARMv8.0 with floating point and Advanced SIMD, which every model has.
+    Base,
+    /// The real core can run AArch32 code, so Linux shows the AArch32 ID registers.
+    Aa32,
     Aes,
     Pmull,
     Sha1,
@@ -25,59 +28,104 @@ pub enum Feature {
     Lor,
 }
 
-/// The ID registers in which Linux shows a process any feature of ours.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IdRegister {
-    Pfr0,
-    Isar0,
-    Isar1,
+/// The ID registers in which Linux shows a process anything but zeros. Each is `CRm << 3 | op2`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IdRegister {
+    Isar5Aa32 = 0o25,
+    Isar6Aa32 = 0o27,
+    Mvfr0 = 0o30,
+    Mvfr1 = 0o31,
+    Pfr0 = 0o40,
+    Dfr0 = 0o50,
+    Isar0 = 0o60,
+    Isar1 = 0o61,
+    Mmfr0 = 0o70,
 }
 
-/// How Linux tells a process of a feature.
-struct Advertisement {
-    feature: Feature,
-    /// Its word in /proc/cpuinfo.
-    name: &'static str,
-    hwcap_bit: u32,
-    register: IdRegister,
-    /// The position of its field in that register, and the least value there that stands for it.
-    field: (u32, u64),
-}
+/// A field of an ID register: the feature that it tells of, the register, the field's position,
+/// and the least value there that stands for the feature.
+struct IdField(Feature, IdRegister, u8, u8);
 
-/// In the order of the HWCAP bits, which is that of /proc/cpuinfo. The kernel itself provides `cpuid`.
-const ADVERTISEMENTS: [Advertisement; 15] = {
+const ID_FIELDS: &[IdField] = {
     use {Feature::*, IdRegister::*};
-    const fn row(
-        feature: Feature,
-        name: &'static str,
-        bit: u32,
-        id: IdRegister,
-        field: (u32, u64),
-    ) -> Advertisement {
-        Advertisement { feature, name, hwcap_bit: bit, register: id, field }
-    }
-    [
-        row(Fp, "fp", 0, Pfr0, (16, 0)),
-        row(AdvSimd, "asimd", 1, Pfr0, (20, 0)),
-        row(Aes, "aes", 3, Isar0, (4, 1)),
-        row(Pmull, "pmull", 4, Isar0, (4, 2)),
-        row(Sha1, "sha1", 5, Isar0, (8, 1)),
-        row(Sha256, "sha2", 6, Isar0, (12, 1)),
-        row(Crc32, "crc32", 7, Isar0, (16, 1)),
-        row(Lse, "atomics", 8, Isar0, (20, 2)),
-        row(Fp16, "fphp", 9, Pfr0, (16, 1)),
-        row(Fp16, "asimdhp", 10, Pfr0, (20, 1)),
-        row(Fp, "cpuid", 11, Pfr0, (16, 0)),
-        row(Rdm, "asimdrdm", 12, Isar0, (28, 1)),
-        row(Lrcpc, "lrcpc", 15, Isar1, (20, 1)),
-        row(Dpb, "dcpop", 16, Isar1, (0, 1)),
-        row(DotProd, "asimddp", 20, Isar0, (44, 1)),
+    &[
+        // What Linux puts in the fields that it hides: AArch64 alone at EL0 and EL1, ARMv8 debug,
+        // no page size at stage 1, and none at stage 2.
+        IdField(Base, Pfr0, 0, 1),
+        IdField(Base, Pfr0, 4, 1),
+        IdField(Base, Dfr0, 0, 6),
+        IdField(Base, Mmfr0, 24, 15),
+        IdField(Base, Mmfr0, 28, 15),
+        IdField(Base, Mmfr0, 32, 1),
+        IdField(Base, Mmfr0, 36, 1),
+        IdField(Base, Mmfr0, 40, 1),
+        IdField(Fp16, Pfr0, 16, 1),
+        IdField(Fp16, Pfr0, 20, 1),
+        IdField(Aes, Isar0, 4, 1),
+        IdField(Pmull, Isar0, 4, 2),
+        IdField(Sha1, Isar0, 8, 1),
+        IdField(Sha256, Isar0, 12, 1),
+        IdField(Crc32, Isar0, 16, 1),
+        IdField(Lse, Isar0, 20, 2),
+        IdField(Rdm, Isar0, 28, 1),
+        IdField(DotProd, Isar0, 44, 1),
+        IdField(Dpb, Isar1, 0, 1),
+        IdField(Lrcpc, Isar1, 20, 1),
+        IdField(Pmull, Isar5Aa32, 4, 2),
+        IdField(Sha1, Isar5Aa32, 8, 1),
+        IdField(Sha256, Isar5Aa32, 12, 1),
+        IdField(Crc32, Isar5Aa32, 16, 1),
+        IdField(DotProd, Isar6Aa32, 4, 1),
+        IdField(Base, Mvfr0, 8, 2),
+        IdField(Base, Mvfr1, 8, 1),
+        IdField(Base, Mvfr1, 12, 1),
+        IdField(Base, Mvfr1, 16, 1),
+        IdField(Base, Mvfr1, 20, 1),
+        IdField(Fp16, Mvfr1, 20, 2),
+        IdField(Base, Mvfr1, 24, 2),
+        IdField(Fp16, Mvfr1, 24, 3),
+    ]
+};
+
+/// A feature's bit in `AT_HWCAP`, or from 64 on in `AT_HWCAP2`, and its word in /proc/cpuinfo.
+struct Capability {
+    feature: Feature,
+    bit: u8,
+    /// Padded with spaces. A `&str` would need a relocation at every start.
+    name: [u8; 10],
+}
+
+const fn capability(feature: Feature, bit: u8, word: &str) -> Capability {
+    let mut name = [b' '; _];
+    name.split_at_mut(word.len()).0.copy_from_slice(word.as_bytes());
+    Capability { feature, bit, name }
+}
+
+/// In the order of the bits, which is that of /proc/cpuinfo.
+const CAPABILITIES: &[Capability] = {
+    use Feature::*;
+    &[
+        capability(Base, 0, "fp"),
+        capability(Base, 1, "asimd"),
+        capability(Aes, 3, "aes"),
+        capability(Pmull, 4, "pmull"),
+        capability(Sha1, 5, "sha1"),
+        capability(Sha256, 6, "sha2"),
+        capability(Crc32, 7, "crc32"),
+        capability(Lse, 8, "atomics"),
+        capability(Fp16, 9, "fphp"),
+        capability(Fp16, 10, "asimdhp"),
+        capability(Base, 11, "cpuid"),
+        capability(Rdm, 12, "asimdrdm"),
+        capability(Lrcpc, 15, "lrcpc"),
+        capability(Dpb, 16, "dcpop"),
+        capability(DotProd, 20, "asimddp"),
     ]
 };
 
 /// A set of [`Feature`]s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Features(u32);
+struct Features(u64);
 
 impl Features {
     const fn with(mut self, mut features: &[Feature]) -> Self {
@@ -88,13 +136,14 @@ impl Features {
     }
 }
 
-const ARMV8_0_CRYPTO: Features = {
+const CORTEX_A53: Features = {
     use Feature::*;
-    Features(0).with(&[Fp, AdvSimd, Aes, Pmull, Sha1, Sha256, Crc32])
+    Features(0).with(&[Base, Aa32, Aes, Pmull, Sha1, Sha256, Crc32])
 };
-
-const ARMV8_2_CRYPTO: Features =
-    ARMV8_0_CRYPTO.with(&[Feature::Lse, Feature::Rdm, Feature::Lor, Feature::Dpb]);
+const NEOVERSE_N1: Features = {
+    use Feature::*;
+    CORTEX_A53.with(&[Lse, Rdm, Lor, Dpb, Fp16, Lrcpc, DotProd])
+};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct CpuModel {
@@ -104,19 +153,23 @@ pub struct CpuModel {
     features: Features,
 }
 
-pub static MODELS: [CpuModel; 4] = [
-    CpuModel {
-        name: "neoverse-n1",
-        midr: 0x414f_d0c1,
-        features: ARMV8_2_CRYPTO.with(&[Feature::Fp16, Feature::Lrcpc, Feature::DotProd]),
-    },
-    CpuModel { name: "cortex-a53", midr: 0x410f_d034, features: ARMV8_0_CRYPTO },
-    CpuModel { name: "cortex-a57", midr: 0x411f_d070, features: ARMV8_0_CRYPTO },
-    CpuModel { name: "cortex-a72", midr: 0x410f_d083, features: ARMV8_0_CRYPTO },
+pub static MODELS: [CpuModel; 6] = [
+    CpuModel::new("neoverse-n1", 0x414f_d0c1, NEOVERSE_N1),
+    CpuModel::new("cortex-a53", 0x410f_d034, CORTEX_A53),
+    CpuModel::new("cortex-a55", 0x412f_d050, NEOVERSE_N1),
+    CpuModel::new("cortex-a57", 0x411f_d070, CORTEX_A53),
+    CpuModel::new("cortex-a72", 0x410f_d083, CORTEX_A53),
+    CpuModel::new("cortex-a76", 0x414f_d0b1, NEOVERSE_N1),
 ];
 
 impl CpuModel {
     pub const DEFAULT: &'static Self = &MODELS[0];
+    /// Has every feature. It decodes words where the model does not matter, and runs no guest.
+    pub const EVERYTHING: Self = Self::new("", 0, Features(u64::MAX));
+
+    const fn new(name: &'static str, midr: u32, features: Features) -> Self {
+        Self { name, midr, features }
+    }
 
     pub fn named(name: &str) -> Option<&'static Self> {
         MODELS.iter().find(|model| model.name == name)
@@ -128,24 +181,39 @@ impl CpuModel {
 
     /// AT_HWCAP.
     pub fn hwcap(&self) -> u64 {
-        self.advertisements().fold(0, |hwcap, row| hwcap | 1 << row.hwcap_bit)
+        self.capabilities().fold(0, |hwcap, row| hwcap | 1 << row.bit)
     }
 
     /// The `Features` line of /proc/cpuinfo.
     pub fn feature_names(&self) -> impl Iterator<Item = &'static str> {
-        self.advertisements().map(|row| row.name)
+        self.capabilities().filter_map(|row| str::from_utf8(row.name.trim_ascii_end()).ok())
     }
 
-    /// The fields of an ID register that tell of features.
-    pub fn id_register(&self, register: IdRegister) -> u64 {
+    /// What Linux gives a process that reads the system register `(3, 0, 0, crm, op2)`, or `None`
+    /// if it raises SIGILL. It emulates three registers where `crm` is 0, and all from 2 to 7.
+    pub fn id_register(&self, crm: u32, op2: u32) -> Option<u64> {
+        const SAFE_MPIDR: u64 = 1 << 31;
         const FIELD_MASK: u64 = 0xf;
-        let rows = self.advertisements().filter(|row| row.register == register);
-        rows.fold(0, |id, &Advertisement { field: (shift, least), .. }| {
-            id & !(FIELD_MASK << shift) | least.max(id >> shift & FIELD_MASK) << shift
-        })
+
+        match (crm, op2) {
+            (0, 0) => Some(self.midr.into()),
+            (0, 5) => Some(SAFE_MPIDR),
+            (0, 6) => Some(0),
+            (2..=3, _) if !self.has(Feature::Aa32) => Some(0),
+            (2..=7, _) => {
+                let is_shown =
+                    |field: &&IdField| field.1 as u32 == crm << 3 | op2 && self.has(field.0);
+                let raise = |id: u64, &IdField(_, _, shift, least): &IdField| {
+                    id & !(FIELD_MASK << shift)
+                        | (id >> shift & FIELD_MASK).max(least.into()) << shift
+                };
+                Some(ID_FIELDS.iter().filter(is_shown).fold(0, raise))
+            }
+            _ => None,
+        }
     }
 
-    fn advertisements(&self) -> impl Iterator<Item = &'static Advertisement> {
-        ADVERTISEMENTS.iter().filter(|row| self.has(row.feature))
+    fn capabilities(&self) -> impl Iterator<Item = &'static Capability> {
+        CAPABILITIES.iter().filter(|row| self.has(row.feature))
     }
 }

@@ -10,6 +10,7 @@ pub mod float;
 pub mod lanes;
 mod mode;
 mod op;
+#[allow(dead_code, reason = "the old names of the ordered accesses are yet to be removed")]
 mod opcode;
 mod passes;
 mod print;
@@ -19,7 +20,9 @@ mod types;
 mod value;
 mod verify;
 
-pub use builder::{Address, Builder};
+#[cfg(test)]
+pub use builder::Address;
+pub use builder::Builder;
 pub use detail::{
     Alternative, AtomicKind, BitField, Condition, Counter, Detail, Fence, MemoryOrder, Modifier,
     Shift, StateField, Trap,

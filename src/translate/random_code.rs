@@ -4,8 +4,8 @@ use fastrand::Rng;
 
 use super::{CodeSource, Profile, Request, SafepointTable, Scope, Translation, Translator};
 use crate::address::GuestAddr;
-use crate::guest::decode::{EncodingClass, Pattern, Word};
-use crate::guest::lift::Lifter;
+use crate::guest::branch::Flow;
+use crate::guest::decode::{Pattern, Word, decode};
 use crate::guest::model::CpuModel;
 use crate::host::{Backend, arm64, x64};
 use crate::ir::{self, Builder, Class, Mode};
@@ -117,9 +117,12 @@ fn plain_word(pattern: Pattern, rng: &mut Rng, ir: &mut Builder) -> Word {
         ir.begin_region(START, Mode::DEFAULT, false);
         let block = ir.new_block(START, 1.0);
         ir.begin_block(block, false);
-        let is_defined =
-            Lifter { ir, cpu: CpuModel::DEFAULT, pc: START, word, trap: None }.lift().is_ok();
-        if is_defined || may_be_undefined && word.class() != EncodingClass::BranchExceptionSystem {
+        let instruction = decode(word, CpuModel::DEFAULT);
+        if !matches!(instruction.flow(START), Flow::Next | Flow::Stop) {
+            continue;
+        }
+        let trap = instruction.lift(ir, CpuModel::DEFAULT, START);
+        if may_be_undefined || trap != Some((crate::ir::Trap::Undefined, START)) {
             return word;
         }
     }

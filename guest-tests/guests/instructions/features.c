@@ -62,9 +62,29 @@ static int counter_keeps_time(void) {
     return SLEEP / 2 <= counted && counted <= outer;
 }
 
+// Reads every register (3, 0, 0, CRm, op2), and prints for each CRm which of them Linux emulates.
+static void try_id_space(void) {
+    extern const char id_readers[];
+    __asm__(".pushsection .text.ids, \"ax\"\n.balign 4\nid_readers:\n.set number, 0\n.rept 128\n"
+            ".inst 0xd5380000 | number << 5\nret\n.set number, number + 1\n.endr\n.popsection");
+    printf("ids");
+    for (volatile int crm = 0; crm < 16; crm++) {
+        volatile int readable = 0;
+        for (volatile int op2 = 0; op2 < 8; op2++)
+            if (sigsetjmp(refused, 1) == 0) {
+                ((uint64_t (*)(void))(id_readers + 8 * (8 * crm + op2)))();
+                readable |= 1 << op2;
+            }
+        printf(" %x", readable);
+    }
+    printf("\nisar5 %lx, isar6 %lx, ", READ("id_isar5_el1"), READ("s3_0_c0_c2_7"));
+    printf("mvfr0 %lx, mvfr1 %lx\n", READ("mvfr0_el1"), READ("mvfr1_el1"));
+}
+
 int main(void) {
     signal(SIGILL, on_undefined);
     try_instructions();
+    try_id_space();
     printf("hwcap %lx, hwcap2 %lx, midr %lx\n", getauxval(AT_HWCAP), getauxval(AT_HWCAP2), READ("midr_el1"));
     printf("pfr0 %lx, isar0 %lx, isar1 %lx\n", READ("id_aa64pfr0_el1"), READ("id_aa64isar0_el1"), READ("id_aa64isar1_el1"));
     __asm__ volatile("msr fpcr, %0" ::"r"(-1l));

@@ -1,7 +1,8 @@
 //! Estimates how often each block runs, from the shares of the branches.
 //!
-//! The counters themselves would mislead: an inner loop stops counting long before the loop around it does. So each
-//! loop's turns are worked out from the chance of coming back to its header, inner loops first.
+//! The counters themselves would mislead, since an inner loop stops counting long before the loop
+//! around it does. So each loop's trip count is worked out from the chance of coming back to its
+//! header, inner loops first.
 
 use super::Discovery;
 
@@ -27,7 +28,8 @@ impl Discovery {
         self.flow_through(0, self.spans.len() - 1);
     }
 
-    /// Sends one run from `first` through the blocks up to `last`. Returns how much of it comes back.
+    /// Propagates one run from block `first` through the blocks up to `last`. Returns the share of
+    /// it that comes back to `first`.
     fn flow_through(&mut self, first: usize, last: usize) -> f32 {
         self.spans[first..=last].iter_mut().for_each(|span| span.frequency = 0.0);
         self.spans[first].frequency = 1.0;

@@ -1,9 +1,11 @@
-//! Chooses the callees that become part of their caller's region: PLT stubs, and small functions that call nothing.
+//! Chooses the callees to inline: PLT stubs, and small functions that call nothing.
 
 use super::walk::edge_counts;
 use super::{Discovery, Request, Scope};
 use crate::address::GuestAddr;
-use crate::guest::branch::{Flow, INSTRUCTION_BYTES, may_write_link};
+use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
+use crate::guest::decode::decode;
+use crate::guest::model::CpuModel;
 
 /// A stub this short is taken in wherever it is called.
 const MOST_STUB_INSTRUCTIONS: u32 = 6;
@@ -12,10 +14,12 @@ const MOST_INSTRUCTIONS: u32 = 40;
 const WARM_RUNS: u32 = 32;
 
 impl Discovery {
-    /// Looks only at the paths that have run. Any other leaves by a call to the middle of the function.
+    /// Whether the paths of a callee that have run are short, and keep x30. Any other path will
+    /// leave the region by a call to the middle of the function.
     pub(super) fn is_worth_inlining(
         &mut self,
         request: &Request,
+        cpu: &CpuModel,
         callee: GuestAddr,
         runs: u32,
     ) -> bool {
@@ -32,15 +36,17 @@ impl Discovery {
                 };
                 let next = pc + INSTRUCTION_BYTES;
                 budget -= 1;
-                match Flow::of(word, pc) {
-                    Flow::Next if !may_write_link(word) => pc = next,
+                let instruction = decode(word, cpu);
+                match instruction.flow(pc) {
+                    Flow::Next if !instruction.writes_link() => pc = next,
                     Flow::Jump(target) => break [Some(target), None],
                     Flow::Branch(_, target) => {
                         let counts = edge_counts(profile, pc, [target, next]);
                         break [(counts[0] > 0).then_some(target), (counts[1] > 0).then_some(next)];
                     }
                     Flow::Return => break [None; 2],
-                    // A jump table's many targets are better predicted from one place than from each caller's.
+                    // A stub's one jump is inlined. A jump table predicts better from a single
+                    // copy.
                     Flow::JumpTo { .. } if self.targets.len() == 1 => break [None; 2],
                     _ => return false,
                 }

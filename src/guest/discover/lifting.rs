@@ -1,12 +1,11 @@
 //! Lifts the graph's blocks in order, and their branches.
 
-use super::{Discovery, Node, NodeId, Request, Role, Scope};
+use super::{Discovery, Node, NodeId, Profile, Request, Role, Scope};
 use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES, Test};
-use crate::guest::decode::Word;
-use crate::guest::lift::Lifter;
+use crate::guest::decode::Instruction;
 use crate::guest::model::CpuModel;
-use crate::ir::{BlockId, Builder, Counter, GuestReg, GuestSet, Op, Opcode, Trap, Type, Value};
+use crate::ir::{BlockId, Builder, Counter, GuestReg, Op, Opcode, Trap, Type, Value};
 
 const HOT_RUNS: u32 = 100;
 
@@ -23,7 +22,10 @@ struct Lifting<'a> {
 impl Discovery {
     pub(super) fn lift(&mut self, request: &Request, cpu: &'static CpuModel, ir: &mut Builder) {
         ir.begin_region(request.entry, request.mode, request.relocatable);
-        ir.region.is_hot = matches!(request.scope, Scope::Optimized(profile) if profile.runs(request.entry) >= HOT_RUNS || self.spans.iter().any(|span| span.frequency >= HOT_RUNS as f32));
+        let has_hot_loop = || self.spans.iter().any(|span| span.frequency >= HOT_RUNS as f32);
+        let is_hot =
+            |profile: &dyn Profile| profile.runs(request.entry) >= HOT_RUNS || has_hot_loop();
+        ir.region.is_hot = matches!(request.scope, Scope::Optimized(profile) if is_hot(profile));
         ir.untag_addresses = self.origin.untags_addresses;
         let entry = ir.new_block(request.entry, 1.0);
         let mut lifting = Lifting { graph: self, request, cpu, ir, position: 0, block: entry };
@@ -32,15 +34,12 @@ impl Discovery {
             lifting.position = position;
             lifting.lift_span();
         }
-        if request.precise_faults {
-            ir.region.sites.iter_mut().for_each(|site| site.reads = GuestSet::ALL);
-            ir.region.blocks.iter_mut().for_each(|block| block.reads = GuestSet::ALL);
-        }
     }
 }
 
 impl Lifting<'_> {
-    /// The entry block has no predecessor, so a loop that starts at the entry gets a block before it.
+    /// The entry block has no predecessor, so a loop that starts at the entry gets a block before
+    /// it.
     fn lift_entry(&mut self) {
         let first = &mut self.graph.spans[0];
         if first.latch.is_none() {
@@ -99,8 +98,9 @@ impl Lifting<'_> {
     /// Returns whether the block goes on.
     fn lift_node(&mut self, node: &Node) -> bool {
         match node.role {
-            Role::Instruction(word, Flow::Next | Flow::Stop) => {
-                return self.lift_plain(node.pc, word);
+            Role::Instruction(instruction, Flow::Next | Flow::Stop) => {
+                let trap = instruction.lift(self.ir, self.cpu, node.pc);
+                return trap.inspect(|(trap, pc)| self.trap(*trap, *pc)).is_none();
             }
             Role::Instruction(_, Flow::Jump(_)) => return true,
             Role::Instruction(_, Flow::Return) if node.returns_to.is_some() => {
@@ -113,25 +113,24 @@ impl Lifting<'_> {
                 self.link(node.pc);
                 return true;
             }
-            Role::Instruction(_, Flow::Branch(test, _)) => self.branch(node, test),
+            Role::Instruction(instruction, Flow::Branch(test, _)) => {
+                self.branch(node, instruction, test)
+            }
             Role::Instruction(_, Flow::Call(callee)) => {
                 self.link(node.pc);
                 let target = self.ir.address(callee);
                 self.leave(node, target, Some(node.pc + INSTRUCTION_BYTES));
             }
-            Role::Instruction(_, Flow::CallTo { reg }) => {
-                let mut target = self.x(reg);
-                if target == Value::guest(GuestReg::LINK) {
-                    target = self.ir.copy(target);
-                }
+            Role::Instruction(instruction, Flow::CallTo { .. }) => {
+                let target = instruction.target(self.ir, self.cpu, node.pc);
                 self.link(node.pc);
                 self.leave(node, target, Some(node.pc + INSTRUCTION_BYTES));
             }
             Role::Instruction(_, Flow::Return) if !matches!(self.request.scope, Scope::Step) => {
                 self.end(Op::new(Opcode::Return, Type::I64, [], ()), &[]);
             }
-            Role::Instruction(word, Flow::JumpTo { .. } | Flow::Return) => {
-                let target = self.x(word.rn() as u8);
+            Role::Instruction(instruction, Flow::JumpTo { .. } | Flow::Return) => {
+                let target = instruction.target(self.ir, self.cpu, node.pc);
                 self.ir.end_instruction();
                 self.leave(node, target, node.returns_to);
             }
@@ -144,20 +143,6 @@ impl Lifting<'_> {
         false
     }
 
-    fn lift_plain(&mut self, pc: GuestAddr, word: Word) -> bool {
-        let mut lifter = Lifter { ir: self.ir, cpu: self.cpu, pc, word, trap: None };
-        let trap = lifter.lift().map_or(Some((Trap::Undefined, pc)), |()| lifter.trap);
-        if let Some((Trap::Undefined, _)) = trap {
-            self.ir.abandon_instruction();
-        }
-        self.ir.end_instruction();
-        trap.inspect(|(trap, pc)| self.trap(*trap, *pc)).is_none()
-    }
-
-    fn x(&mut self, reg: u8) -> Value {
-        if reg == 31 { Value::ZERO } else { self.ir.read(GuestReg::x(reg.into())) }
-    }
-
     /// Ends a call instruction.
     fn link(&mut self, pc: GuestAddr) {
         let return_address = self.ir.address(pc + INSTRUCTION_BYTES);
@@ -165,17 +150,8 @@ impl Lifting<'_> {
         self.ir.end_instruction();
     }
 
-    fn branch(&mut self, node: &Node, test: Test) {
-        let (op, negated) = match test {
-            Test::Flags(condition) => (Op::new(Opcode::BranchIf, Type::I64, [], condition), false),
-            Test::Zero { reg, ty, negated } => {
-                (Op::new(Opcode::BranchIfZero, ty, [self.x(reg)], ()), negated)
-            }
-            Test::BitClear { reg, bit, negated } => {
-                (Op::new(Opcode::BranchIfBitClear, Type::I64, [self.x(reg)], bit), negated)
-            }
-        };
-        self.ir.end_instruction();
+    fn branch(&mut self, node: &Node, instruction: Instruction, test: Test) {
+        let (op, negated) = instruction.test(self.ir, self.cpu, node.pc, test);
         let [first, second] = [usize::from(negated), usize::from(!negated)];
         self.ir.region[self.block].first_share = node.share(first);
         self.end(op, &[node.successors[first], node.successors[second]]);
@@ -184,7 +160,7 @@ impl Lifting<'_> {
     fn leave(&mut self, node: &Node, target: Value, returns_to: Option<GuestAddr>) {
         if let Some(target) = self.ir.region.target(target) {
             self.ir.region[self.block].flags_dead_after =
-                self.graph.are_flags_dead_at(self.request, target, returns_to);
+                self.graph.are_flags_dead_at(self.request, self.cpu, target, returns_to);
         }
         let op = match returns_to {
             _ if matches!(self.request.scope, Scope::Step) => {

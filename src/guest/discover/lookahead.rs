@@ -2,7 +2,10 @@
 
 use super::{Discovery, Request, Scope};
 use crate::address::GuestAddr;
-use crate::guest::branch::{FlagsUse, Flow, INSTRUCTION_BYTES, Test, may_write_link};
+use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
+use crate::guest::decode::decode;
+use crate::guest::model::CpuModel;
+use crate::ir::GuestReg;
 
 const MOST_INSTRUCTIONS: u32 = 128;
 
@@ -10,10 +13,13 @@ const MOST_INSTRUCTIONS: u32 = 128;
 pub type Path = (GuestAddr, Option<GuestAddr>);
 
 impl Discovery {
-    /// `link` is what x30 holds, if that is known. If they are, the region now depends on the code that shows it.
+    /// Whether every path from `start` sets NZCV before reading it. If so, the code that was
+    /// searched becomes a source of this region, so that changing it invalidates the region. `link`
+    /// is the value of x30 at `start`, if it is known, and lets the search follow a return.
     pub(super) fn are_flags_dead_at(
         &mut self,
         request: &Request,
+        cpu: &CpuModel,
         start: GuestAddr,
         link: Option<GuestAddr>,
     ) -> bool {
@@ -22,43 +28,45 @@ impl Discovery {
         }
         let known = self.origin.sources.len();
         self.origin.sources.push(start..start);
-        let dead = self.search_for_reader(request, (start, link)).is_some();
+        let dead = self.all_paths_set_flags(request, cpu, (start, link));
         if !dead {
             self.origin.sources.truncate(known);
         }
         dead
     }
 
-    /// `None` if there may be one.
-    fn search_for_reader(&mut self, request: &Request, start: Path) -> Option<()> {
+    fn all_paths_set_flags(&mut self, request: &Request, cpu: &CpuModel, start: Path) -> bool {
         self.paths.clear();
         self.paths.push(start);
         let (mut searched, mut budget) = (0, MOST_INSTRUCTIONS);
         while let Some((mut pc, mut link)) = self.paths.get(searched).copied() {
             searched += 1;
             loop {
-                budget = budget.checked_sub(1)?;
-                let word = request.source.word(pc)?;
+                let Some(word) = request.source.word(pc).filter(|_| budget > 0) else {
+                    return false;
+                };
+                budget -= 1;
                 self.origin.depend_on(pc);
-                let next = pc + INSTRUCTION_BYTES;
-                match Flow::of(word, pc) {
-                    Flow::Next => match FlagsUse::of(word) {
-                        FlagsUse::None => link = link.filter(|_| !may_write_link(word)),
-                        FlagsUse::Reads => return None,
-                        FlagsUse::Sets => break,
-                    },
-                    Flow::Branch(Test::Zero { .. } | Test::BitClear { .. }, target) => {
-                        self.search_later((target, link))
+                let (instruction, next) = (decode(word, cpu), pc + INSTRUCTION_BYTES);
+                let effects = instruction.effects();
+                link = link.filter(|_| !effects.writes.contains(GuestReg::LINK));
+                match (instruction.flow(pc), link) {
+                    _ if effects.reads_flags => return false,
+                    _ if effects.sets_flags => break,
+                    (Flow::Next, _) => {}
+                    (Flow::Branch(_, target), _) => self.search_later((target, link)),
+                    (Flow::Jump(target), _) | (Flow::Return, Some(target)) => {
+                        break self.search_later((target, link));
                     }
-                    Flow::Jump(target) => break self.search_later((target, link)),
-                    Flow::Call(callee) => break self.search_later((callee, Some(next))),
-                    Flow::Return => break self.search_later((link?, link)),
-                    _ => return None,
+                    (Flow::Call(callee), _) => break self.search_later((callee, Some(next))),
+                    (Flow::JumpTo { .. } | Flow::CallTo { .. } | Flow::Return | Flow::Stop, _) => {
+                        return false;
+                    }
                 }
                 pc = next;
             }
         }
-        Some(())
+        true
     }
 
     fn search_later(&mut self, path: Path) {

@@ -1,7 +1,8 @@
 //! Finds the instructions of a region, and lifts them as a graph of blocks.
 //!
-//! A first translation is one block that counts its runs and the ways that its branch goes. An optimized region
-//! follows the branches that were taken, and takes in the small functions that it calls.
+//! A first translation is one block that counts its runs and the ways that its branch goes. An
+//! optimized region follows the branches that were taken, and takes in the small functions that it
+//! calls.
 
 mod frequency;
 mod inlining;
@@ -12,7 +13,7 @@ mod walk;
 use rustc_hash::FxHashMap;
 
 use super::branch::{Flow, INSTRUCTION_BYTES};
-use super::decode::Word;
+use super::decode::{Instruction, Word};
 use super::model::CpuModel;
 use crate::address::{GuestAddr, GuestRange};
 use crate::ir::{BlockId, Builder, Mode};
@@ -35,7 +36,7 @@ pub trait Profile {
     /// How often the conditional branch here was taken, and how often not.
     fn outcomes(&self, pc: GuestAddr) -> [u32; 2];
 
-    /// Whether a branch to here had better go to another region than take this code in.
+    /// Whether a branch to here should leave for another region, and not take this code in.
     fn starts_region(&self, pc: GuestAddr) -> bool;
 }
 
@@ -56,7 +57,8 @@ pub struct Request<'a> {
     pub source: &'a dyn CodeSource,
     /// Whether the code must work wherever its image is loaded.
     pub relocatable: bool,
-    /// Whether a fault must show even dead registers. A JIT's handler may go on at code that reads them.
+    /// Whether a fault must show even dead registers. A JIT's handler may go on at code that reads
+    /// them.
     pub precise_faults: bool,
 }
 
@@ -65,7 +67,7 @@ type NodeId = u32;
 /// What a node of the graph stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Role {
-    Instruction(Word, Flow),
+    Instruction(Instruction, Flow),
     /// A call whose callee follows in the region.
     InlinedCall,
     /// The region ends before this instruction.
@@ -157,7 +159,7 @@ impl Discovery {
         self.origin.sources.clear();
         (self.origin.instructions, self.origin.counted_branch, self.origin.untags_addresses) =
             (0, None, false);
-        self.walk(request);
+        self.walk(request, cpu);
         self.origin.lifted_sources = self.origin.sources.len();
         self.order_blocks();
         self.estimate_frequencies();

@@ -2,7 +2,9 @@
 
 use super::{Discovery, Node, NodeId, Profile, Request, Role, Scope, Span};
 use crate::address::GuestAddr;
-use crate::guest::branch::{Flow, INSTRUCTION_BYTES, may_write_link};
+use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
+use crate::guest::decode::decode;
+use crate::guest::model::CpuModel;
 
 const MOST_FIRST_INSTRUCTIONS: u32 = 128;
 const MOST_OPTIMIZED_INSTRUCTIONS: u32 = 2048;
@@ -22,7 +24,7 @@ pub struct Pending {
 }
 
 impl Discovery {
-    pub(super) fn walk(&mut self, request: &Request) {
+    pub(super) fn walk(&mut self, request: &Request, cpu: &CpuModel) {
         self.nodes.clear();
         self.seen.clear();
         let runs = if let Scope::Optimized(profile) = request.scope {
@@ -37,7 +39,7 @@ impl Discovery {
             runs: runs.max(1),
         });
         while let Some(edge) = self.pending.pop() {
-            let (id, is_new) = self.node_for(request, &edge);
+            let (id, is_new) = self.node_for(request, cpu, &edge);
             let mut is_joined = !is_new;
             if let Some((from, index)) = edge.from {
                 let from = &mut self.nodes[from as usize];
@@ -45,23 +47,24 @@ impl Discovery {
                 is_joined |= from.successor_count == 2 || from.leaves_region();
             }
             self.nodes[id as usize].starts_block |= is_joined || edge.from.is_none();
-            if is_new && let Some(last) = self.follow_straight(request, id, edge) {
-                self.expand(request, last, edge.runs);
+            if is_new && let Some(last) = self.follow_straight(request, cpu, id, edge) {
+                self.expand(request, cpu, last, edge.runs);
             }
         }
     }
 
-    /// Adds the instructions that follow a new node, up to one that may not go on to the next. Returns that one, unless
-    /// they run into code that the region already has.
+    /// Adds the straight-line instructions that follow a new node, up to the first branch or exit.
+    /// Returns that one's node, or `None` if they run into code that the region already has.
     fn follow_straight(
         &mut self,
         request: &Request,
+        cpu: &CpuModel,
         mut id: NodeId,
         mut edge: Pending,
     ) -> Option<NodeId> {
         while let Role::Instruction(_, Flow::Next) = self.node(id).role {
             edge.pc = edge.pc + INSTRUCTION_BYTES;
-            let (next, is_new) = self.node_for(request, &edge);
+            let (next, is_new) = self.node_for(request, cpu, &edge);
             let node = &mut self.nodes[id as usize];
             (node.successors[0], node.successor_count) = (next, 1);
             if !is_new {
@@ -75,13 +78,13 @@ impl Discovery {
 
     /// The node that an edge goes to, and whether it is new.
     #[inline(always)]
-    fn node_for(&mut self, request: &Request, edge: &Pending) -> (NodeId, bool) {
+    fn node_for(&mut self, request: &Request, cpu: &CpuModel, edge: &Pending) -> (NodeId, bool) {
         let (id, key) = (self.nodes.len() as NodeId, (edge.pc, edge.returns_to));
         let is_optimized = matches!(request.scope, Scope::Optimized(_));
         if is_optimized && let Some(known) = self.seen.get(&key) {
             return (*known, false);
         }
-        let role = self.role_at(request, edge);
+        let role = self.role_at(request, cpu, edge);
         if !matches!(role, Role::Exit) {
             self.origin.instructions += 1;
             self.origin.depend_on(edge.pc);
@@ -104,7 +107,7 @@ impl Discovery {
     }
 
     #[inline(always)]
-    fn role_at(&mut self, request: &Request, edge: &Pending) -> Role {
+    fn role_at(&mut self, request: &Request, cpu: &CpuModel, edge: &Pending) -> Role {
         let limit = match request.scope {
             Scope::Step => 1,
             Scope::First => MOST_FIRST_INSTRUCTIONS,
@@ -116,16 +119,17 @@ impl Discovery {
         let Some(word) = is_wanted.then(|| request.source.word(edge.pc)).flatten() else {
             return Role::Exit;
         };
-        match (Flow::of(word, edge.pc), edge.returns_to) {
+        let instruction = decode(word, cpu);
+        match (instruction.flow(edge.pc), edge.returns_to) {
             // An inlined function's return is a jump only while x30 is as the call left it.
             (Flow::Call(_) | Flow::CallTo { .. } | Flow::Stop, Some(_)) => Role::Exit,
-            (Flow::Next, Some(_)) if may_write_link(word) => Role::Exit,
-            (flow, _) => Role::Instruction(word, flow),
+            (Flow::Next, Some(_)) if instruction.writes_link() => Role::Exit,
+            (flow, _) => Role::Instruction(instruction, flow),
         }
     }
 
     /// Queues a node's edges, the likeliest last so that it is followed first.
-    fn expand(&mut self, request: &Request, id: NodeId, runs: u32) {
+    fn expand(&mut self, request: &Request, cpu: &CpuModel, id: NodeId, runs: u32) {
         let Node { pc, returns_to, role, .. } = *self.node(id);
         let profile =
             if let Scope::Optimized(profile) = request.scope { Some(profile) } else { None };
@@ -153,7 +157,7 @@ impl Discovery {
                 self.nodes[id as usize].first_share = first_share(counts);
             }
             Role::Instruction(_, Flow::Call(callee))
-                if self.is_worth_inlining(request, callee, runs) =>
+                if self.is_worth_inlining(request, cpu, callee, runs) =>
             {
                 self.nodes[id as usize].role = Role::InlinedCall;
                 self.pending.push(edge(callee, Some(next), runs));
@@ -169,7 +173,8 @@ impl Discovery {
         self.nodes[id as usize].successor_count = (self.pending.len() - queued) as u8;
     }
 
-    /// A depth-first search, which visits the likelier successor last so that it comes first in the order.
+    /// Puts the blocks in reverse postorder. The search visits the likelier successor last, so that
+    /// it comes first in the order.
     pub(super) fn order_blocks(&mut self) {
         self.spans.clear();
         self.enter_span(0);
@@ -218,8 +223,8 @@ impl Node {
     }
 }
 
-/// A branch is no longer counted once it is in an optimized region. If it has gone a new way since, the block there
-/// has counted that.
+/// How often a branch went each way. Its counters stop once it is in an optimized region, so for a
+/// way that they never saw, the runs of the block at the target serve as an estimate.
 pub(super) fn edge_counts(
     profile: &dyn Profile,
     pc: GuestAddr,

@@ -1,163 +1,156 @@
-//! Exclusive, ordered and atomic accesses. Each faults unless its address is a multiple of its whole size.
+//! Exclusive, ordered and atomic accesses. Each faults unless it is aligned to its whole size.
 
 use super::load_store::{LOAD, SIZE};
-use super::{Lifted, Lifter, encodings};
-use crate::guest::decode::Field;
-use crate::guest::model::Feature;
-use crate::ir::{
-    Address, AtomicKind, BitField, Class, Detail, Fence, Opcode, Shift, Size, StateField, Type,
-    Value,
-};
+use super::simd::shapes::HALVES;
+use super::{Lifter, encodings};
+use crate::guest::word::Field;
+use crate::ir::typed::{Address, Any, Int, Vector, op};
+use crate::ir::{AtomicKind, BitField, Detail, Fence, MemoryOrder, Shift, Size, StateField, Type};
 
-const TWO_DOUBLEWORDS: Type = Type::vector(Size::D64, Size::Q128);
+/// Whether an exclusive access acquires or releases, and whether a compare-and-swap releases.
+const O0: Field = Field::bit(15);
+const OPC: Field = Field::bits(14, 12);
 
-/// The registers that one access moves.
-#[derive(Clone, Copy)]
-enum Registers {
-    One(u32),
-    /// The first goes to the lower address.
-    Pair(u32, u32),
+encodings! { self, Base, [Traps];
+    Stxr "xx 001000 000 =X x xxxxx S X" => self.store_exclusive(false);
+    Stxp "1x 001000 001 =X x X S X" => self.store_exclusive(true);
+    Ldxr "xx 001000 010 xxxxx x xxxxx S =X" => self.load_exclusive(false);
+    Ldxp "1x 001000 011 xxxxx x =X S =X" => self.load_exclusive(true);
+    Stlr "xx 001000 100 xxxxx 1 xxxxx S X" => self.store_release();
+    Ldar "xx 001000 110 xxxxx 1 xxxxx S =X" => self.load_acquire(MemoryOrder::Acquire);
+    Stllr "xx 001000 100 xxxxx 0 xxxxx S X" if Lor => self.store_release();
+    Ldlar "xx 001000 110 xxxxx 0 xxxxx S =X" if Lor => self.load_acquire(MemoryOrder::Acquire);
+    Ldapr "xx 111000 101 11111 1100 00 S =X" if Lrcpc => self.load_acquire(MemoryOrder::AcquirePc);
+    Cas "xx 001000 1x1 +X x 11111 S X" if Lse => self.compare_and_swap();
+    OddPair "0x 001000 0x1 xxxxn x xxxxx xxxxx xxxxn" [Goes(Stop)] => super::UNDEFINED;
+    Casp "0x 001000 0x1 +X*2 x 11111 S X*2" if Lse => self.compare_and_swap_pair();
+    Ldadd "xx 111000 xx1 X 0xxx 00 S =X" if Lse
+        => self.read_modify_write(AtomicKind::unpack(self.word.get(OPC)));
+    Swp "xx 111000 xx1 X 1000 00 S =X" if Lse => self.read_modify_write(AtomicKind::Swap);
 }
 
 impl Lifter<'_> {
-    pub(super) fn exclusive_or_ordered(&mut self) -> Lifted {
-        const PAIR_SIZE: Field = Field::bit(30);
-        let (word, size) = (self.word, self.access_size());
-        let pair_size = if word.has(PAIR_SIZE) { Size::Q128 } else { Size::D64 };
-        let (rt, rs) = (word.rd(), word.rm());
-        encodings! { word,
-            "xx 001000 0x0 xxxxx x xxxxx xxxxx xxxxx" => self.exclusive(size, Registers::One(rt)),
-            "1x 001000 0x1 xxxxx x xxxxx xxxxx xxxxx" => self.exclusive(pair_size, Registers::Pair(rt, word.ra())),
-            "xx 001000 1x0 xxxxx 1 xxxxx xxxxx xxxxx" => self.ordered(word.has(LOAD)),
-            "xx 001000 1x0 xxxxx 0 xxxxx xxxxx xxxxx" => {
-                self.require(Feature::Lor).and_then(|()| self.ordered(word.has(LOAD)))
-            },
-            "xx 001000 1x1 xxxxx x 11111 xxxxx xxxxx" => {
-                self.compare_and_swap(size, Registers::One(rs), Registers::One(rt))
-            },
-            "0x 001000 0x1 xxxx0 x 11111 xxxxx xxxx0" => {
-                self.compare_and_swap(pair_size, Registers::Pair(rs, rs + 1), Registers::Pair(rt, rt + 1))
-            },
-        }
-    }
-
-    pub(super) fn atomic_memory_operation(&mut self) -> Lifted {
-        const OPC: Field = Field::bits(14, 12);
-        encodings! { self.word,
-            "xx 111000 xx 1 xxxxx 0 xxx 00 xxxxx xxxxx" => self.read_modify_write(AtomicKind::unpack(self.word.get(OPC))),
-            "xx 111000 xx 1 xxxxx 1 000 00 xxxxx xxxxx" => self.read_modify_write(AtomicKind::Swap),
-            "xx 111000 10 1 11111 1 100 00 xxxxx xxxxx" => self.load_acquire_rcpc(),
-        }
-    }
-
-    fn exclusive(&mut self, size: Size, registers: Registers) -> Lifted {
-        let (ty, load) = (Type::scalar(size), self.word.has(LOAD));
-        let address = self.aligned_base(size, !load);
-        if load {
-            let value = self.load_acquire(size, address);
-            self.ir.emit(Opcode::StoreState, Type::I64, [address], StateField::ExclusiveAddress);
-            self.ir.emit(
-                Opcode::StoreState,
-                Type::scalar(size.max(Size::D64)),
-                [value],
-                StateField::ExclusiveValue,
-            );
-            self.split(registers, value);
-        } else {
-            let value = self.joined(size, registers);
-            let status = self.ir.binary(Opcode::StoreExclusive, ty, address, value);
-            self.set_x(self.word.rm(), Type::I64, status);
-        }
-        Ok(())
-    }
-
-    fn ordered(&mut self, load: bool) -> Lifted {
-        let size = self.access_size();
-        let address = self.aligned_base(size, !load);
-        if load {
-            let value = self.load_acquire(size, address);
-            self.set_x(self.word.rd(), Type::I64, value);
-        } else {
-            let value = self.x(self.word.rd());
-            self.ir.binary(Opcode::StoreRelease, Type::scalar(size), address, value);
-        }
-        Ok(())
-    }
-
-    fn load_acquire_rcpc(&mut self) -> Lifted {
-        self.require(Feature::Lrcpc)?;
-        let size = self.access_size();
-        let address = self.aligned_base(size, false);
-        let value = self.ir.emit(Opcode::LoadAcquire, Type::scalar(size), [address], true);
-        self.set_x(self.word.rd(), Type::I64, value);
-        Ok(())
-    }
-
-    fn compare_and_swap(&mut self, size: Size, compared: Registers, new: Registers) -> Lifted {
-        self.require(Feature::Lse)?;
-        let operands =
-            [self.aligned_base(size, true), self.joined(size, compared), self.joined(size, new)];
-        let opcode = if size == Size::Q128 { Opcode::CompareSwap128 } else { Opcode::CompareSwap };
-        let old = self.ir.emit(opcode, Type::scalar(size), operands, ());
-        self.split(compared, old);
-        Ok(())
-    }
-
-    fn read_modify_write(&mut self, kind: AtomicKind) -> Lifted {
-        self.require(Feature::Lse)?;
-        let size = self.access_size();
-        let operands = [self.aligned_base(size, true), self.x(self.word.rm())];
-        let old = self.ir.emit(Opcode::Atomic, Type::scalar(size), operands, kind);
-        self.set_x(self.word.rd(), Type::I64, old);
-        Ok(())
-    }
-
     fn access_size(&self) -> Size {
         Size::from_log2(self.word.get(SIZE))
     }
 
-    fn aligned_base(&mut self, size: Size, write: bool) -> Value {
+    /// The size of both registers of a pair together.
+    fn whole_pair_size(&self) -> Size {
+        const WIDE: Field = Field::bit(30);
+        if self.word.has(WIDE) { Size::Q128 } else { Size::D64 }
+    }
+
+    fn aligned_base(&mut self, size: Size, write: bool) -> Int {
         let base = self.x_or_sp(self.word.rn());
         self.ir.aligned_address(size, base, write)
     }
 
-    fn load_acquire(&mut self, size: Size, address: Value) -> Value {
-        if size < Size::Q128 {
-            return self.ir.emit(Opcode::LoadAcquire, Type::scalar(size), [address], false);
-        }
-        // This may tear, as `ldxp` may: only a store-exclusive that succeeds vouches for the value.
-        let value = self.ir.load(Opcode::LoadVector, size, Address::Offset(address, 0));
-        self.ir.emit(Opcode::Fence, Type::I64, [], Fence::Loads);
-        value
+    fn load_exclusive(&mut self, is_pair: bool) {
+        let size = if is_pair { self.whole_pair_size() } else { self.access_size() };
+        let (address, pair) = (self.aligned_base(size, false), [self.word.rd(), self.word.ra()]);
+        let value: Any = if size == Size::Q128 {
+            // This may tear, as `ldxp` may: only a store-exclusive that succeeds proves the value.
+            let value = self.ir.load(op::LoadVector, size, Address::Offset(address, 0));
+            self.ir.apply(op::Fence(Fence::Loads), Type::I64, ());
+            self.split_vector(pair, value);
+            value.into()
+        } else {
+            let load = op::LoadOrdered(MemoryOrder::new(self.word.has(O0), false));
+            let value = self.ir.apply(load, Type::scalar(size), address);
+            match is_pair {
+                true => self.split_words(pair, value),
+                false => self.set_x(self.word.rd(), Type::I64, value),
+            }
+            value.into()
+        };
+        self.set_state(StateField::ExclusiveAddress, address);
+        let kept = Type::scalar(size.max(Size::D64));
+        self.ir.apply(op::StoreState(StateField::ExclusiveValue), kept, value);
     }
 
-    /// The registers as one value of this size.
-    fn joined(&mut self, size: Size, registers: Registers) -> Value {
-        let [low, high] = match registers {
-            Registers::One(number) => return self.x(number),
-            Registers::Pair(low, high) => [self.x(low), self.x(high)],
+    fn store_exclusive(&mut self, is_pair: bool) {
+        let size = if is_pair { self.whole_pair_size() } else { self.access_size() };
+        let (address, pair) = (self.aligned_base(size, true), [self.word.rd(), self.word.ra()]);
+        let value: Any = match (is_pair, size) {
+            (false, _) => self.x(self.word.rd()).into(),
+            (true, Size::Q128) => self.joined_vector(pair).into(),
+            (true, _) => self.joined_words(pair).into(),
         };
-        if size == Size::D64 {
-            return self.ir.emit(Opcode::Insert, Type::I64, [low, high], BitField::new(32, 32));
-        }
-        let low = self.ir.unary(Opcode::IntToVector, Type::I64, low);
-        self.ir.emit(Opcode::InsertLane, TWO_DOUBLEWORDS, [low, high], 1u8)
+        let store = op::StoreExclusive(MemoryOrder::new(false, self.word.has(O0)));
+        let status = self.ir.apply(store, Type::scalar(size), (address, value));
+        self.set_x(self.word.rm(), Type::I64, status);
     }
 
-    fn split(&mut self, registers: Registers, value: Value) {
-        let numbers = match registers {
-            Registers::One(number) => return self.set_x(number, Type::I64, value),
-            Registers::Pair(low, high) => [low, high],
-        };
-        let halves = match value.class() {
-            Class::Int => [
-                self.ir.truncated(Type::I32, value),
-                self.modified(Type::I64, value, Shift::Lsr, 32),
-            ],
-            Class::Vector => [0u8, 1]
-                .map(|lane| self.ir.emit(Opcode::ExtractLane, TWO_DOUBLEWORDS, [value], lane)),
-        };
-        for (number, half) in numbers.into_iter().zip(halves) {
+    fn load_acquire(&mut self, order: MemoryOrder) {
+        let size = self.access_size();
+        let address = self.aligned_base(size, false);
+        let value = self.ir.apply(op::LoadOrdered(order), Type::scalar(size), address);
+        self.set_x(self.word.rd(), Type::I64, value);
+    }
+
+    fn store_release(&mut self) {
+        let size = self.access_size();
+        let operands = (self.aligned_base(size, true), self.x(self.word.rd()));
+        self.ir.apply(op::StoreOrdered(MemoryOrder::Release), Type::scalar(size), operands);
+    }
+
+    fn swap_order(&self) -> MemoryOrder {
+        MemoryOrder::new(self.word.has(LOAD), self.word.has(O0))
+    }
+
+    fn compare_and_swap(&mut self) {
+        let (word, size) = (self.word, self.access_size());
+        let operands = (self.aligned_base(size, true), self.x(word.rm()), self.x(word.rd()));
+        let old = self.ir.apply(op::CompareSwap(self.swap_order()), Type::scalar(size), operands);
+        self.set_x(word.rm(), Type::I64, old);
+    }
+
+    fn compare_and_swap_pair(&mut self) {
+        let (size, order) = (self.whole_pair_size(), self.swap_order());
+        let [compared, new] = [self.word.rm(), self.word.rd()].map(|first| [first, first + 1]);
+        let address = self.aligned_base(size, true);
+        if size == Size::Q128 {
+            let operands = (address, self.joined_vector(compared), self.joined_vector(new));
+            let old = self.ir.apply(op::CompareSwap128(order), Type::scalar(size), operands);
+            self.split_vector(compared, old);
+        } else {
+            let operands = (address, self.joined_words(compared), self.joined_words(new));
+            let old = self.ir.apply(op::CompareSwap(order), Type::scalar(size), operands);
+            self.split_words(compared, old);
+        }
+    }
+
+    fn read_modify_write(&mut self, kind: AtomicKind) {
+        const A: Field = Field::bit(23);
+        const R: Field = Field::bit(22);
+        let (word, size) = (self.word, self.access_size());
+        let order = MemoryOrder::new(word.has(A) && word.rd() != Self::ZERO_REGISTER, word.has(R));
+        let operands = (self.aligned_base(size, true), self.x(word.rm()));
+        let old = self.ir.apply(op::Atomic(kind, order), Type::scalar(size), operands);
+        self.set_x(word.rd(), Type::I64, old);
+    }
+
+    /// Two W registers as one value. As in the next three, the first is the low half.
+    fn joined_words(&mut self, [low, high]: [u32; 2]) -> Int {
+        let operands = (self.x(low), self.x(high));
+        self.ir.apply(op::Insert(BitField::new(32, 32)), Type::I64, operands)
+    }
+
+    fn joined_vector(&mut self, [low, high]: [u32; 2]) -> Vector {
+        let (low, high) = (self.x(low), self.x(high));
+        let low = self.ir.apply(op::IntToVector, Type::I64, low);
+        self.ir.apply(op::InsertLane(1), HALVES, (low, high))
+    }
+
+    fn split_words(&mut self, [low, high]: [u32; 2], value: Int) {
+        self.set_x(low, Type::I32, value);
+        let upper = self.modified(Type::I64, value, Shift::Lsr, 32);
+        self.set_x(high, Type::I64, upper);
+    }
+
+    fn split_vector(&mut self, numbers: [u32; 2], value: Vector) {
+        for (lane, number) in (0..).zip(numbers) {
+            let half = self.ir.apply(op::ExtractLane(lane), HALVES, value);
             self.set_x(number, Type::I64, half);
         }
     }

@@ -1,190 +1,177 @@
 //! Loads and stores of one register or a pair.
-//!
-//! The hundred mnemonics of this class are the product of a few fields, so it is lifted from the fields.
 
-use super::{Lifted, Lifter, Undefined, defined_if, encodings};
-use crate::guest::decode::Field;
-use crate::ir::{Address, Modifier, Opcode, Size, Type};
+use Transfer::*;
+
+use super::{Lifter, UNDEFINED, encodings};
+use crate::guest::word::Field;
+use crate::ir::typed::{Address, op};
+use crate::ir::{Modifier, Size, Type};
 
 /// `opc` in a pair or a literal load.
 pub(super) const SIZE: Field = Field::bits(31, 30);
 pub(super) const LOAD: Field = Field::bit(22);
-const VECTOR: Field = Field::bit(26);
+
+encodings! { self, Base, [Traps];
+    Str "xx 111001 00 xxxxxxxxxxxx S X" => self.unsigned_offset(Store);
+    Ldr "xx 111001 01 xxxxxxxxxxxx S =X" => self.unsigned_offset(Load);
+    Ldrs64 "mm 111001 10 xxxxxxxxxxxx S =X" => self.unsigned_offset(LoadSigned64);
+    Ldrs32 "0x 111001 11 xxxxxxxxxxxx S =X" => self.unsigned_offset(LoadSigned32);
+    Prfm "11 111001 10 xxxxxxxxxxxx S xxxxx" => self.unsigned_offset(Prefetch);
+    // Of the vector forms, only those of size 0 have the high bit of `opc`, for a Q register.
+    WideVector "nn 11110x 1x xxxxxxxxxxxx xxxxx xxxxx" [Goes(Stop)] => UNDEFINED;
+    StrV "xx 111101 x0 xxxxxxxxxxxx S V" => self.unsigned_offset(StoreVector);
+    LdrV "xx 111101 x1 xxxxxxxxxxxx S =V" => self.unsigned_offset(LoadVector);
+
+    // These include the unprivileged forms, which for a process are the same.
+    Stur "xx 111000 00 0 xxxxxxxxx x0 S X" => self.unscaled_offset(Store);
+    Ldur "xx 111000 01 0 xxxxxxxxx x0 S =X" => self.unscaled_offset(Load);
+    Ldurs64 "mm 111000 10 0 xxxxxxxxx x0 S =X" => self.unscaled_offset(LoadSigned64);
+    Ldurs32 "0x 111000 11 0 xxxxxxxxx x0 S =X" => self.unscaled_offset(LoadSigned32);
+    Prfum "11 111000 10 0 xxxxxxxxx 00 S xxxxx" => self.unscaled_offset(Prefetch);
+    SturV "xx 111100 x0 0 xxxxxxxxx 00 S V" => self.unscaled_offset(StoreVector);
+    LdurV "xx 111100 x1 0 xxxxxxxxx 00 S =V" => self.unscaled_offset(LoadVector);
+
+    StrIndexed "xx 111000 00 0 xxxxxxxxx x1 +S X" => self.unscaled_offset(Store);
+    LdrIndexed "xx 111000 01 0 xxxxxxxxx x1 +S =X" => self.unscaled_offset(Load);
+    Ldrs64Indexed "mm 111000 10 0 xxxxxxxxx x1 +S =X" => self.unscaled_offset(LoadSigned64);
+    Ldrs32Indexed "0x 111000 11 0 xxxxxxxxx x1 +S =X" => self.unscaled_offset(LoadSigned32);
+    StrVIndexed "xx 111100 x0 0 xxxxxxxxx x1 +S V" => self.unscaled_offset(StoreVector);
+    LdrVIndexed "xx 111100 x1 0 xxxxxxxxx x1 +S =V" => self.unscaled_offset(LoadVector);
+
+    StrRegister "xx 111000 00 1 X x1x x 10 S X" => self.register_offset(Store);
+    LdrRegister "xx 111000 01 1 X x1x x 10 S =X" => self.register_offset(Load);
+    Ldrs64Register "mm 111000 10 1 X x1x x 10 S =X" => self.register_offset(LoadSigned64);
+    Ldrs32Register "0x 111000 11 1 X x1x x 10 S =X" => self.register_offset(LoadSigned32);
+    PrfmRegister "11 111000 10 1 X x1x x 10 S xxxxx" => self.register_offset(Prefetch);
+    StrVRegister "xx 111100 x0 1 X x1x x 10 S V" => self.register_offset(StoreVector);
+    LdrVRegister "xx 111100 x1 1 X x1x x 10 S =V" => self.register_offset(LoadVector);
+
+    LdrLiteral "0x 011000 xxxxxxxxxxxxxxxxxxx =X" => self.literal(Load, self.opc_size());
+    LdrswLiteral "10 011000 xxxxxxxxxxxxxxxxxxx =X" => self.literal(LoadSigned64, Size::S32);
+    PrfmLiteral "11 011000 xxxxxxxxxxxxxxxxxxx xxxxx" => self.literal(Prefetch, Size::B8);
+    LdrVLiteral "mm 011100 xxxxxxxxxxxxxxxxxxx =V" => self.literal(LoadVector, self.opc_size());
+
+    // These include the non-temporal forms.
+    Stp "x0 1010 0x0 0 xxxxxxx X S X" => self.pair(Store, self.pair_size());
+    Ldp "x0 1010 0x0 1 xxxxxxx =X S =X" => self.pair(Load, self.pair_size());
+    Ldpsw "01 1010 010 1 xxxxxxx =X S =X" => self.pair(LoadSigned64, Size::S32);
+    StpV "mm 1011 0x0 0 xxxxxxx V S V" => self.pair(StoreVector, self.opc_size());
+    LdpV "mm 1011 0x0 1 xxxxxxx =V S =V" => self.pair(LoadVector, self.opc_size());
+    StpIndexed "x0 1010 0x1 0 xxxxxxx X +S X" => self.pair(Store, self.pair_size());
+    LdpIndexed "x0 1010 0x1 1 xxxxxxx =X +S =X" => self.pair(Load, self.pair_size());
+    LdpswIndexed "01 1010 0x1 1 xxxxxxx =X +S =X" => self.pair(LoadSigned64, Size::S32);
+    StpVIndexed "mm 1011 0x1 0 xxxxxxx V +S V" => self.pair(StoreVector, self.opc_size());
+    LdpVIndexed "mm 1011 0x1 1 xxxxxxx =V +S =V" => self.pair(LoadVector, self.opc_size());
+}
 
 /// What happens to one register.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Transfer {
     Store,
     StoreVector,
-    /// By one of the IR's loads.
-    Load(Opcode),
+    Load,
+    LoadSigned32,
+    LoadSigned64,
+    LoadVector,
     Prefetch,
 }
 
-/// What is done with an immediate offset.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Indexing {
-    Offset,
-    /// An offset with a hint: unprivileged for one register, non-temporal for a pair.
-    Hinted,
-    Pre,
-    Post,
-}
-
 impl Lifter<'_> {
-    pub(super) fn load_store(&mut self) -> Lifted {
-        encodings! { self.word,
-            "xx 111x01 xx xxxxxxxxxxxx xxxxx xxxxx" => self.unsigned_offset(),
-            "xx 101x0 xx x xxxxxxx xxxxx xxxxx xxxxx" => self.pair(),
-            "xx 111x00 xx 0 xxxxxxxxx xx xxxxx xxxxx" => self.unscaled_offset(),
-            "xx 111x00 xx 1 xxxxx x1x x 10 xxxxx xxxxx" => self.register_offset(),
-            "xx 011x00 xxxxxxxxxxxxxxxxxxx xxxxx" => self.literal(),
-            "0x 00110x xxxxxxxxxxxxxx xxxxx xxxxx" => self.load_store_structure(),
-            "xx 001000 xxx xxxxx x xxxxx xxxxx xxxxx" => self.exclusive_or_ordered(),
-            "xx 111000 xx 1 xxxxx xxxx 00 xxxxx xxxxx" => self.atomic_memory_operation(),
-        }
+    fn single_size(&self, transfer: Transfer) -> Size {
+        const IS_QUAD: Field = Field::bit(23);
+        let is_quad = matches!(transfer, LoadVector | StoreVector) && self.word.has(IS_QUAD);
+        if is_quad { Size::Q128 } else { Size::from_log2(self.word.get(SIZE)) }
     }
 
-    fn unsigned_offset(&mut self) -> Lifted {
+    fn opc_size(&self) -> Size {
+        Size::from_log2(2 + self.word.get(SIZE))
+    }
+
+    fn pair_size(&self) -> Size {
+        self.integer_type().width()
+    }
+
+    fn unsigned_offset(&mut self, transfer: Transfer) {
         const IMM12: Field = Field::bits(21, 10);
-        let (transfer, size) = self.single_transfer()?;
-        self.transfer_at_offset(
-            transfer,
-            size,
-            (self.word.get(IMM12) * size.bytes()) as i32,
-            Indexing::Offset,
-            false,
-        )
+        let (size, base) = (self.single_size(transfer), self.x_or_sp(self.word.rn()));
+        let offset = (self.word.get(IMM12) * size.bytes()) as i32;
+        self.transfer(transfer, size, self.word.rd(), Address::Offset(base, offset));
     }
 
-    fn unscaled_offset(&mut self) -> Lifted {
+    fn unscaled_offset(&mut self, transfer: Transfer) {
         const IMM9: Field = Field::bits(20, 12);
         const INDEXING: Field = Field::bits(11, 10);
-        let (transfer, size) = self.single_transfer()?;
-        let indexing = [Indexing::Offset, Indexing::Post, Indexing::Hinted, Indexing::Pre]
-            [self.word.get(INDEXING) as usize];
-        defined_if(transfer != Transfer::Prefetch || indexing == Indexing::Offset)?;
-        defined_if(indexing != Indexing::Hinted || !self.word.has(VECTOR))?;
-        self.transfer_at_offset(transfer, size, self.word.signed(IMM9), indexing, false)
+        let (word, size) = (self.word, self.single_size(transfer));
+        self.indexed(transfer, size, &[word.rd()], word.signed(IMM9), word.get(INDEXING));
     }
 
-    fn register_offset(&mut self) -> Lifted {
-        const SCALED: Field = Field::bit(12);
-        let (transfer, size) = self.single_transfer()?;
-        let modifier =
-            Modifier::new(self.extension(Type::I64), self.word.get(SCALED) * size.log2());
-        let address =
-            Address::Indexed(self.x_or_sp(self.word.rn()), self.x(self.word.rm()), modifier);
-        self.transfer(transfer, size, self.word.rd(), address);
-        Ok(())
-    }
-
-    fn literal(&mut self) -> Lifted {
-        const IMM19: Field = Field::bits(23, 5);
-        let (transfer, size) = match (self.word.has(VECTOR), self.word.get(SIZE)) {
-            (false, opc @ (0 | 1)) => (Transfer::Load(Opcode::Load), Size::from_log2(2 + opc)),
-            (false, 2) => (Transfer::Load(Opcode::LoadSigned64), Size::S32),
-            (false, _) => (Transfer::Prefetch, Size::D64),
-            (true, 3) => return Err(Undefined),
-            (true, opc) => (Transfer::Load(Opcode::LoadVector), Size::from_log2(2 + opc)),
-        };
-        let address = self.ir.address(self.pc.offset(4 * i64::from(self.word.signed(IMM19))));
-        self.transfer(transfer, size, self.word.rd(), Address::Offset(address, 0));
-        Ok(())
-    }
-
-    fn pair(&mut self) -> Lifted {
+    fn pair(&mut self, transfer: Transfer, size: Size) {
         const INDEXING: Field = Field::bits(24, 23);
         const IMM7: Field = Field::bits(21, 15);
-        let word = self.word;
-        let indexing = [Indexing::Hinted, Indexing::Post, Indexing::Offset, Indexing::Pre]
-            [word.get(INDEXING) as usize];
-        let (transfer, size) = match (word.has(VECTOR), word.get(SIZE)) {
-            (false, 0) => (self.plain_transfer(), Size::S32),
-            (false, 1) if word.has(LOAD) && indexing != Indexing::Hinted => {
-                (Transfer::Load(Opcode::LoadSigned64), Size::S32)
-            }
-            (false, 2) => (self.plain_transfer(), Size::D64),
-            (true, opc @ 0..=2) => (self.plain_transfer(), Size::from_log2(2 + opc)),
-            _ => return Err(Undefined),
-        };
-        self.transfer_at_offset(
-            transfer,
-            size,
-            word.signed(IMM7) * size.bytes() as i32,
-            indexing,
-            true,
-        )
+        let (word, offset) = (self.word, self.word.signed(IMM7) * size.bytes() as i32);
+        self.indexed(transfer, size, &[word.rd(), word.ra()], offset, word.get(INDEXING));
     }
 
-    /// Reads `size`, `V` and `opc`.
-    fn single_transfer(&self) -> Result<(Transfer, Size), Undefined> {
-        const OPC: Field = Field::bits(23, 22);
-        let size = Size::from_log2(self.word.get(SIZE));
-        Ok(match (self.word.has(VECTOR), self.word.get(OPC), size) {
-            (_, 0 | 1, _) => (self.plain_transfer(), size),
-            (true, _, Size::B8) => (self.plain_transfer(), Size::Q128),
-            (false, 2, Size::D64) => (Transfer::Prefetch, size),
-            (false, 2, _) => (Transfer::Load(Opcode::LoadSigned64), size),
-            (false, _, Size::B8 | Size::H16) => (Transfer::Load(Opcode::LoadSigned32), size),
-            _ => return Err(Undefined),
-        })
-    }
-
-    fn plain_transfer(&self) -> Transfer {
-        match (self.word.has(LOAD), self.word.has(VECTOR)) {
-            (false, false) => Transfer::Store,
-            (false, true) => Transfer::StoreVector,
-            (true, false) => Transfer::Load(Opcode::Load),
-            (true, true) => Transfer::Load(Opcode::LoadVector),
-        }
-    }
-
-    /// The new base is computed after the last access, so that it can take the old one's place.
-    fn transfer_at_offset(
+    /// Transfers registers at an offset from Rn, with the writeback that the two bits `how` ask
+    /// for.
+    #[inline]
+    fn indexed(
         &mut self,
         transfer: Transfer,
         size: Size,
+        registers: &[u32],
         offset: i32,
-        how: Indexing,
-        pair: bool,
-    ) -> Lifted {
-        let (word, base) = (self.word, self.x_or_sp(self.word.rn()));
-        let start = if how == Indexing::Post { 0 } else { offset };
-        self.transfer(transfer, size, word.rd(), Address::Offset(base, start));
-        if pair {
-            self.transfer(
-                transfer,
-                size,
-                word.ra(),
-                Address::Offset(base, start + size.bytes() as i32),
-            );
+        how: u32,
+    ) {
+        const POST: u32 = 0b01;
+        const PRE: u32 = 0b11;
+        let base = self.x_or_sp(self.word.rn());
+        let mut at = if how == POST { 0 } else { offset };
+        for &register in registers {
+            self.transfer(transfer, size, register, Address::Offset(base, at));
+            at += size.bytes() as i32;
         }
-        if matches!(how, Indexing::Pre | Indexing::Post) {
-            let offset = self.ir.int(i64::from(offset) as u64);
-            let moved = self.ir.binary(Opcode::Add, Type::I64, base, offset);
-            self.set_x_or_sp(word.rn(), Type::I64, moved);
+        // The new base is computed after the last access, so it can take the old one's register.
+        if matches!(how, PRE | POST) {
+            let moved = self.plus(base, offset.into());
+            self.set_x_or_sp(self.word.rn(), Type::I64, moved);
         }
-        Ok(())
+    }
+
+    fn register_offset(&mut self, transfer: Transfer) {
+        const SCALED: Field = Field::bit(12);
+        let (word, size) = (self.word, self.single_size(transfer));
+        let modifier = Modifier::new(self.extension(Type::I64), word.get(SCALED) * size.log2());
+        let address = Address::Indexed(self.x_or_sp(word.rn()), self.x(word.rm()), modifier);
+        self.transfer(transfer, size, word.rd(), address);
+    }
+
+    fn literal(&mut self, transfer: Transfer, size: Size) {
+        const IMM19: Field = Field::bits(23, 5);
+        let address = self.ir.address(self.pc.offset(4 * i64::from(self.word.signed(IMM19))));
+        self.transfer(transfer, size, self.word.rd(), Address::Offset(address, 0));
     }
 
     fn transfer(&mut self, transfer: Transfer, size: Size, register: u32, address: Address) {
-        match transfer {
-            Transfer::Store | Transfer::StoreVector => {
-                let value =
-                    if transfer == Transfer::Store { self.x(register) } else { self.v(register) };
-                self.ir.store(size, address, value);
+        let load = match transfer {
+            Load => op::Load,
+            LoadSigned32 => op::LoadSigned32,
+            LoadSigned64 => op::LoadSigned64,
+            LoadVector => {
+                let value = self.ir.load(op::LoadVector, size, address);
+                return self.set_v(register, value);
             }
-            Transfer::Load(opcode) => {
-                let value = self.ir.load(opcode, size, address);
-                match opcode {
-                    Opcode::LoadVector => self.set_v(register, value),
-                    _ => self.set_x(register, Type::I64, value),
-                }
+            Store => {
+                let value = self.x(register);
+                return self.ir.store(size, address, value);
             }
-            Transfer::Prefetch => {
-                self.ir.load(Opcode::Prefetch, Size::B8, address);
+            StoreVector => {
+                let value = self.v(register);
+                return self.ir.store(size, address, value);
             }
-        }
+            Prefetch => return self.ir.load(op::Prefetch, Size::B8, address),
+        };
+        let value = self.ir.load(load, size, address);
+        self.set_x(register, Type::I64, value);
     }
 }

@@ -1,77 +1,137 @@
-//! Lifts one guest instruction to IR. The files are named after the Arm manual's encoding classes.
+//! Lifts one guest instruction to IR. The files are named after the Arm manual's encoding classes,
+//! and each has its rows of the table of encodings above the lifters that they call.
 
 mod atomic;
+mod branch;
 mod float;
 mod immediate;
 mod load_store;
+mod mnemonic;
 mod register;
 mod simd;
 mod system;
+pub(super) mod table;
 #[cfg(test)]
 mod tests;
+mod unallocated;
 
-use super::decode::{EncodingClass, Instruction, Mnemonic, Pattern, Word, field};
+use self::mnemonic::Mnemonic;
+use self::table::encodings;
+use super::branch::Test;
+use super::encoding::{Instruction, Row};
 use super::model::{CpuModel, Feature};
+use super::word::{Word, field};
 use crate::address::GuestAddr;
-use crate::ir::{Builder, GuestReg, Modifier, Opcode, Shift, Trap, Type, Value};
+use crate::ir::typed::{Int, TypedBuilder, Vector, op};
+use crate::ir::{Builder, Modifier, Op, Shift, Trap, Type, Value};
 
 /// The word is not an instruction of this CPU, at this privilege.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Undefined;
+struct Undefined;
 
-pub type Lifted = Result<(), Undefined>;
+type Lifted = Result<(), Undefined>;
+/// The new value of Vd.
+type Computed = Result<Vector, Undefined>;
+
+const UNDEFINED: Lifted = Err(Undefined);
 
 fn defined_if(condition: bool) -> Lifted {
-    if condition { Ok(()) } else { Err(Undefined) }
+    if condition { Ok(()) } else { UNDEFINED }
 }
 
-/// Takes the first arm whose encoding diagram the word matches. A word that matches none is undefined.
-macro_rules! encodings {
-    ($word:expr, $($diagram:literal => $lift:expr,)+) => {
-        match $word {
-            $(word if word.matches(const { $crate::guest::decode::Pattern::new($diagram) }) => $lift,)+
-            _ => Err($crate::guest::lift::Undefined),
-        }
-    };
-}
-use encodings;
-
-/// The context of the instruction being lifted.
-pub struct Lifter<'a> {
-    pub ir: &'a mut Builder,
-    pub cpu: &'static CpuModel,
-    pub pc: GuestAddr,
-    pub word: Word,
-    /// Set by an instruction that needs the engine: the trap, and the pc that the engine is to see.
-    pub trap: Option<(Trap, GuestAddr)>,
+/// What the lifter of a row may return.
+trait Outcome {
+    fn finish(self, lifter: &mut Lifter) -> Lifted;
 }
 
-impl Lifter<'_> {
-    const ZERO_REGISTER: u32 = 31;
+impl Outcome for () {
+    fn finish(self, _: &mut Lifter) -> Lifted {
+        Ok(())
+    }
+}
 
-    /// Lifts any instruction but a branch, which shapes the region and is lifted with it.
-    pub fn lift(&mut self) -> Lifted {
-        match self.word.class() {
-            EncodingClass::DataProcessingImmediate => {
-                self.data_processing_immediate(&self.decoded()?)
+impl Outcome for Vector {
+    fn finish(self, lifter: &mut Lifter) -> Lifted {
+        lifter.set_v(lifter.word.rd(), self);
+        Ok(())
+    }
+}
+
+impl<T: Outcome> Outcome for Result<T, Undefined> {
+    fn finish(self, lifter: &mut Lifter) -> Lifted {
+        self?.finish(lifter)
+    }
+}
+
+/// These lift the instruction that the builder has begun. Its flow says which of them to call. A
+/// direct jump or call needs none: discovery ends the block, and links a call's return address.
+impl Instruction {
+    /// Lifts and ends an instruction that is no branch. If it needs the engine, returns the trap
+    /// and the pc that the block must end with.
+    pub fn lift(
+        self,
+        ir: &mut Builder,
+        cpu: &CpuModel,
+        pc: GuestAddr,
+    ) -> Option<(Trap, GuestAddr)> {
+        let mut lifter = Lifter::new(ir, cpu, pc, self);
+        let trap = match lifter.lift_row() {
+            Ok(()) => lifter.trap,
+            Err(Undefined) => {
+                ir.abandon_instruction();
+                Some((Trap::Undefined, pc))
             }
-            EncodingClass::DataProcessingRegister => {
-                self.data_processing_register(self.decoded()?.opcode)
-            }
-            EncodingClass::LoadStore => self.load_store(),
-            EncodingClass::BranchExceptionSystem => self.exception_or_system(),
-            EncodingClass::SimdAndFloat => match self.decoded()? {
-                instruction if is_floating_point(&instruction, self.word) => {
-                    self.float(&instruction)
-                }
-                instruction => self.simd(&instruction),
-            },
-            EncodingClass::Reserved => Err(Undefined),
-        }
+        };
+        ir.end_instruction();
+        trap
     }
 
-    fn decoded(&self) -> Result<Instruction, Undefined> {
-        self.word.decode().ok_or(Undefined)
+    /// Lifts and ends a conditional branch. Returns the operation that ends the block, and whether
+    /// the branch is taken when that operation's test fails.
+    pub fn test(self, ir: &mut Builder, cpu: &CpuModel, pc: GuestAddr, test: Test) -> (Op, bool) {
+        let branch = Lifter::new(ir, cpu, pc, self).test(test);
+        ir.end_instruction();
+        branch
+    }
+
+    /// Gives the target of an indirect branch. The caller ends the instruction, after it has set
+    /// x30 if this is a call.
+    pub fn target(self, ir: &mut Builder, cpu: &CpuModel, pc: GuestAddr) -> Value {
+        let mut lifter = Lifter::new(ir, cpu, pc, self);
+        let lifted = lifter.lift_row();
+        debug_assert!(lifted.is_ok(), "the row of a branch has no reserved values");
+        lifter.target.into()
+    }
+}
+
+/// The context of the instruction being lifted.
+struct Lifter<'a> {
+    ir: TypedBuilder<'a>,
+    cpu: &'a CpuModel,
+    pc: GuestAddr,
+    word: Word,
+    row: &'static Row,
+    /// Set by an instruction that needs the engine: the trap, and the pc that the engine is to see.
+    trap: Option<(Trap, GuestAddr)>,
+    /// Set by an indirect branch.
+    target: Int,
+}
+
+impl<'a> Lifter<'a> {
+    const ZERO_REGISTER: u32 = 31;
+
+    #[inline]
+    fn new(
+        ir: &'a mut Builder,
+        cpu: &'a CpuModel,
+        pc: GuestAddr,
+        Instruction { word, row }: Instruction,
+    ) -> Self {
+        Self { ir: ir.typed(), cpu, pc, word, row, trap: None, target: Int::ZERO }
+    }
+
+    fn lift_row(&mut self) -> Lifted {
+        table::lift(self, self.row)
     }
 
     /// The width that `sf` gives.
@@ -79,62 +139,58 @@ impl Lifter<'_> {
         if self.word.has(field::SF) { Type::I64 } else { Type::I32 }
     }
 
-    fn modified(&mut self, ty: Type, value: Value, shift: Shift, amount: u32) -> Value {
+    fn modified(&mut self, ty: Type, value: Int, shift: Shift, amount: u32) -> Int {
         match Modifier::new(shift, amount) {
             Modifier::NONE => value,
-            modifier => self.ir.emit(Opcode::Modify, ty, [value], modifier),
+            modifier => self.ir.apply(op::Modify(modifier), ty, value),
         }
     }
 
+    /// The 64-bit sum of a value and a constant.
+    fn plus(&mut self, value: Int, addend: i64) -> Int {
+        let addend = self.ir.int(addend as u64);
+        self.ir.apply(op::Add(Modifier::NONE), Type::I64, (value, addend))
+    }
+
+    fn masked(&mut self, value: Int, mask: u64) -> Int {
+        let mask = self.ir.int(mask);
+        self.ir.apply(op::And(Modifier::NONE), Type::I64, (value, mask))
+    }
+
+    /// For a feature that only some field values of a row need.
     fn require(&self, feature: Feature) -> Lifted {
         defined_if(self.cpu.has(feature))
     }
 
     /// Reads an integer register, of which number 31 is zero.
-    fn x(&mut self, number: u32) -> Value {
-        if number == Self::ZERO_REGISTER { Value::ZERO } else { self.ir.read(GuestReg::x(number)) }
+    fn x(&mut self, number: u32) -> Int {
+        if number == Self::ZERO_REGISTER { Int::ZERO } else { self.ir.x(number) }
     }
 
     /// Reads an integer register, of which number 31 is sp.
-    fn x_or_sp(&mut self, number: u32) -> Value {
-        self.ir.read(GuestReg::x(number))
+    fn x_or_sp(&mut self, number: u32) -> Int {
+        self.ir.x(number)
     }
 
-    /// Writes as many bits as `ty` has to an integer register, of which number 31 is zero, and clears the rest.
-    fn set_x(&mut self, number: u32, ty: Type, value: Value) {
+    /// Writes as many bits as `ty` has to an integer register, and clears the rest. Number 31 is
+    /// the zero register.
+    fn set_x(&mut self, number: u32, ty: Type, value: Int) {
         if number != Self::ZERO_REGISTER {
             self.set_x_or_sp(number, ty, value);
         }
     }
 
-    fn set_x_or_sp(&mut self, number: u32, ty: Type, value: Value) {
+    fn set_x_or_sp(&mut self, number: u32, ty: Type, value: Int) {
         let value = self.ir.truncated(ty, value);
-        self.ir.write(GuestReg::x(number), value);
+        self.ir.set_x(number, value);
     }
 
-    fn v(&mut self, number: u32) -> Value {
-        self.ir.read(GuestReg::v(number))
+    fn v(&mut self, number: u32) -> Vector {
+        self.ir.v(number)
     }
 
     /// Writes all 128 bits of a vector register.
-    fn set_v(&mut self, number: u32, value: Value) {
-        self.ir.write(GuestReg::v(number), value);
-    }
-}
-
-/// Divides the SIMD and floating-point class in two. A vector's `fmov` of an immediate only moves bits.
-#[rustfmt::skip]
-fn is_floating_point(instruction: &Instruction, word: Word) -> bool {
-    use Mnemonic::*;
-    const MODIFIED_IMMEDIATE: Pattern = Pattern::new("0xx0 1111 0000 0xxx xxxx x1xx xxxx xxxx");
-    match instruction.opcode {
-        FMOV => !word.matches(MODIFIED_IMMEDIATE),
-        FABD | FABS | FACGE | FACGT | FADD | FADDP | FCCMP | FCCMPE | FCMEQ | FCMGE | FCMGT | FCMLE | FCMLT | FCMP
-        | FCMPE | FCSEL | FCVT | FCVTAS | FCVTAU | FCVTL | FCVTL2 | FCVTMS | FCVTMU | FCVTN | FCVTN2 | FCVTNS | FCVTNU
-        | FCVTPS | FCVTPU | FCVTXN | FCVTXN2 | FCVTZS | FCVTZU | FDIV | FMADD | FMAX | FMAXNM | FMAXNMP | FMAXNMV
-        | FMAXP | FMAXV | FMIN | FMINNM | FMINNMP | FMINNMV | FMINP | FMINV | FMLA | FMLS | FMSUB | FMUL | FMULX | FNEG
-        | FNMADD | FNMSUB | FNMUL | FRECPE | FRECPS | FRECPX | FRINTA | FRINTI | FRINTM | FRINTN | FRINTP | FRINTX
-        | FRINTZ | FRSQRTE | FRSQRTS | FSQRT | FSUB | SCVTF | UCVTF | URECPE | URSQRTE => true,
-        _ => false,
+    fn set_v(&mut self, number: u32, value: Vector) {
+        self.ir.set_v(number, value);
     }
 }

@@ -1,28 +1,120 @@
-//! What words lift to, and which are refused. Their results are compared with QEMU's in `guest-tests`.
+//! What words lift to, which are refused, and whether each row tells the truth about its effects.
+//! The results of instructions are compared with QEMU's in `guest-tests`.
 
-use super::{Lifter, Undefined};
+use super::Undefined;
+use super::table::ROWS;
 use crate::address::GuestAddr;
-use crate::guest::decode::{EncodingClass, Word};
+use crate::guest::branch::Flow;
+use crate::guest::decode::{Instruction, Word, decode};
+use crate::guest::encoding::{Effects, Row};
 use crate::guest::model::{CpuModel, MODELS};
-use crate::ir::{Builder, Mode, Op, Opcode, Trap, Type, verify};
+use crate::ir::{self, Builder, GuestReg, Mode, Op, Opcode, Trap, Type, verify};
 
 const PC: GuestAddr = GuestAddr(0x40_1234);
 
 /// Builds a region of one instruction, and gives its trap.
 fn lift(
     ir: &mut Builder,
-    cpu: &'static CpuModel,
+    cpu: &CpuModel,
     word: u32,
 ) -> Result<Option<(Trap, GuestAddr)>, Undefined> {
     ir.begin_region(PC, Mode::DEFAULT, false);
     let block = ir.new_block(PC, 1.0);
     ir.begin_block(block, false);
-    let mut lifter = Lifter { ir, cpu, pc: PC, word: Word(word), trap: None };
-    lifter.lift()?;
-    let trap = lifter.trap;
-    ir.end_instruction();
+    let (instruction, mut trap) = (decode(Word(word), cpu), None);
+    let flow = instruction.flow(PC);
+    match flow {
+        Flow::Next | Flow::Stop => trap = instruction.lift(ir, cpu, PC),
+        Flow::Branch(test, _) => {
+            let (branch, _) = instruction.test(ir, cpu, PC, test);
+            ir.end_block(branch, &[]);
+            return Ok(None);
+        }
+        Flow::JumpTo { .. } | Flow::CallTo { .. } | Flow::Return => {
+            _ = instruction.target(ir, cpu, PC)
+        }
+        Flow::Jump(_) | Flow::Call(_) => {}
+    }
+    if !matches!(flow, Flow::Next | Flow::Stop) {
+        if matches!(flow, Flow::Call(_) | Flow::CallTo { .. }) {
+            ir.write(GuestReg::LINK, ir::Value::ZERO);
+        }
+        ir.end_instruction();
+    }
     ir.end_block(Op::new(Opcode::Return, Type::I64, [], ()), &[]);
-    Ok(trap)
+    if matches!(trap, Some((Trap::Undefined, _))) { Err(Undefined) } else { Ok(trap) }
+}
+
+/// What a word's IR does, or `None` if it is undefined.
+fn lifted_effects(ir: &mut Builder, word: Word) -> Option<Effects> {
+    let trap = lift(ir, &CpuModel::EVERYTHING, word.0).ok()?;
+    let (block, ops) = (&ir.region.blocks[0], &ir.region.ops);
+    let any = |effect| ops.iter().any(|op| op.has(effect));
+    Some(Effects {
+        reads: block.reads,
+        writes: block.writes,
+        reads_flags: any(ir::Effects::READS_FLAGS),
+        sets_flags: any(ir::Effects::WRITES_FLAGS),
+        may_trap: trap.is_some() || any(ir::Effects::SAFEPOINT),
+    })
+}
+
+/// Compares what `claim` declares with the IR of some words of `row`.
+fn check_effects(row: &'static Row, claim: &'static Row, ir: &mut Builder) -> Result<(), String> {
+    let mut rng = fastrand::Rng::with_seed(row.pattern.bits.into());
+    let words = (0..crate::fuzz::cases(300))
+        .map(|_| Word(rng.u32(..) & !row.pattern.mask | row.pattern.bits));
+    let (mut is_reached, mut most_seen, mut most_declared) = (false, 0, 0);
+    let reads = |effects: Effects| effects.reads.len() + usize::from(effects.reads_flags);
+    for word in words.filter(|word| decode(*word, &CpuModel::EVERYTHING).row == row) {
+        let instruction = Instruction { word, row: claim };
+        let declared = instruction.effects();
+        let is_true = match lifted_effects(ir, word) {
+            None => declared.may_trap,
+            Some(seen) => {
+                most_seen = most_seen.max(reads(seen));
+                (seen.reads - declared.reads).is_empty()
+                    && seen.writes == declared.writes
+                    && seen.reads_flags <= declared.reads_flags
+                    && seen.sets_flags == declared.sets_flags
+                    && seen.may_trap <= declared.may_trap
+            }
+        };
+        if !is_true {
+            return Err(format!("{:08x} declares {declared:?} but is\n{}", word.0, ir.region));
+        }
+        is_reached = true;
+        most_declared = most_declared.max(reads(declared));
+    }
+    match (is_reached, most_seen == most_declared) {
+        (false, _) => Err(format!("earlier rows hide {:08x?}", row.pattern)),
+        (_, false) => Err(format!("{:08x?} declares a read that no word makes", row.pattern)),
+        (true, true) => Ok(()),
+    }
+}
+
+#[test]
+fn every_row_declares_the_effects_of_its_ir() {
+    let mut ir = Builder::default();
+    let wrong: Vec<_> =
+        ROWS.iter().filter_map(|row| check_effects(row, row, &mut ir).err()).collect();
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn a_wrong_claim_of_effects_is_caught() {
+    use crate::guest::encoding::Trait::{self, ReadsFlags, SetsFlags};
+    let adcs = decode(Word(0xba02_0020), CpuModel::DEFAULT).row;
+    let holds = |diagram, traits: &[Trait]| {
+        let claim = Box::leak(Box::new(Row::new(diagram, adcs.feature).with(traits)));
+        check_effects(adcs, claim, &mut Builder::default()).is_ok()
+    };
+    assert!(holds("x01 11010000 X 000000 X =X", &[ReadsFlags, SetsFlags]));
+    assert!(!holds("x01 11010000 X 000000 X =X", &[SetsFlags]));
+    assert!(!holds("x01 11010000 X 000000 X =X", &[ReadsFlags]));
+    for registers in ["xxxxx 000000 X =X", "X 000000 X X", "X 000000 X +X", "X 000000 X =S"] {
+        assert!(!holds(format!("x01 11010000 {registers}").leak(), &[ReadsFlags, SetsFlags]));
+    }
 }
 
 fn text_on(cpu: &'static CpuModel, word: u32) -> Result<String, Undefined> {
@@ -97,9 +189,7 @@ fn every_vector_or_float_word_that_lifts_is_known_to_the_disassembler() {
         capstone.disasm_count(&word.to_le_bytes(), 0, 1).is_ok_and(|found| !found.is_empty())
     };
     let mut ir = Builder::default();
-    let words = (0..1 << 22)
-        .map(|high| high << 10)
-        .filter(|word| Word(*word).class() == EncodingClass::SimdAndFloat);
+    let words = (0..1 << 22).map(|high| high << 10).filter(|word| word >> 25 & 7 == 7);
     let lifted = words.filter(|word| lift(&mut ir, CpuModel::DEFAULT, *word).is_ok());
     let unknown: Vec<_> = lifted.filter(|word| !is_known(*word)).collect();
     assert!(unknown.is_empty(), "{unknown:08x?}");
@@ -132,8 +222,8 @@ fn random_words_lift_to_sound_ir_or_are_refused() {
     let (mut rng, mut ir, mut lifted) = (fastrand::Rng::with_seed(1), Builder::default(), 0);
     let words = crate::fuzz::cases(2_000_000);
     for _ in 0..words {
-        let word = rng.u32(..);
-        if lift(&mut ir, &MODELS[rng.usize(..2)], word).is_ok() {
+        let (word, cpu) = (rng.u32(..), &MODELS[rng.usize(..MODELS.len())]);
+        if decode(Word(word), cpu).flow(PC) == Flow::Next && lift(&mut ir, cpu, word).is_ok() {
             assert_eq!(verify(&ir.region), Ok(()), "{word:08x}\n{}", ir.region);
             lifted += 1;
         }

@@ -1,20 +1,34 @@
-//! The floating-point members of the Advanced SIMD classes. Each class has a scalar twin, which is lifted with it.
+//! The floating-point members of the Advanced SIMD classes. As in `simd`, a class shares its row
+//! with its scalar twin. These rows come first in the table, so the integer rows get the rest.
 
-use crate::guest::decode::Mnemonic::{self, *};
-use crate::guest::decode::{Field, Pattern, field};
-use crate::guest::lift::{Lifted, Lifter, Undefined, defined_if};
+use crate::guest::lift::Mnemonic::{self, *};
+use crate::guest::lift::{Computed, Lifter, Undefined, defined_if, encodings};
+use crate::guest::word::{Field, field};
 use crate::ir::lanes::Permutation;
-use crate::ir::{Opcode, Size, Type, Value};
+use crate::ir::typed::{Vector, op};
+use crate::ir::{Size, Type};
 use crate::softfloat::Rounding;
 
-const THREE_SAME: Pattern = Pattern::new("0xxx 1110 xx1x xxxx 11xx x1xx xxxx xxxx");
-const THREE_SAME_HALF: Pattern = Pattern::new("0xxx 1110 x10x xxxx 00xx x1xx xxxx xxxx");
-const TWO_REGISTER_MISC: Pattern = Pattern::new("0xxx 1110 xx10 000x xxxx 10xx xxxx xxxx");
-const TWO_REGISTER_MISC_HALF: Pattern = Pattern::new("0xxx 1110 x111 100x xxxx 10xx xxxx xxxx");
-/// Its scalar twin is the scalar pairwise class.
-const ACROSS_LANES: Pattern = Pattern::new("0xxx 1110 xx11 000x xxxx 10xx xxxx xxxx");
-const SHIFT_BY_IMMEDIATE: Pattern = Pattern::new("0xxx 1111 0xxx xxxx xxxx x1xx xxxx xxxx");
-const INDEXED_ELEMENT: Pattern = Pattern::new("0xxx 1111 xxxx xxxx xxxx x0xx xxxx xxxx");
+encodings! { self, Base, [Traps];
+    FmlaFmls "0x0 01110 xx 1 V 11001 1 V +V" => self.named(Lifter::float_three_same);
+    ThreeSame "0nx m1110 xx 1 V 11xxx 1 V =V" => self.named(Lifter::float_three_same);
+    FmlaFmlsHalf "0x0 01110 x1 0 V 00001 1 V +V" if Fp16 => self.named(Lifter::half_three_same);
+    ThreeSameHalf "0nx m1110 x1 0 V 00xxx 1 V =V" if Fp16 => self.named(Lifter::half_three_same);
+    Fcvtn "0x0 01110 0x 10000 10110 10 V +V" => self.float_narrow(self.current_rounding());
+    Fcvtxn "0n1 m1110 01 10000 10110 10 V +V" => self.float_narrow(Rounding::Odd);
+    Fcvtl "0x0 01110 0x 10000 10111 10 V =V" => self.float_lengthen();
+    CompareAbsNeg "0nx m1110 1x 10000 011xx 10 V =V" => self.named(Lifter::float_misc);
+    Misc "0nx m1110 xx 10000 11xxx 10 V =V" => self.named(Lifter::float_misc);
+    CompareAbsNegHalf "0nx m1110 11 11100 011xx 10 V =V" if Fp16 => self.named(Lifter::half_misc);
+    MiscHalf "0nx m1110 x1 11100 11xxx 10 V =V" if Fp16 => self.named(Lifter::half_misc);
+    AcrossLanes "0nx m1110 xx 11000 011xx 10 V =V" => self.named(Lifter::float_across_lanes);
+    Fixed "0xx 01111 0 nnnnxxx 111xx 1 V =V" => self.named(Lifter::float_shift_by_immediate);
+    FixedScalar "01x 11111 0 nnnnxxx 111xx 1 V =V" => self.named(Lifter::float_shift_by_immediate);
+    FmlaByHalf "0n0 m1111 00 xx V:4 0x01 x 0 V +V" if Fp16 => self.named(Lifter::float_by_element);
+    FmulByHalf "0nx m1111 00 xx V:4 1001 x 0 V =V" if Fp16 => self.named(Lifter::float_by_element);
+    FmlaByElement "0n0 m1111 1x x V 0x01 x 0 V +V" => self.named(Lifter::float_by_element);
+    FmulByElement "0nx m1111 1x x V 1001 x 0 V =V" => self.named(Lifter::float_by_element);
+}
 
 const SCALAR: Field = Field::bit(28);
 /// Double precision, not single.
@@ -22,30 +36,25 @@ const SZ: Field = Field::bit(22);
 
 const HALVES: Type = Type::vector(Size::D64, Size::Q128);
 
-type Computed = Result<Value, Undefined>;
-
 impl Lifter<'_> {
-    pub(super) fn advanced_simd_float(&mut self, mnemonic: Mnemonic) -> Lifted {
-        let lane = if self.word.has(SZ) { Size::D64 } else { Size::S32 };
-        let result = match self.word {
-            word if word.matches(THREE_SAME) => self.float_three_same(mnemonic, lane),
-            word if word.matches(INDEXED_ELEMENT) => self.float_indexed_element(mnemonic),
-            word if word.matches(TWO_REGISTER_MISC) => match mnemonic {
-                FCVTL | FCVTL2 => self.float_lengthen(lane),
-                FCVTN | FCVTN2 => self.float_narrow(lane, self.current_rounding()),
-                FCVTXN | FCVTXN2 if lane == Size::D64 => self.float_narrow(lane, Rounding::Odd),
-                _ => self.float_two_register_misc(mnemonic, lane),
-            },
-            word if word.matches(ACROSS_LANES) => self.float_across_lanes(mnemonic, lane),
-            word if word.matches(SHIFT_BY_IMMEDIATE) => self.float_shift_by_immediate(mnemonic),
-            word if word.matches(THREE_SAME_HALF) => self.float_three_same(mnemonic, Size::H16),
-            word if word.matches(TWO_REGISTER_MISC_HALF) => {
-                self.float_two_register_misc(mnemonic, Size::H16)
-            }
-            _ => Err(Undefined),
-        }?;
-        self.set_v(self.word.rd(), result);
-        Ok(())
+    fn float_lane(&self) -> Size {
+        if self.word.has(SZ) { Size::D64 } else { Size::S32 }
+    }
+
+    fn float_three_same(&mut self, mnemonic: Mnemonic) -> Computed {
+        self.three_same_of(mnemonic, self.float_lane())
+    }
+
+    fn half_three_same(&mut self, mnemonic: Mnemonic) -> Computed {
+        self.three_same_of(mnemonic, Size::H16)
+    }
+
+    fn float_misc(&mut self, mnemonic: Mnemonic) -> Computed {
+        self.two_register_misc_of(mnemonic, self.float_lane())
+    }
+
+    fn half_misc(&mut self, mnemonic: Mnemonic) -> Computed {
+        self.two_register_misc_of(mnemonic, Size::H16)
     }
 
     fn float_arrangement(&self, lane: Size) -> Result<Type, Undefined> {
@@ -57,7 +66,7 @@ impl Lifter<'_> {
         })
     }
 
-    fn float_three_same(&mut self, mnemonic: Mnemonic, lane: Size) -> Computed {
+    fn three_same_of(&mut self, mnemonic: Mnemonic, lane: Size) -> Computed {
         let ty = self.float_arrangement(lane)?;
         let (first, second) = (self.v(self.word.rn()), self.v(self.word.rm()));
         match mnemonic {
@@ -72,18 +81,15 @@ impl Lifter<'_> {
         &mut self,
         mnemonic: Mnemonic,
         ty: Type,
-        low: Value,
-        high: Value,
+        low: Vector,
+        high: Vector,
     ) -> Computed {
         let [even, odd] = [Permutation::Unzip1, Permutation::Unzip2]
-            .map(|lanes| self.ir.emit(Opcode::Permute, ty, [low, high], lanes));
+            .map(|lanes| self.ir.apply(op::Permute(lanes), ty, (low, high)));
         self.float_binary(mnemonic, ty, even, odd)
     }
 
-    fn float_two_register_misc(&mut self, mnemonic: Mnemonic, lane: Size) -> Computed {
-        /// The compares with zero, `fabs` and `fneg` have the high bit of `size` set.
-        const UNALLOCATED: Pattern = Pattern::new("xxxx xxxx 0xxx xxx0 11xx xxxx xxxx xxxx");
-        defined_if(!self.word.matches(UNALLOCATED))?;
+    fn two_register_misc_of(&mut self, mnemonic: Mnemonic, lane: Size) -> Computed {
         let (ty, operand) = (self.float_arrangement(lane)?, self.v(self.word.rn()));
         if matches!(mnemonic, FCMEQ | FCMGE | FCMGT | FCMLE | FCMLT) {
             let zero = self.ir.vector(0);
@@ -92,29 +98,32 @@ impl Lifter<'_> {
         self.float_unary(mnemonic, ty, operand)
     }
 
-    fn float_lengthen(&mut self, wide: Size) -> Computed {
+    fn float_lengthen(&mut self) -> Computed {
+        let wide = self.float_lane();
         let mut operand = self.v(self.word.rn());
         if self.word.has(field::Q) {
-            operand = self.ir.emit(Opcode::BroadcastLane, HALVES, [operand], 1u8);
+            operand = self.ir.apply(op::BroadcastLane(1), HALVES, operand);
         }
         let narrow = Type::vector(wide.halved(), Size::D64);
-        Ok(self.ir.emit(Opcode::FloatConvert, narrow, [operand], (wide, self.current_rounding())))
+        Ok(self.ir.apply(op::FloatConvert(wide, self.current_rounding()), narrow, operand))
     }
 
-    fn float_narrow(&mut self, wide: Size, rounding: Rounding) -> Computed {
+    fn float_narrow(&mut self, rounding: Rounding) -> Computed {
+        let wide = self.float_lane();
         let (scalar, operand) = (self.word.has(SCALAR), self.v(self.word.rn()));
         let ty = Type::vector(wide, if scalar { wide } else { Size::Q128 });
-        let narrowed = self.ir.emit(Opcode::FloatConvert, ty, [operand], (wide.halved(), rounding));
+        let narrowed = self.ir.apply(op::FloatConvert(wide.halved(), rounding), ty, operand);
         if scalar || !self.word.has(field::Q) {
             return Ok(narrowed);
         }
         let low = self.v(self.word.rd());
-        Ok(self.ir.emit(Opcode::Permute, HALVES, [low, narrowed], Permutation::Zip1))
+        Ok(self.ir.apply(op::Permute(Permutation::Zip1), HALVES, (low, narrowed)))
     }
 
-    /// The architecture reduces as a balanced tree. Pairing a vector with itself makes one level of that tree twice
-    /// over, and the copy raises no exception of its own.
-    fn float_across_lanes(&mut self, mnemonic: Mnemonic, lane: Size) -> Computed {
+    /// The architecture reduces as a balanced tree. Pairing a vector with itself computes one level
+    /// of the tree twice, and the duplicate raises no exception of its own.
+    fn float_across_lanes(&mut self, mnemonic: Mnemonic) -> Computed {
+        let lane = self.float_lane();
         defined_if(self.word.has(field::U) || lane == Size::S32)?;
         let lane = if self.word.has(field::U) { lane } else { Size::H16 };
         let ty = self.float_arrangement(lane)?;
@@ -123,8 +132,7 @@ impl Lifter<'_> {
         for _ in 1..ty.lanes().ilog2() {
             partial = self.float_pairwise(mnemonic, ty, partial, partial)?;
         }
-        let second =
-            self.ir.emit(Opcode::BroadcastLane, Type::vector(lane, Size::Q128), [partial], 1u8);
+        let second = self.ir.apply(op::BroadcastLane(1), Type::vector(lane, Size::Q128), partial);
         self.float_binary(mnemonic, Type::scalar(lane), partial, second)
     }
 
@@ -138,7 +146,7 @@ impl Lifter<'_> {
         self.convert_lanes(mnemonic, ty, operand, 2 * lane.bits() - immediate)
     }
 
-    fn float_indexed_element(&mut self, mnemonic: Mnemonic) -> Computed {
+    fn float_by_element(&mut self, mnemonic: Mnemonic) -> Computed {
         const SHORT_RM: Field = Field::bits(19, 16);
         let word = self.word;
         let [h, l, m] = [11, 21, 20].map(|position| word.get(Field::bit(position)));
@@ -152,7 +160,7 @@ impl Lifter<'_> {
             (self.float_arrangement(lane)?, self.v(word.rn()), self.v(register));
         if index != 0 || !ty.is_scalar() {
             let spread = if ty.is_scalar() { Type::vector(lane, Size::Q128) } else { ty };
-            element = self.ir.emit(Opcode::BroadcastLane, spread, [element], index as u8);
+            element = self.ir.apply(op::BroadcastLane(index as u8), spread, element);
         }
         self.float_binary(mnemonic, ty, first, element)
     }

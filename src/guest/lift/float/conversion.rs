@@ -1,89 +1,87 @@
 //! Conversions and moves between floating-point and integer registers.
 
-use super::operations::makes_float;
-use crate::guest::decode::{Field, Mnemonic, Pattern, field};
-use crate::guest::lift::{Lifted, Lifter, defined_if};
-use crate::ir::{Modifier, Opcode, Shift, Size, Type};
+use crate::guest::lift::simd::shapes::HALVES;
+use crate::guest::lift::{Computed, Lifted, Lifter, Undefined, defined_if, encodings};
+use crate::guest::word::Field;
+use crate::ir::float::Conversion;
+use crate::ir::typed::{Vector, op};
+use crate::ir::{Detail, Shift, Size, Type};
+use crate::softfloat::Rounding;
 
-/// In an `fmov`: the integer register is the source.
-const FROM_INTEGER: Field = Field::bit(16);
+const RMODE: Field = Field::bits(20, 19);
+
+encodings! { self, Base, [Traps];
+    FixedToFloat "n00 11110 xx 0 00 01x nxxxxx X =V" => self.convert_to_float(self.scale());
+    FloatToFixed "n00 11110 xx 0 11 00x nxxxxx V =X"
+        => self.convert_to_integer(Rounding::TowardZero, self.scale());
+    IntToFloat "x00 11110 xx 1 00 01x 000000 X =V" => self.convert_to_float(0);
+    FloatToInt "x00 11110 xx 1 xx 00x 000000 V =X"
+        => self.convert_to_integer(Rounding::unpack(self.word.get(RMODE)), 0);
+    Fcvta "x00 11110 xx 1 00 10x 000000 V =X" => self.convert_to_integer(Rounding::NearestAway, 0);
+    FmovToGeneral "x00 11110 xx 1 00 110 000000 V =X" => self.move_to_integer();
+    FmovFromGeneral "x00 11110 xx 1 00 111 000000 X =V" => self.move_from_integer();
+    FmovFromUpper "100 11110 10 1 01 110 000000 V =X" => self.move_from_upper_half();
+    FmovToUpper "100 11110 10 1 01 111 000000 X +V" => self.move_to_upper_half();
+}
 
 impl Lifter<'_> {
-    pub(super) fn fixed_point_conversion(&mut self, mnemonic: Mnemonic) -> Lifted {
+    /// The number of fraction bits in a fixed-point operand.
+    fn scale(&self) -> u8 {
         const SCALE: Field = Field::bits(15, 10);
-        const TO_FLOAT: Pattern = Pattern::new("xxxx xxxx xxx0 001x xxxx xxxx xxxx xxxx");
-        const TOWARD_ZERO: Pattern = Pattern::new("xxxx xxxx xxx1 100x xxxx xxxx xxxx xxxx");
-        defined_if(self.word.matches(TO_FLOAT) || self.word.matches(TOWARD_ZERO))?;
-        let fraction_bits = 64 - self.word.get(SCALE);
-        defined_if(fraction_bits <= self.integer_register_type().bits())?;
-        self.convert_between_classes(mnemonic, fraction_bits)
+        64 - self.word.get(SCALE) as u8
     }
 
-    pub(super) fn integer_conversion(&mut self, mnemonic: Mnemonic) -> Lifted {
-        const UPPER_HALF: Pattern = Pattern::new("1001 1110 1010 111x 0000 00xx xxxx xxxx");
-        match mnemonic {
-            Mnemonic::FMOV if self.word.matches(UPPER_HALF) => {
-                self.move_upper_half();
-                Ok(())
-            }
-            Mnemonic::FMOV => self.move_between_classes(),
-            _ => self.convert_between_classes(mnemonic, 0),
-        }
+    fn converts_signed(&self) -> bool {
+        const UNSIGNED: Field = Field::bit(16);
+        !self.word.has(UNSIGNED)
     }
 
-    fn integer_register_type(&self) -> Type {
-        if self.word.has(field::SF) { Type::I64 } else { Type::I32 }
+    fn convert_to_float(&mut self, fraction_bits: u8) -> Computed {
+        let (to, signed) = (self.float_type()?.lane(), self.converts_signed());
+        let conversion =
+            Conversion { to, signed, rounding: self.current_rounding(), fraction_bits };
+        let operand = self.x(self.word.rn());
+        Ok(self.ir.apply(op::IntToFloat(conversion), self.integer_type(), operand))
     }
 
-    fn convert_between_classes(&mut self, mnemonic: Mnemonic, fraction_bits: u32) -> Lifted {
-        let (word, float, integer) = (self.word, self.float_type()?, self.integer_register_type());
-        if makes_float(mnemonic) {
-            let (operand, conversion) =
-                (self.x(word.rn()), self.conversion(mnemonic, float.lane(), fraction_bits)?);
-            let result = self.ir.emit(Opcode::IntToFloat, integer, [operand], conversion);
-            self.set_v(word.rd(), result);
-        } else {
-            let (operand, conversion) =
-                (self.v(word.rn()), self.conversion(mnemonic, integer.lane(), fraction_bits)?);
-            let result = self.ir.emit(Opcode::FloatToInt, float, [operand], conversion);
-            self.set_x(word.rd(), integer, result);
-        }
+    fn convert_to_integer(&mut self, rounding: Rounding, fraction_bits: u8) -> Lifted {
+        let (integer, signed) = (self.integer_type(), self.converts_signed());
+        let conversion = Conversion { to: integer.lane(), signed, rounding, fraction_bits };
+        let operand = self.vn();
+        let result = self.ir.apply(op::FloatToInt(conversion), self.float_type()?, operand);
+        self.set_x(self.word.rd(), integer, result);
         Ok(())
     }
 
-    fn move_between_classes(&mut self) -> Lifted {
-        const RMODE: Field = Field::bits(20, 19);
-        let (word, float, integer) = (self.word, self.float_type()?, self.integer_register_type());
-        let half = float.lane() == Size::H16;
-        defined_if(!word.has(RMODE) && (half || float == integer))?;
-        if word.has(FROM_INTEGER) {
-            let mut bits = self.x(word.rn());
-            if half {
-                bits =
-                    self.ir.emit(Opcode::Modify, Type::I32, [bits], Modifier::new(Shift::Uxth, 0));
-            }
-            let result =
-                self.ir.unary(Opcode::IntToVector, if half { Type::I32 } else { float }, bits);
-            self.set_v(word.rd(), result);
-        } else {
-            let source = self.v(word.rn());
-            let result = self.ir.emit(Opcode::ExtractLane, float, [source], 0u8);
-            self.set_x(word.rd(), integer, result);
-        }
+    /// Half precision moves to or from either size of register, and the others only to their own.
+    fn moved_type(&self) -> Result<Type, Undefined> {
+        let float = self.float_type()?;
+        defined_if(float.lane() == Size::H16 || float == self.integer_type()).map(|()| float)
+    }
+
+    fn move_to_integer(&mut self) -> Lifted {
+        let source = self.vn();
+        let result = self.ir.apply(op::ExtractLane(0), self.moved_type()?, source);
+        self.set_x(self.word.rd(), self.integer_type(), result);
         Ok(())
     }
 
-    fn move_upper_half(&mut self) {
-        const HALVES: Type = Type::vector(Size::D64, Size::Q128);
-        let word = self.word;
-        if word.has(FROM_INTEGER) {
-            let args = [self.v(word.rd()), self.x(word.rn())];
-            let result = self.ir.emit(Opcode::InsertLane, HALVES, args, 1u8);
-            self.set_v(word.rd(), result);
-        } else {
-            let source = self.v(word.rn());
-            let result = self.ir.emit(Opcode::ExtractLane, HALVES, [source], 1u8);
-            self.set_x(word.rd(), Type::I64, result);
+    fn move_from_integer(&mut self) -> Computed {
+        let (mut ty, mut bits) = (self.moved_type()?, self.x(self.word.rn()));
+        if ty.lane() == Size::H16 {
+            (ty, bits) = (Type::I32, self.modified(Type::I32, bits, Shift::Uxth, 0));
         }
+        Ok(self.ir.apply(op::IntToVector, ty, bits))
+    }
+
+    fn move_from_upper_half(&mut self) {
+        let source = self.vn();
+        let result = self.ir.apply(op::ExtractLane(1), HALVES, source);
+        self.set_x(self.word.rd(), Type::I64, result);
+    }
+
+    fn move_to_upper_half(&mut self) -> Vector {
+        let operands = (self.vd(), self.x(self.word.rn()));
+        self.ir.apply(op::InsertLane(1), HALVES, operands)
     }
 }

@@ -1,9 +1,10 @@
 //! The operation that each mnemonic stands for, whatever its shape.
 
-use crate::guest::decode::Mnemonic::{self, *};
-use crate::guest::lift::{Lifter, Undefined};
+use crate::guest::lift::Mnemonic::{self, *};
+use crate::guest::lift::{Computed, Lifter, Undefined};
 use crate::ir::float::{Conversion, Extremum, Inverse, Negated, Relation};
-use crate::ir::{Opcode, Size, Type, Value};
+use crate::ir::typed::{Vector, op};
+use crate::ir::{Size, Type};
 use crate::softfloat::Rounding;
 
 impl Lifter<'_> {
@@ -11,29 +12,29 @@ impl Lifter<'_> {
         &mut self,
         mnemonic: Mnemonic,
         ty: Type,
-        operand: Value,
-    ) -> Result<Value, Undefined> {
-        let (current, args) = (self.current_rounding(), [operand]);
-        let ir = &mut *self.ir;
+        operand: Vector,
+    ) -> Computed {
+        let (current, args) = (self.current_rounding(), operand);
+        let ir = &mut self.ir;
         Ok(match mnemonic {
-            FMOV => ir.unary(Opcode::ClearUpper, ty, operand),
-            FABS => ir.unary(Opcode::FloatAbs, ty, operand),
-            FNEG => ir.unary(Opcode::FloatNeg, ty, operand),
-            FSQRT => ir.unary(Opcode::FloatSqrt, ty, operand),
-            FRINTN => ir.emit(Opcode::FloatRound, ty, args, (Rounding::NearestEven, false)),
-            FRINTA => ir.emit(Opcode::FloatRound, ty, args, (Rounding::NearestAway, false)),
-            FRINTP => ir.emit(Opcode::FloatRound, ty, args, (Rounding::Up, false)),
-            FRINTM => ir.emit(Opcode::FloatRound, ty, args, (Rounding::Down, false)),
-            FRINTZ => ir.emit(Opcode::FloatRound, ty, args, (Rounding::TowardZero, false)),
-            FRINTI | FRINTX => ir.emit(Opcode::FloatRound, ty, args, (current, mnemonic == FRINTX)),
-            FRECPE => ir.emit(Opcode::FloatEstimate, ty, args, Inverse::Reciprocal),
-            FRSQRTE => ir.emit(Opcode::FloatEstimate, ty, args, Inverse::ReciprocalSqrt),
-            FRECPX => ir.unary(Opcode::FloatReciprocalExponent, ty, operand),
+            FMOV => ir.apply(op::ClearUpper, ty, operand),
+            FABS => ir.apply(op::FloatAbs, ty, operand),
+            FNEG => ir.apply(op::FloatNeg, ty, operand),
+            FSQRT => ir.apply(op::FloatSqrt, ty, operand),
+            FRINTN => ir.apply(op::FloatRound(Rounding::NearestEven, false), ty, args),
+            FRINTA => ir.apply(op::FloatRound(Rounding::NearestAway, false), ty, args),
+            FRINTP => ir.apply(op::FloatRound(Rounding::Up, false), ty, args),
+            FRINTM => ir.apply(op::FloatRound(Rounding::Down, false), ty, args),
+            FRINTZ => ir.apply(op::FloatRound(Rounding::TowardZero, false), ty, args),
+            FRINTI | FRINTX => ir.apply(op::FloatRound(current, mnemonic == FRINTX), ty, args),
+            FRECPE => ir.apply(op::FloatEstimate(Inverse::Reciprocal), ty, args),
+            FRSQRTE => ir.apply(op::FloatEstimate(Inverse::ReciprocalSqrt), ty, args),
+            FRECPX => ir.apply(op::FloatReciprocalExponent, ty, operand),
             URECPE if ty.lane() == Size::S32 => {
-                ir.emit(Opcode::UnsignedEstimate, ty, args, Inverse::Reciprocal)
+                ir.apply(op::UnsignedEstimate(Inverse::Reciprocal), ty, args)
             }
             URSQRTE if ty.lane() == Size::S32 => {
-                ir.emit(Opcode::UnsignedEstimate, ty, args, Inverse::ReciprocalSqrt)
+                ir.apply(op::UnsignedEstimate(Inverse::ReciprocalSqrt), ty, args)
             }
             _ => return self.convert_lanes(mnemonic, ty, operand, 0),
         })
@@ -43,64 +44,50 @@ impl Lifter<'_> {
         &mut self,
         mnemonic: Mnemonic,
         ty: Type,
-        a: Value,
-        b: Value,
-    ) -> Result<Value, Undefined> {
-        let (ir, args) = (&mut *self.ir, [a, b]);
+        a: Vector,
+        b: Vector,
+    ) -> Computed {
+        let (ir, args) = (&mut self.ir, (a, b));
         Ok(match mnemonic {
-            FADD | FADDP => ir.binary(Opcode::FloatAdd, ty, a, b),
-            FSUB => ir.binary(Opcode::FloatSub, ty, a, b),
-            FMUL => ir.binary(Opcode::FloatMul, ty, a, b),
-            FMULX => ir.binary(Opcode::FloatMulExtended, ty, a, b),
-            FDIV => ir.binary(Opcode::FloatDiv, ty, a, b),
-            FMAX | FMAXP | FMAXV => ir.emit(Opcode::FloatExtremum, ty, args, Extremum::Max),
-            FMIN | FMINP | FMINV => ir.emit(Opcode::FloatExtremum, ty, args, Extremum::Min),
+            FADD | FADDP => ir.apply(op::FloatAdd, ty, (a, b)),
+            FSUB => ir.apply(op::FloatSub, ty, (a, b)),
+            FMUL => ir.apply(op::FloatMul, ty, (a, b)),
+            FMULX => ir.apply(op::FloatMulExtended, ty, (a, b)),
+            FDIV => ir.apply(op::FloatDiv, ty, (a, b)),
+            FMAX | FMAXP | FMAXV => ir.apply(op::FloatExtremum(Extremum::Max), ty, args),
+            FMIN | FMINP | FMINV => ir.apply(op::FloatExtremum(Extremum::Min), ty, args),
             FMAXNM | FMAXNMP | FMAXNMV => {
-                ir.emit(Opcode::FloatExtremum, ty, args, Extremum::MaxNumber)
+                ir.apply(op::FloatExtremum(Extremum::MaxNumber), ty, args)
             }
             FMINNM | FMINNMP | FMINNMV => {
-                ir.emit(Opcode::FloatExtremum, ty, args, Extremum::MinNumber)
+                ir.apply(op::FloatExtremum(Extremum::MinNumber), ty, args)
             }
-            FRECPS => ir.emit(Opcode::FloatStep, ty, args, Inverse::Reciprocal),
-            FRSQRTS => ir.emit(Opcode::FloatStep, ty, args, Inverse::ReciprocalSqrt),
-            FCMEQ => ir.emit(Opcode::FloatMask, ty, args, Relation::Equal),
-            FCMGE => ir.emit(Opcode::FloatMask, ty, args, Relation::GreaterOrEqual),
-            FCMGT => ir.emit(Opcode::FloatMask, ty, args, Relation::Greater),
-            FCMLE => ir.emit(Opcode::FloatMask, ty, [b, a], Relation::GreaterOrEqual),
-            FCMLT => ir.emit(Opcode::FloatMask, ty, [b, a], Relation::Greater),
+            FRECPS => ir.apply(op::FloatStep(Inverse::Reciprocal), ty, args),
+            FRSQRTS => ir.apply(op::FloatStep(Inverse::ReciprocalSqrt), ty, args),
+            FCMEQ => ir.apply(op::FloatMask(Relation::Equal), ty, args),
+            FCMGE => ir.apply(op::FloatMask(Relation::GreaterOrEqual), ty, args),
+            FCMGT => ir.apply(op::FloatMask(Relation::Greater), ty, args),
+            FCMLE => ir.apply(op::FloatMask(Relation::GreaterOrEqual), ty, (b, a)),
+            FCMLT => ir.apply(op::FloatMask(Relation::Greater), ty, (b, a)),
             FACGE | FACGT => {
-                let [a, b] = args.map(|operand| ir.unary(Opcode::FloatAbs, ty, operand));
+                let [a, b] = [a, b].map(|operand| ir.apply(op::FloatAbs, ty, operand));
                 self.float_binary(if mnemonic == FACGE { FCMGE } else { FCMGT }, ty, a, b)?
             }
             FNMUL => {
-                let product = ir.binary(Opcode::FloatMul, ty, a, b);
-                ir.unary(Opcode::FloatNeg, ty, product)
+                let product = ir.apply(op::FloatMul, ty, (a, b));
+                ir.apply(op::FloatNeg, ty, product)
             }
             FABD => {
-                let difference = ir.binary(Opcode::FloatSub, ty, a, b);
-                ir.unary(Opcode::FloatAbs, ty, difference)
+                let difference = ir.apply(op::FloatSub, ty, (a, b));
+                ir.apply(op::FloatAbs, ty, difference)
             }
-            _ => {
-                let accumulator = self.v(self.word.rd());
-                self.multiply_add(mnemonic, ty, [a, b, accumulator])?
+            FMLA | FMLS => {
+                let negated = if mnemonic == FMLS { Negated::Product } else { Negated::Neither };
+                let operands = (a, b, self.vd());
+                self.ir.apply(op::FloatMulAdd(negated), ty, operands)
             }
-        })
-    }
-
-    pub(super) fn multiply_add(
-        &mut self,
-        mnemonic: Mnemonic,
-        ty: Type,
-        args: [Value; 3],
-    ) -> Result<Value, Undefined> {
-        let negated = match mnemonic {
-            FMADD | FMLA => Negated::Neither,
-            FMSUB | FMLS => Negated::Product,
-            FNMADD => Negated::Both,
-            FNMSUB => Negated::Addend,
             _ => return Err(Undefined),
-        };
-        Ok(self.ir.emit(Opcode::FloatMulAdd, ty, args, negated))
+        })
     }
 
     /// A conversion to or from fixed point that stays in a vector register.
@@ -108,21 +95,9 @@ impl Lifter<'_> {
         &mut self,
         mnemonic: Mnemonic,
         ty: Type,
-        operand: Value,
+        operand: Vector,
         fraction_bits: u32,
-    ) -> Result<Value, Undefined> {
-        let conversion = self.conversion(mnemonic, ty.lane(), fraction_bits)?;
-        let opcode =
-            if makes_float(mnemonic) { Opcode::LanesToFloat } else { Opcode::FloatToLanes };
-        Ok(self.ir.emit(opcode, ty, [operand], conversion))
-    }
-
-    pub(super) fn conversion(
-        &self,
-        mnemonic: Mnemonic,
-        to: Size,
-        fraction_bits: u32,
-    ) -> Result<Conversion, Undefined> {
+    ) -> Computed {
         let rounding = match mnemonic {
             SCVTF | UCVTF => self.current_rounding(),
             FCVTNS | FCVTNU => Rounding::NearestEven,
@@ -133,11 +108,10 @@ impl Lifter<'_> {
             _ => return Err(Undefined),
         };
         let signed = matches!(mnemonic, SCVTF | FCVTNS | FCVTAS | FCVTPS | FCVTMS | FCVTZS);
-        Ok(Conversion { to, signed, rounding, fraction_bits: fraction_bits as u8 })
+        let conversion =
+            Conversion { to: ty.lane(), signed, rounding, fraction_bits: fraction_bits as u8 };
+        let convert =
+            if matches!(mnemonic, SCVTF | UCVTF) { op::LanesToFloat } else { op::FloatToLanes };
+        Ok(self.ir.apply(convert(conversion), ty, operand))
     }
-}
-
-/// The direction of a conversion between floating point and fixed point.
-pub(super) fn makes_float(mnemonic: Mnemonic) -> bool {
-    matches!(mnemonic, SCVTF | UCVTF)
 }

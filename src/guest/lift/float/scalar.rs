@@ -1,108 +1,91 @@
 //! Scalar floating-point data processing, compares, selects and immediates.
 
-use crate::guest::decode::{Field, Mnemonic, Pattern, field};
-use crate::guest::lift::{Lifted, Lifter, Undefined, defined_if};
-use crate::ir::{Condition, Opcode, Size, Type, Value};
-
-const FIXED_POINT_CONVERSION: Pattern = Pattern::new("x001 1110 xx0x xxxx xxxx xxxx xxxx xxxx");
-const INTEGER_CONVERSION: Pattern = Pattern::new("x001 1110 xx1x xxxx 0000 00xx xxxx xxxx");
-const PRECISION_CONVERSION: Pattern = Pattern::new("0001 1110 xx10 001x x100 00xx xxxx xxxx");
-const ONE_SOURCE: Pattern = Pattern::new("0001 1110 xx1x xxxx x100 00xx xxxx xxxx");
-const TWO_SOURCES: Pattern = Pattern::new("0001 1110 xx1x xxxx xxxx 10xx xxxx xxxx");
-const THREE_SOURCES: Pattern = Pattern::new("0001 1111 xxxx xxxx xxxx xxxx xxxx xxxx");
-const COMPARE: Pattern = Pattern::new("0001 1110 xx1x xxxx 0010 00xx xxxx x000");
-const CONDITIONAL_COMPARE: Pattern = Pattern::new("0001 1110 xx1x xxxx xxxx 01xx xxxx xxxx");
-const CONDITIONAL_SELECT: Pattern = Pattern::new("0001 1110 xx1x xxxx xxxx 11xx xxxx xxxx");
-const IMMEDIATE: Pattern = Pattern::new("0001 1110 xx1x xxxx xxx1 0000 000x xxxx");
+use crate::guest::lift::{Computed, Lifted, Lifter, Mnemonic, Undefined, defined_if, encodings};
+use crate::guest::word::{Field, field};
+use crate::ir::float::Negated;
+use crate::ir::typed::op;
+use crate::ir::{Condition, Detail, Size, Type};
 
 /// In either compare: a quiet NaN is invalid too.
 const SIGNALS: Field = Field::bit(4);
 
-impl Lifter<'_> {
-    pub(super) fn scalar_float(&mut self, mnemonic: Mnemonic) -> Lifted {
-        match self.word {
-            word if word.matches(FIXED_POINT_CONVERSION) => self.fixed_point_conversion(mnemonic),
-            word if word.matches(INTEGER_CONVERSION) => self.integer_conversion(mnemonic),
-            word if word.matches(PRECISION_CONVERSION) => self.precision_conversion(),
-            word if word.matches(COMPARE) => self.float_compare(),
-            word if word.matches(CONDITIONAL_COMPARE) => self.float_conditional_compare(),
-            word => {
-                let result = self.float_data_processing(mnemonic)?;
-                self.set_v(word.rd(), result);
-                Ok(())
-            }
-        }
-    }
+encodings! { self, Base, [Traps];
+    Fcvt "000 11110 xx 1 0001 xx 10000 V =V" => self.precision_conversion();
+    OneSource "000 11110 xx 1 00xxxx 10000 V =V" => self.named(Lifter::float_one_source);
+    TwoSources "000 11110 xx 1 V xxxx 10 V =V" => self.named(Lifter::float_two_sources);
+    ThreeSources "000 11111 xx x V x V V =V" => self.float_three_sources();
+    Fcmp "000 11110 xx 1 V 00 1000 V x0000" [SetsFlags] => self.float_compare(false);
+    FcmpZero "000 11110 xx 1 xxxxx 00 1000 V x1000" [SetsFlags] => self.float_compare(true);
+    Fccmp "000 11110 xx 1 V xxxx 01 V x xxxx" [ReadsFlags, SetsFlags]
+        => self.float_conditional_compare();
+    Fcsel "000 11110 xx 1 V xxxx 11 V =V" [ReadsFlags] => self.float_select();
+    FmovImmediate "000 11110 xx 1 xxxxxxxx 100 00000 =V" => self.float_immediate();
+}
 
+impl Lifter<'_> {
     pub(super) fn float_type(&self) -> Result<Type, Undefined> {
         self.supported(self.precision(field::SIZE)?)
     }
 
     fn precision(&self, field: Field) -> Result<Type, Undefined> {
-        match self.word.get(field) {
-            0b00 => Ok(Type::scalar(Size::S32)),
-            0b01 => Ok(Type::scalar(Size::D64)),
-            0b11 => Ok(Type::scalar(Size::H16)),
-            _ => Err(Undefined),
-        }
+        let sizes = [Some(Size::S32), Some(Size::D64), None, Some(Size::H16)];
+        sizes[self.word.get(field) as usize].map(Type::scalar).ok_or(Undefined)
     }
 
-    fn float_data_processing(&mut self, mnemonic: Mnemonic) -> Result<Value, Undefined> {
+    fn float_one_source(&mut self, mnemonic: Mnemonic) -> Computed {
+        let operand = self.vn();
+        self.float_unary(mnemonic, self.float_type()?, operand)
+    }
+
+    fn float_two_sources(&mut self, mnemonic: Mnemonic) -> Computed {
+        let (first, second) = (self.vn(), self.vm());
+        self.float_binary(mnemonic, self.float_type()?, first, second)
+    }
+
+    fn float_three_sources(&mut self) -> Computed {
+        const O1: Field = Field::bit(21);
+        const O0: Field = Field::bit(15);
+        let negated = Negated::unpack(self.word.get(O1) << 1 | self.word.get(O0));
+        let operands = (self.vn(), self.vm(), self.v(self.word.ra()));
+        Ok(self.ir.apply(op::FloatMulAdd(negated), self.float_type()?, operands))
+    }
+
+    fn float_immediate(&mut self) -> Computed {
         const IMM8: Field = Field::bits(20, 13);
-        let (word, ty) = (self.word, self.float_type()?);
-        if word.matches(IMMEDIATE) {
-            return Ok(self
-                .ir
-                .vector(ty.lane().format().expand_immediate(word.get(IMM8) as u8).into()));
-        }
-        let first = self.v(word.rn());
-        if word.matches(ONE_SOURCE) {
-            return self.float_unary(mnemonic, ty, first);
-        }
-        let second = self.v(word.rm());
-        if word.matches(TWO_SOURCES) {
-            return self.float_binary(mnemonic, ty, first, second);
-        }
-        if word.matches(THREE_SOURCES) {
-            let addend = self.v(word.ra());
-            return self.multiply_add(mnemonic, ty, [first, second, addend]);
-        }
-        defined_if(word.matches(CONDITIONAL_SELECT))?;
-        Ok(match Condition::decode(word.get(field::COND)) {
-            Some(condition) => self.ir.emit(Opcode::FloatSelect, ty, [first, second], condition),
-            None => self.ir.unary(Opcode::ClearUpper, ty, first),
+        let format = self.float_type()?.lane().format();
+        Ok(self.ir.vector(format.expand_immediate(self.word.get(IMM8) as u8).into()))
+    }
+
+    fn float_select(&mut self) -> Computed {
+        let (ty, first, second) = (self.float_type()?, self.vn(), self.vm());
+        Ok(match Condition::decode(self.word.get(field::COND)) {
+            Some(condition) => self.ir.apply(op::FloatSelect(condition), ty, (first, second)),
+            None => self.ir.apply(op::ClearUpper, ty, first),
         })
     }
 
-    fn precision_conversion(&mut self) -> Lifted {
+    fn precision_conversion(&mut self) -> Computed {
         const TARGET: Field = Field::bits(16, 15);
         let (from, to) = (self.precision(field::SIZE)?, self.precision(TARGET)?);
         defined_if(from != to)?;
-        let (operand, rounding) = (self.v(self.word.rn()), self.current_rounding());
-        let result = self.ir.emit(Opcode::FloatConvert, from, [operand], (to.lane(), rounding));
-        self.set_v(self.word.rd(), result);
-        Ok(())
+        let (operand, rounding) = (self.vn(), self.current_rounding());
+        Ok(self.ir.apply(op::FloatConvert(to.lane(), rounding), from, operand))
     }
 
-    fn float_compare(&mut self) -> Lifted {
-        const WITH_ZERO: Field = Field::bit(3);
-        let (word, ty) = (self.word, self.float_type()?);
-        let first = self.v(word.rn());
-        let second = if word.has(WITH_ZERO) { self.ir.vector(0) } else { self.v(word.rm()) };
-        self.ir.emit(Opcode::FloatCompare, ty, [first, second], word.has(SIGNALS));
+    fn float_compare(&mut self, with_zero: bool) -> Lifted {
+        let operands = (self.vn(), if with_zero { self.ir.vector(0) } else { self.vm() });
+        self.ir.apply(op::FloatCompare(self.word.has(SIGNALS)), self.float_type()?, operands);
         Ok(())
     }
 
     fn float_conditional_compare(&mut self) -> Lifted {
-        let (word, ty) = (self.word, self.float_type()?);
-        let (args, signals) = ([self.v(word.rn()), self.v(word.rm())], word.has(SIGNALS));
-        let otherwise = word.get(field::NZCV) as u8;
-        match Condition::decode(word.get(field::COND)) {
-            Some(condition) => {
-                self.ir.emit(Opcode::FloatCompareIf, ty, args, (condition, (otherwise, signals)))
-            }
-            None => self.ir.emit(Opcode::FloatCompare, ty, args, signals),
+        let (operands, signals) = ((self.vn(), self.vm()), self.word.has(SIGNALS));
+        let otherwise = self.word.get(field::NZCV) as u8;
+        let compare = match Condition::decode(self.word.get(field::COND)) {
+            Some(condition) => op::FloatCompareIf(condition, otherwise, signals),
+            None => op::FloatCompare(signals),
         };
+        self.ir.apply(compare, self.float_type()?, operands);
         Ok(())
     }
 }

@@ -1,73 +1,64 @@
 //! The cryptographic AES and SHA classes.
 
-use super::Computed;
 use super::shapes::{BYTES, WORDS};
-use crate::guest::decode::Mnemonic::{self, *};
+use crate::guest::lift::Computed;
+use crate::guest::lift::Mnemonic::{self, *};
 use crate::guest::lift::{Lifter, Undefined};
-use crate::guest::model::Feature;
+use crate::guest::word::Field;
+use crate::ir::Type;
 use crate::ir::lanes::{Cipher, Sha1Function, Sha256Part, Sign};
-use crate::ir::{Detail, GuestReg, Opcode, Type, Value};
+use crate::ir::typed::{Vector, op};
 
 impl Lifter<'_> {
-    pub(super) fn aes(&mut self, mnemonic: Mnemonic) -> Computed {
-        self.require(Feature::Aes)?;
-        let cipher =
-            if matches!(mnemonic, AESE | AESMC) { Cipher::Encrypt } else { Cipher::Decrypt };
-        let operand = self.vn();
-        match mnemonic {
-            AESE | AESD => {
-                let state = self.vd();
-                Ok(self.ir.emit(Opcode::AesRound, BYTES, [state, operand], (cipher, false)))
-            }
-            AESMC | AESIMC => Ok(self.mix_columns(cipher, operand)),
-            _ => Err(Undefined),
-        }
+    fn cipher(&self) -> Cipher {
+        const DECRYPTS: Field = Field::bit(12);
+        if self.word.has(DECRYPTS) { Cipher::Decrypt } else { Cipher::Encrypt }
     }
 
-    /// Joins the round just before, as Arm's own cores do.
-    fn mix_columns(&mut self, cipher: Cipher, state: Value) -> Value {
-        let round = self.ir.just_wrote(GuestReg::v(self.word.rd())).filter(|op| op.result == state);
-        match round.filter(|op| {
-            op.opcode == Opcode::AesRound && op.detail::<(Cipher, bool)>() == (cipher, false)
-        }) {
-            Some(round) => {
-                round.detail = (cipher, true).pack();
-                state
-            }
-            None => self.ir.emit(Opcode::AesMixColumns, BYTES, [state], cipher),
+    pub(super) fn aes_round(&mut self) -> Vector {
+        let (key, state) = (self.vn(), self.vd());
+        self.ir.apply(op::AesRound(self.cipher(), false), BYTES, (state, key))
+    }
+
+    /// Fuses with the round just before, if there is one, as Arm's own cores do.
+    pub(super) fn mix_columns(&mut self) -> Vector {
+        let (cipher, state) = (self.cipher(), self.vn());
+        let [round, mixed] = [false, true].map(|mixes| op::AesRound(cipher, mixes));
+        if self.ir.amend_last(self.word.rd(), state, round, mixed) {
+            return state;
         }
+        self.ir.apply(op::AesMixColumns(cipher), BYTES, state)
     }
 
     pub(super) fn sha(&mut self, mnemonic: Mnemonic) -> Computed {
-        use Opcode::*;
-        let is_sha256 = matches!(mnemonic, SHA256H | SHA256H2 | SHA256SU0 | SHA256SU1);
-        self.require(if is_sha256 { Feature::Sha256 } else { Feature::Sha1 })?;
         let n = self.vn();
         if mnemonic == SHA1H {
-            let low = self.ir.emit(VectorShiftRight, Type::I32, [n], (Sign::Unsigned, 2u8));
+            let low = self.ir.apply(op::VectorShiftRight(Sign::Unsigned, 2u8), Type::I32, n);
             let high = self.shift_left(Type::I32, n, 30);
-            return Ok(self.ir.binary(VectorOr, Type::I32, low, high));
+            return Ok(self.ir.apply(op::VectorOr, Type::I32, (low, high)));
         }
         let d = self.vd();
         match mnemonic {
-            SHA1SU1 => return Ok(self.ir.binary(Sha1Schedule, WORDS, d, n)),
-            SHA256SU0 => return Ok(self.ir.binary(Sha256Schedule0, WORDS, d, n)),
+            SHA1SU1 => return Ok(self.ir.apply(op::Sha1Schedule, WORDS, (d, n))),
+            SHA256SU0 => return Ok(self.ir.apply(op::Sha256Schedule0, WORDS, (d, n))),
             _ => {}
         }
         let m = self.vm();
-        let ir = &mut *self.ir;
+        let ir = &mut self.ir;
         Ok(match mnemonic {
-            SHA1C => ir.emit(Sha1Rounds, WORDS, [d, n, m], Sha1Function::Choose),
-            SHA1P => ir.emit(Sha1Rounds, WORDS, [d, n, m], Sha1Function::Parity),
-            SHA1M => ir.emit(Sha1Rounds, WORDS, [d, n, m], Sha1Function::Majority),
+            SHA1C => ir.apply(op::Sha1Rounds(Sha1Function::Choose), WORDS, (d, n, m)),
+            SHA1P => ir.apply(op::Sha1Rounds(Sha1Function::Parity), WORDS, (d, n, m)),
+            SHA1M => ir.apply(op::Sha1Rounds(Sha1Function::Majority), WORDS, (d, n, m)),
             SHA1SU0 => {
-                let (middle, outer) =
-                    (ir.emit(VectorFunnel, BYTES, [d, n], 8u8), ir.binary(VectorXor, BYTES, d, m));
-                ir.binary(VectorXor, BYTES, middle, outer)
+                let (middle, outer) = (
+                    ir.apply(op::VectorFunnel(8u8), BYTES, (d, n)),
+                    ir.apply(op::VectorXor, BYTES, (d, m)),
+                );
+                ir.apply(op::VectorXor, BYTES, (middle, outer))
             }
-            SHA256H => ir.emit(Sha256Rounds, WORDS, [d, n, m], Sha256Part::Abcd),
-            SHA256H2 => ir.emit(Sha256Rounds, WORDS, [n, d, m], Sha256Part::Efgh),
-            SHA256SU1 => ir.emit(Sha256Schedule1, WORDS, [d, n, m], ()),
+            SHA256H => ir.apply(op::Sha256Rounds(Sha256Part::Abcd), WORDS, (d, n, m)),
+            SHA256H2 => ir.apply(op::Sha256Rounds(Sha256Part::Efgh), WORDS, (n, d, m)),
+            SHA256SU1 => ir.apply(op::Sha256Schedule1, WORDS, (d, n, m)),
             _ => return Err(Undefined),
         })
     }

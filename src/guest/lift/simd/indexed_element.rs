@@ -1,11 +1,13 @@
 //! The indexed element class: multiplications by one lane.
 
-use super::Computed;
 use super::shapes::widened;
 use super::three_different::long_multiplication;
-use crate::guest::decode::{Field, Mnemonic};
+use crate::guest::lift::Computed;
+use crate::guest::lift::Mnemonic;
 use crate::guest::lift::{Lifter, Undefined};
-use crate::ir::{Opcode, Size, Type};
+use crate::guest::word::Field;
+use crate::ir::typed::op;
+use crate::ir::{Size, Type};
 
 const H: Field = Field::bit(11);
 const L: Field = Field::bit(21);
@@ -22,17 +24,12 @@ impl Lifter<'_> {
         };
         let (ty, first, second) = (self.arrangement(lane)?, self.vn(), self.v(register));
         if long_multiplication(mnemonic).is_some() {
-            let reading = (self.sign(), (self.half(), index as u8));
-            let product =
-                self.ir.emit(Opcode::MulLongByLane, widened(ty)?, [first, second], reading);
+            let multiply = op::MulLongByLane(self.sign(), self.half(), index as u8);
+            let product = self.ir.apply(multiply, widened(ty)?, (first, second));
             return self.accumulate_long_product(mnemonic, ty, product);
         }
-        let element = self.ir.emit(
-            Opcode::BroadcastLane,
-            Type::vector(lane, Size::Q128),
-            [second],
-            index as u8,
-        );
+        let element =
+            self.ir.apply(op::BroadcastLane(index as u8), Type::vector(lane, Size::Q128), second);
         self.multiply(mnemonic, ty, first, element)
     }
 }

@@ -1,73 +1,67 @@
 //! Integer Advanced SIMD, cryptography, and the structure loads and stores.
 //!
-//! The encoding class says where an instruction's operands are, and the mnemonic what is done to them. A class and its
-//! scalar twin are lifted together. In most classes the `U` bit gives the sign and the `Q` bit the half.
+//! A row is an encoding class, which says where the operands are. The mnemonic says what is done
+//! to them. In most classes the `U` bit gives the sign, and the `Q` bit the half. A class shares
+//! its row with its scalar twin, which has bits 30 and 28 set. With bit 28 alone, a word is scalar
+//! floating point, and `n` and `m` leave those out.
 
 mod copy;
 mod crypto;
 mod indexed_element;
 mod modified_immediate;
 mod permute;
-mod shapes;
+pub(super) mod shapes;
 mod shift_by_immediate;
-mod structures;
+pub(super) mod structures;
 mod three_different;
 mod three_same;
 mod two_register_misc;
 
-use super::{Lifted, Lifter, Undefined};
-use crate::guest::decode::{Instruction, Pattern};
-use crate::ir::Value;
+use super::{Lifter, encodings};
 
-const THREE_SAME: Pattern = Pattern::new("0xxx 1110 xx1x xxxx xxxx x1xx xxxx xxxx");
-const THREE_SAME_EXTRA: Pattern = Pattern::new("0xxx 1110 xx0x xxxx 1xxx x1xx xxxx xxxx");
-const THREE_DIFFERENT: Pattern = Pattern::new("0xxx 1110 xx1x xxxx xxxx 00xx xxxx xxxx");
-const TWO_REGISTER_MISC: Pattern = Pattern::new("0xxx 1110 xx10 000x xxxx 10xx xxxx xxxx");
-/// Its scalar twin is the scalar pairwise class.
-const ACROSS_LANES: Pattern = Pattern::new("0xxx 1110 xx11 000x xxxx 10xx xxxx xxxx");
-const COPY: Pattern = Pattern::new("0xxx 1110 000x xxxx 0xxx x1xx xxxx xxxx");
-const TABLE_LOOKUP: Pattern = Pattern::new("0x00 1110 000x xxxx 0xxx 00xx xxxx xxxx");
-const PERMUTE: Pattern = Pattern::new("0x00 1110 xx0x xxxx 0xxx 10xx xxxx xxxx");
-const EXTRACT: Pattern = Pattern::new("0x10 1110 000x xxxx 0xxx x0xx xxxx xxxx");
-const MODIFIED_IMMEDIATE: Pattern = Pattern::new("0xx0 1111 0000 0xxx xxxx x1xx xxxx xxxx");
-const SHIFT_BY_IMMEDIATE: Pattern = Pattern::new("0xxx 1111 0xxx xxxx xxxx x1xx xxxx xxxx");
-const INDEXED_ELEMENT: Pattern = Pattern::new("0xxx 1111 xxxx xxxx xxxx x0xx xxxx xxxx");
-const AES: Pattern = Pattern::new("0100 1110 0010 100x xxxx 10xx xxxx xxxx");
-const THREE_REGISTER_SHA: Pattern = Pattern::new("0101 1110 000x xxxx 0xxx 00xx xxxx xxxx");
-const TWO_REGISTER_SHA: Pattern = Pattern::new("0101 1110 0010 100x xxxx 10xx xxxx xxxx");
-/// The forms of the copy class that write an integer register.
-const MOVE_TO_GENERAL: Pattern = Pattern::new("0x00 1110 000x xxxx 001x 11xx xxxx xxxx");
-/// Scalar floating point, which has the scalar classes' bit 28 without their bit 30.
-const NOT_SIMD: Pattern = Pattern::new("x0x1 xxxx xxxx xxxx xxxx xxxx xxxx xxxx");
+encodings! { self, Base, [Traps];
+    BslBitBif "0x1 01110 nn 1 V 00011 1 V +V" => self.named(Lifter::three_same);
+    Aba "0xx 01110 xx 1 V 01111 1 V +V" => self.named(Lifter::three_same);
+    MlaMls "0xx 01110 xx 1 V 10010 1 V +V" => self.named(Lifter::three_same);
+    ThreeSame "0nx m1110 xx 1 V xxxxx 1 V =V" => self.named(Lifter::three_same);
+    Rdm "0n1 m1110 xx 0 V 1000x 1 V +V" if Rdm => self.named(Lifter::three_same_extra);
+    Dot "0xx 01110 10 0 V 10010 1 V +V" if DotProd => self.named(Lifter::three_same_extra);
+    ThreeDifferent "0nx m1110 xx 1 V xxxx 00 V +V" => self.named(Lifter::three_different);
 
-/// The new value of the destination register.
-type Computed = Result<Value, Undefined>;
+    AccumulatingMisc "0nx m1110 xx 10000 00x1x 10 V +V" => self.named(Lifter::two_register_misc);
+    ResizingMisc "0nx m1110 xx 10000 10xxx 10 V +V" => self.named(Lifter::two_register_misc);
+    Misc "0nx m1110 xx 10000 0xxxx 10 V =V" => self.named(Lifter::two_register_misc);
+    AcrossLanes "0nx m1110 xx 11000 xxxxx 10 V =V" => self.named(Lifter::across_lanes);
 
-impl Lifter<'_> {
-    pub(super) fn simd(&mut self, instruction: &Instruction) -> Lifted {
-        let mnemonic = instruction.opcode;
-        let result = match self.word {
-            word if word.matches(NOT_SIMD) => Err(Undefined),
-            word if word.matches(MOVE_TO_GENERAL) => return self.move_to_general(mnemonic),
-            word if word.matches(THREE_SAME) => self.three_same(mnemonic),
-            word if word.matches(MODIFIED_IMMEDIATE) => self.modified_immediate(),
-            word if word.matches(COPY) => self.copy(mnemonic),
-            word if word.matches(SHIFT_BY_IMMEDIATE) => self.shift_by_immediate(mnemonic),
-            word if word.matches(TWO_REGISTER_MISC) => self.two_register_misc(mnemonic),
-            word if word.matches(THREE_DIFFERENT) => self.three_different(mnemonic),
-            word if word.matches(INDEXED_ELEMENT) => self.indexed_element(mnemonic),
-            word if word.matches(ACROSS_LANES) => self.across_lanes(mnemonic),
-            word if word.matches(PERMUTE) => self.permute(mnemonic),
-            word if word.matches(EXTRACT) => self.extract(),
-            word if word.matches(TABLE_LOOKUP) => self.table_lookup(mnemonic),
-            word if word.matches(THREE_SAME_EXTRA) => self.three_same_extra(mnemonic),
-            word if word.matches(AES) => self.aes(mnemonic),
-            word if word.matches(THREE_REGISTER_SHA) || word.matches(TWO_REGISTER_SHA) => {
-                self.sha(mnemonic)
-            }
-            _ => Err(Undefined),
-        }?;
-        self.set_v(self.word.rd(), result);
-        Ok(())
-    }
+    DupElement "0n0 m1110 000 xxxxx 0 0000 1 V =V" => self.duplicate_element();
+    DupGeneral "0x0 01110 000 xxxxx 0 0001 1 X =V" => self.duplicate_general();
+    InsGeneral "010 01110 000 xxxxx 0 0011 1 X +V" => self.insert_general();
+    InsElement "011 01110 000 xxxxx 0 xxxx 1 V +V" => self.insert_element();
+    Smov "0x0 01110 000 xxxxx 0 0101 1 V =X" => self.move_to_general(true);
+    Umov "0x0 01110 000 xxxxx 0 0111 1 V =X" => self.move_to_general(false);
+
+    OrrBicImmediate "0xx 01111 00000 xxx mmx1 0 1 xxxxx +V" => self.modified_immediate();
+    Movi "0xx 01111 00000 xxx xxxx x 1 xxxxx =V" => self.modified_immediate();
+    ShiftByImmediate "0nx m1111 0 xxxxxxx xxxxx 1 V +V" => self.named(Lifter::shift_by_immediate);
+    ByHalfword "0nx m1111 01 xx V:4 xxxx x 0 V +V" => self.named(Lifter::indexed_element);
+    ByWord "0nx m1111 10 x V xxxx x 0 V +V" => self.named(Lifter::indexed_element);
+
+    Permute "0x0 01110 xx 0 V 0 xxx 10 V =V" => self.named(Lifter::permute);
+    Ext "0x1 01110 00 0 V 0 xxxx 0 V =V" => self.extract();
+    Tbl1 "0x0 01110 00 0 V 0 00 0 00 V =V" => self.table_lookup();
+    Tbl2 "0x0 01110 00 0 V 0 01 0 00 V*2 =V" => self.table_lookup();
+    Tbl3 "0x0 01110 00 0 V 0 10 0 00 V*3 =V" => self.table_lookup();
+    Tbl4 "0x0 01110 00 0 V 0 11 0 00 V*4 =V" => self.table_lookup();
+    Tbx1 "0x0 01110 00 0 V 0 00 1 00 V +V" => self.table_lookup();
+    Tbx2 "0x0 01110 00 0 V 0 01 1 00 V*2 +V" => self.table_lookup();
+    Tbx3 "0x0 01110 00 0 V 0 10 1 00 V*3 +V" => self.table_lookup();
+    Tbx4 "0x0 01110 00 0 V 0 11 1 00 V*4 +V" => self.table_lookup();
+
+    AesRound "010 01110 00 10100 0010x 10 V +V" if Aes => self.aes_round();
+    AesMix "010 01110 00 10100 0011x 10 V =V" if Aes => self.mix_columns();
+    Sha1 "010 11110 00 0 V 0 0xx 00 V +V" if Sha1 => self.named(Lifter::sha);
+    Sha256 "010 11110 00 0 V 0 1mm 00 V +V" if Sha256 => self.named(Lifter::sha);
+    Sha1h "010 11110 00 10100 00000 10 V =V" if Sha1 => self.named(Lifter::sha);
+    Sha1su1 "010 11110 00 10100 00001 10 V +V" if Sha1 => self.named(Lifter::sha);
+    Sha256su0 "010 11110 00 10100 00010 10 V +V" if Sha256 => self.named(Lifter::sha);
 }

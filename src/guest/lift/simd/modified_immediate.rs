@@ -1,10 +1,11 @@
 //! The modified immediate class.
 
-use super::Computed;
-use crate::guest::decode::Field;
+use crate::guest::lift::Computed;
 use crate::guest::lift::{Lifter, defined_if};
 use crate::guest::model::Feature;
-use crate::ir::{Opcode, Size, Type};
+use crate::guest::word::Field;
+use crate::ir::typed::op;
+use crate::ir::{Size, Type};
 use crate::softfloat::Format;
 
 const OP: Field = Field::bit(29);
@@ -50,6 +51,6 @@ impl Lifter<'_> {
             return Ok(constant);
         }
         let old = self.vd();
-        Ok(self.ir.binary(if op { Opcode::VectorAnd } else { Opcode::VectorOr }, ty, old, constant))
+        Ok(self.ir.apply(if op { op::VectorAnd } else { op::VectorOr }, ty, (old, constant)))
     }
 }

@@ -1,11 +1,12 @@
 //! The permute, extract and table lookup classes.
 
-use super::Computed;
-use crate::guest::decode::Field;
-use crate::guest::decode::Mnemonic::{self, *};
+use crate::guest::lift::Computed;
+use crate::guest::lift::Mnemonic::{self, *};
 use crate::guest::lift::{Lifter, Undefined, defined_if};
+use crate::guest::word::Field;
+use crate::ir::Size;
 use crate::ir::lanes::{Comparison, Permutation};
-use crate::ir::{Opcode, Size};
+use crate::ir::typed::op;
 
 impl Lifter<'_> {
     pub(super) fn permute(&mut self, mnemonic: Mnemonic) -> Computed {
@@ -18,39 +19,40 @@ impl Lifter<'_> {
             TRN2 => Permutation::Transpose2,
             _ => return Err(Undefined),
         };
-        let (ty, operands) = (self.arrangement(self.lane_size())?, [self.vn(), self.vm()]);
-        Ok(self.ir.emit(Opcode::Permute, ty, operands, permutation))
+        let (ty, operands) = (self.arrangement(self.lane_size())?, (self.vn(), self.vm()));
+        Ok(self.ir.apply(op::Permute(permutation), ty, operands))
     }
 
     pub(super) fn extract(&mut self) -> Computed {
         const POSITION: Field = Field::bits(14, 11);
         let (ty, position, operands) =
-            (self.arrangement(Size::B8)?, self.word.get(POSITION), [self.vn(), self.vm()]);
+            (self.arrangement(Size::B8)?, self.word.get(POSITION), (self.vn(), self.vm()));
         defined_if(position < ty.lanes())?;
-        Ok(self.ir.emit(Opcode::VectorFunnel, ty, operands, position as u8))
+        Ok(self.ir.apply(op::VectorFunnel(position as u8), ty, operands))
     }
 
-    /// Looks in each register of the table in turn. An index that belongs to an earlier one wraps far out of range.
-    pub(super) fn table_lookup(&mut self, mnemonic: Mnemonic) -> Computed {
+    /// Looks in each register of the table in turn. An index that belongs to an earlier register
+    /// wraps around, and so is out of range.
+    pub(super) fn table_lookup(&mut self) -> Computed {
+        const KEEPS_OLD: Field = Field::bit(12);
         const LEN: Field = Field::bits(14, 13);
         let (ty, last) = (self.arrangement(Size::B8)?, self.word.get(LEN));
         let (first_table, indices) = (self.vn(), self.vm());
-        let mut found = self.ir.binary(Opcode::TableLookup, ty, first_table, indices);
+        let mut found = self.ir.apply(op::TableLookup, ty, (first_table, indices));
         for position in 1..=last {
             let (table, start) =
                 (self.v(self.word.rn() + position), self.splat(ty, bytes_in(position)));
-            let own_indices = self.ir.binary(Opcode::VectorSub, ty, indices, start);
-            let found_here = self.ir.binary(Opcode::TableLookup, ty, table, own_indices);
-            found = self.ir.binary(Opcode::VectorOr, ty, found, found_here);
+            let own_indices = self.ir.apply(op::VectorSub, ty, (indices, start));
+            let found_here = self.ir.apply(op::TableLookup, ty, (table, own_indices));
+            found = self.ir.apply(op::VectorOr, ty, (found, found_here));
         }
-        if mnemonic == TBL {
+        if !self.word.has(KEEPS_OLD) {
             return Ok(found);
         }
         let (old, end) = (self.vd(), self.splat(ty, bytes_in(last + 1)));
-        let missed =
-            self.ir.emit(Opcode::VectorCompare, ty, [indices, end], Comparison::HigherOrSame);
-        let kept = self.ir.binary(Opcode::VectorAnd, ty, old, missed);
-        Ok(self.ir.binary(Opcode::VectorOr, ty, found, kept))
+        let missed = self.ir.apply(op::VectorCompare(Comparison::HigherOrSame), ty, (indices, end));
+        let kept = self.ir.apply(op::VectorAnd, ty, (old, missed));
+        Ok(self.ir.apply(op::VectorOr, ty, (found, kept)))
     }
 }
 

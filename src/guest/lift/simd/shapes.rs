@@ -1,9 +1,10 @@
 //! The shapes that several classes share: arrangements, accumulation, widening and narrowing.
 
-use crate::guest::decode::{Field, field};
 use crate::guest::lift::{Lifter, Undefined, defined_if};
+use crate::guest::word::{Field, field};
 use crate::ir::lanes::{Half, Permutation, Saturation, Sign, splat};
-use crate::ir::{Opcode, Size, Type, Value};
+use crate::ir::typed::{Vector, op};
+use crate::ir::{Size, Type};
 
 pub const BYTES: Type = Type::vector(Size::B8, Size::Q128);
 pub const WORDS: Type = Type::vector(Size::S32, Size::Q128);
@@ -47,142 +48,149 @@ pub fn widened(narrow: Type) -> Arranged {
 }
 
 impl Lifter<'_> {
-    pub(super) fn is_scalar(&self) -> bool {
+    pub(in crate::guest::lift) fn is_scalar(&self) -> bool {
         const SCALAR: Field = Field::bit(28);
         self.word.has(SCALAR)
     }
 
-    pub(super) fn vector_width(&self) -> Size {
+    pub(in crate::guest::lift) fn vector_width(&self) -> Size {
         if self.word.has(field::Q) { Size::Q128 } else { Size::D64 }
     }
 
-    pub(super) fn lane_size(&self) -> Size {
+    pub(in crate::guest::lift) fn lane_size(&self) -> Size {
         Size::from_log2(self.word.get(field::SIZE))
     }
 
-    pub(super) fn sign(&self) -> Sign {
+    pub(in crate::guest::lift) fn sign(&self) -> Sign {
         if self.word.has(field::U) { Sign::Unsigned } else { Sign::Signed }
     }
 
-    pub(super) fn saturation(&self) -> Saturation {
+    pub(in crate::guest::lift) fn saturation(&self) -> Saturation {
         if self.word.has(field::U) { Saturation::Unsigned } else { Saturation::Signed }
     }
 
-    pub(super) fn half(&self) -> Half {
+    pub(in crate::guest::lift) fn half(&self) -> Half {
         if self.word.has(field::Q) && !self.is_scalar() { Half::High } else { Half::Low }
     }
 
     /// A vector of one lane is undefined.
-    pub(super) fn arrangement(&self, lane: Size) -> Arranged {
+    pub(in crate::guest::lift) fn arrangement(&self, lane: Size) -> Arranged {
         if self.is_scalar() {
             return Ok(Type::scalar(lane));
         }
         defined_if(lane < self.vector_width()).map(|()| Type::vector(lane, self.vector_width()))
     }
 
-    pub(super) fn vd(&mut self) -> Value {
+    pub(in crate::guest::lift) fn vd(&mut self) -> Vector {
         self.v(self.word.rd())
     }
 
-    pub(super) fn vn(&mut self) -> Value {
+    pub(in crate::guest::lift) fn vn(&mut self) -> Vector {
         self.v(self.word.rn())
     }
 
-    pub(super) fn vm(&mut self) -> Value {
+    pub(in crate::guest::lift) fn vm(&mut self) -> Vector {
         self.v(self.word.rm())
     }
 
     /// A constant with these bits in each lane of the type.
-    pub(super) fn splat(&mut self, ty: Type, bits: u64) -> Value {
+    pub(in crate::guest::lift) fn splat(&mut self, ty: Type, bits: u64) -> Vector {
         self.ir.vector(splat(ty.lane(), bits) & u128::MAX >> (128 - ty.bits()))
     }
 
-    pub(super) fn accumulate(&mut self, how: Accumulate, ty: Type, value: Value) -> Value {
+    pub(in crate::guest::lift) fn accumulate(
+        &mut self,
+        how: Accumulate,
+        ty: Type,
+        value: Vector,
+    ) -> Vector {
         let opcode = match how {
             Accumulate::Replace => return value,
-            Accumulate::Add => Opcode::VectorAdd,
-            Accumulate::Subtract => Opcode::VectorSub,
+            Accumulate::Add => op::VectorAdd,
+            Accumulate::Subtract => op::VectorSub,
         };
         let old = self.vd();
-        self.ir.binary(opcode, ty, old, value)
+        self.ir.apply(opcode, ty, (old, value))
     }
 
     /// Doubles a long product and accumulates it. Both steps saturate.
-    pub(super) fn accumulate_doubled(
+    pub(in crate::guest::lift) fn accumulate_doubled(
         &mut self,
         how: Accumulate,
         wide: Type,
-        product: Value,
-    ) -> Value {
-        let doubled = self.ir.emit(Opcode::SaturatingAdd, wide, [product, product], Sign::Signed);
+        product: Vector,
+    ) -> Vector {
+        let doubled = self.ir.apply(op::SaturatingAdd(Sign::Signed), wide, (product, product));
         let opcode = match how {
             Accumulate::Replace => return doubled,
-            Accumulate::Add => Opcode::SaturatingAdd,
-            Accumulate::Subtract => Opcode::SaturatingSub,
+            Accumulate::Add => op::SaturatingAdd,
+            Accumulate::Subtract => op::SaturatingSub,
         };
         let old = self.vd();
-        self.ir.emit(opcode, wide, [old, doubled], Sign::Signed)
+        self.ir.apply(opcode(Sign::Signed), wide, (old, doubled))
     }
 
-    pub(super) fn widen(&mut self, wide: Type, value: Value) -> Value {
-        self.ir.emit(Opcode::Widen, wide, [value], (self.sign(), self.half()))
+    pub(in crate::guest::lift) fn widen(&mut self, wide: Type, value: Vector) -> Vector {
+        self.ir.apply(op::Widen(self.sign(), self.half()), wide, value)
     }
 
     /// Halves the size of the lanes, and puts them in the instruction's half of the destination.
-    pub(super) fn narrow(
+    pub(in crate::guest::lift) fn narrow(
         &mut self,
         wide: Type,
-        value: Value,
+        value: Vector,
         saturation: Option<Saturation>,
-    ) -> Value {
+    ) -> Vector {
         let ty = Type::vector(wide.lane().halved(), wide.width().halved());
         let narrowed = match saturation {
-            Some(saturation) => self.ir.emit(Opcode::SaturatingNarrow, ty, [value], saturation),
-            None => self.ir.unary(Opcode::Narrow, ty, value),
+            Some(saturation) => self.ir.apply(op::SaturatingNarrow(saturation), ty, value),
+            None => self.ir.apply(op::Narrow, ty, value),
         };
         self.put_in_half(narrowed)
     }
 
-    fn put_in_half(&mut self, narrowed: Value) -> Value {
+    fn put_in_half(&mut self, narrowed: Vector) -> Vector {
         if self.half() == Half::Low {
             return narrowed;
         }
         let low = self.vd();
-        self.ir.emit(Opcode::Permute, HALVES, [low, narrowed], Permutation::Zip1)
+        self.ir.apply(op::Permute(Permutation::Zip1), HALVES, (low, narrowed))
     }
 
-    /// Shifts right by at most half a lane, and narrows. The carry that rounding can lose would be cut off anyway.
-    pub(super) fn shift_and_narrow(
+    /// Shifts right by at most half a lane, and narrows. Rounding may overflow the wide lane, but
+    /// narrowing would drop that carry anyway.
+    pub(in crate::guest::lift) fn shift_and_narrow(
         &mut self,
         wide: Type,
-        mut value: Value,
+        mut value: Vector,
         amount: u32,
         rounding: bool,
-    ) -> Value {
+    ) -> Vector {
         if rounding {
             let half_unit = self.splat(wide, 1 << (amount - 1));
-            value = self.ir.binary(Opcode::VectorAdd, wide, value, half_unit);
+            value = self.ir.apply(op::VectorAdd, wide, (value, half_unit));
         }
         let narrow = wide.lane().halved();
         if amount == narrow.bits() {
-            let operands = [value, self.ir.vector(0)];
-            let high_halves = self.ir.emit(
-                Opcode::Permute,
-                wide.with_lane(narrow),
-                operands,
-                Permutation::Unzip2,
-            );
+            let operands = (value, self.ir.vector(0));
+            let high_halves =
+                self.ir.apply(op::Permute(Permutation::Unzip2), wide.with_lane(narrow), operands);
             return self.put_in_half(high_halves);
         }
         let shifted =
-            self.ir.emit(Opcode::VectorShiftRight, wide, [value], (Sign::Unsigned, amount as u8));
+            self.ir.apply(op::VectorShiftRight(Sign::Unsigned, amount as u8), wide, value);
         self.narrow(wide, shifted, None)
     }
 
-    pub(super) fn shift_left(&mut self, ty: Type, value: Value, amount: u32) -> Value {
+    pub(in crate::guest::lift) fn shift_left(
+        &mut self,
+        ty: Type,
+        value: Vector,
+        amount: u32,
+    ) -> Vector {
         if amount == 0 {
-            return self.ir.unary(Opcode::ClearUpper, ty, value);
+            return self.ir.apply(op::ClearUpper, ty, value);
         }
-        self.ir.emit(Opcode::VectorShiftLeft, ty, [value], amount as u8)
+        self.ir.apply(op::VectorShiftLeft(amount as u8), ty, value)
     }
 }

@@ -1,19 +1,21 @@
 //! The shift by immediate class.
 
-use super::Computed;
 use super::shapes::{Accumulate, short_lanes, vector_or_double, widened};
-use crate::guest::decode::Field;
-use crate::guest::decode::Mnemonic::{self, *};
+use crate::guest::lift::Computed;
+use crate::guest::lift::Mnemonic::{self, *};
 use crate::guest::lift::{Lifter, Undefined, defined_if};
+use crate::guest::word::Field;
 use crate::ir::lanes::{Saturation, Sign};
-use crate::ir::{Opcode, Size, Type, Value};
+use crate::ir::typed::{Unary, Vector, op};
+use crate::ir::{Size, Type};
 
 /// `immh:immb`. Its leading one gives the size of the lanes, and the rest the amount.
 const IMMEDIATE: Field = Field::bits(22, 16);
 
+type ShiftRight = fn(Sign, u8) -> Unary<Vector>;
+
 impl Lifter<'_> {
     pub(super) fn shift_by_immediate(&mut self, mnemonic: Mnemonic) -> Computed {
-        use Opcode::*;
         let immediate = self.word.get(IMMEDIATE);
         defined_if(immediate >= Size::B8.bits())?;
         let lane = Size::from_log2((immediate / 8).ilog2());
@@ -21,26 +23,30 @@ impl Lifter<'_> {
         let (ty, operand) = (self.arrangement(lane)?, self.vn());
         let (saturation, to_unsigned) = (self.saturation(), Saturation::SignedToUnsigned);
         Ok(match mnemonic {
-            SSHR | USHR => self.shift_right(VectorShiftRight, Accumulate::Replace, ty, right)?,
-            SSRA | USRA => self.shift_right(VectorShiftRight, Accumulate::Add, ty, right)?,
-            SRSHR | URSHR => {
-                self.shift_right(RoundingShiftRight, Accumulate::Replace, ty, right)?
+            SSHR | USHR => {
+                self.shift_right(op::VectorShiftRight, Accumulate::Replace, ty, right)?
             }
-            SRSRA | URSRA => self.shift_right(RoundingShiftRight, Accumulate::Add, ty, right)?,
+            SSRA | USRA => self.shift_right(op::VectorShiftRight, Accumulate::Add, ty, right)?,
+            SRSHR | URSHR => {
+                self.shift_right(op::RoundingShiftRight, Accumulate::Replace, ty, right)?
+            }
+            SRSRA | URSRA => {
+                self.shift_right(op::RoundingShiftRight, Accumulate::Add, ty, right)?
+            }
             SHL => self.shift_left(vector_or_double(ty)?, operand, left),
             SLI => {
                 let shifted = self.shift_left(vector_or_double(ty)?, operand, left);
                 self.insert_shifted(ty, shifted, lane.mask() << left)
             }
             SRI => {
-                let how = (Sign::Unsigned, right as u8);
-                let shifted = self.ir.emit(VectorShiftRight, vector_or_double(ty)?, [operand], how);
+                let shift = op::VectorShiftRight(Sign::Unsigned, right as u8);
+                let shifted = self.ir.apply(shift, vector_or_double(ty)?, operand);
                 self.insert_shifted(ty, shifted, lane.mask().unbounded_shr(right))
             }
             SQSHL | UQSHL => {
-                self.ir.emit(SaturatingShiftLeft, ty, [operand], (saturation, left as u8))
+                self.ir.apply(op::SaturatingShiftLeft(saturation, left as u8), ty, operand)
             }
-            SQSHLU => self.ir.emit(SaturatingShiftLeft, ty, [operand], (to_unsigned, left as u8)),
+            SQSHLU => self.ir.apply(op::SaturatingShiftLeft(to_unsigned, left as u8), ty, operand),
             SSHLL | SSHLL2 | USHLL | USHLL2 => {
                 let wide = widened(short_lanes(ty)?)?;
                 let extended = self.widen(wide, operand);
@@ -53,44 +59,50 @@ impl Lifter<'_> {
                 self.shift_and_narrow(widened(short_lanes(ty)?)?, operand, right, true)
             }
             SQSHRN | SQSHRN2 | UQSHRN | UQSHRN2 => {
-                self.shift_and_saturate(VectorShiftRight, saturation, ty, right)?
+                self.shift_and_saturate(op::VectorShiftRight, saturation, ty, right)?
             }
             SQSHRUN | SQSHRUN2 => {
-                self.shift_and_saturate(VectorShiftRight, to_unsigned, ty, right)?
+                self.shift_and_saturate(op::VectorShiftRight, to_unsigned, ty, right)?
             }
             SQRSHRN | SQRSHRN2 | UQRSHRN | UQRSHRN2 => {
-                self.shift_and_saturate(RoundingShiftRight, saturation, ty, right)?
+                self.shift_and_saturate(op::RoundingShiftRight, saturation, ty, right)?
             }
             SQRSHRUN | SQRSHRUN2 => {
-                self.shift_and_saturate(RoundingShiftRight, to_unsigned, ty, right)?
+                self.shift_and_saturate(op::RoundingShiftRight, to_unsigned, ty, right)?
             }
             _ => return Err(Undefined),
         })
     }
 
-    fn shift_right(&mut self, shift: Opcode, how: Accumulate, ty: Type, amount: u32) -> Computed {
+    fn shift_right(
+        &mut self,
+        shift: ShiftRight,
+        how: Accumulate,
+        ty: Type,
+        amount: u32,
+    ) -> Computed {
         let operand = self.vn();
         let shifted =
-            self.ir.emit(shift, vector_or_double(ty)?, [operand], (self.sign(), amount as u8));
+            self.ir.apply(shift(self.sign(), amount as u8), vector_or_double(ty)?, operand);
         Ok(self.accumulate(how, ty, shifted))
     }
 
     fn shift_and_saturate(
         &mut self,
-        shift: Opcode,
+        shift: ShiftRight,
         saturation: Saturation,
         narrow: Type,
         amount: u32,
     ) -> Computed {
         let (wide, operand) = (widened(narrow)?, self.vn());
-        let shifted = self.ir.emit(shift, wide, [operand], (saturation.operand(), amount as u8));
+        let shifted = self.ir.apply(shift(saturation.operand(), amount as u8), wide, operand);
         Ok(self.narrow(wide, shifted, Some(saturation)))
     }
 
     /// Keeps the destination's bits wherever the shift brought in zeros.
-    fn insert_shifted(&mut self, ty: Type, shifted: Value, inserted_bits: u64) -> Value {
+    fn insert_shifted(&mut self, ty: Type, shifted: Vector, inserted_bits: u64) -> Vector {
         let (old, kept_bits) = (self.vd(), self.splat(ty, !inserted_bits));
-        let kept = self.ir.binary(Opcode::VectorAnd, ty, old, kept_bits);
-        self.ir.binary(Opcode::VectorOr, ty, kept, shifted)
+        let kept = self.ir.apply(op::VectorAnd, ty, (old, kept_bits));
+        self.ir.apply(op::VectorOr, ty, (kept, shifted))
     }
 }

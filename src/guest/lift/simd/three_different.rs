@@ -1,24 +1,25 @@
 //! The three different class: long, wide and narrow operations.
 
-use super::Computed;
 use super::shapes::{Accumulate, fixed_point, short_lanes, widened};
-use crate::guest::decode::Mnemonic::{self, *};
-use crate::guest::decode::field;
+use crate::guest::lift::Computed;
+use crate::guest::lift::Mnemonic::{self, *};
 use crate::guest::lift::{Lifter, Undefined};
 use crate::guest::model::Feature;
+use crate::guest::word::field;
 use crate::ir::lanes::Sign;
-use crate::ir::{Opcode, Size, Type, Value};
+use crate::ir::typed::{Binary, Vector, op};
+use crate::ir::{Size, Type};
 
 impl Lifter<'_> {
     pub(super) fn three_different(&mut self, mnemonic: Mnemonic) -> Computed {
-        let operands = [self.vn(), self.vm()];
+        let operands = (self.vn(), self.vm());
         match mnemonic {
-            SADDL | SADDL2 | UADDL | UADDL2 => self.long(Opcode::VectorAdd, operands),
-            SSUBL | SSUBL2 | USUBL | USUBL2 => self.long(Opcode::VectorSub, operands),
-            SADDW | SADDW2 | UADDW | UADDW2 => self.wide(Opcode::VectorAdd, operands),
-            SSUBW | SSUBW2 | USUBW | USUBW2 => self.wide(Opcode::VectorSub, operands),
-            ADDHN | ADDHN2 | RADDHN | RADDHN2 => self.high_narrow(Opcode::VectorAdd, operands),
-            SUBHN | SUBHN2 | RSUBHN | RSUBHN2 => self.high_narrow(Opcode::VectorSub, operands),
+            SADDL | SADDL2 | UADDL | UADDL2 => self.long(op::VectorAdd, operands),
+            SSUBL | SSUBL2 | USUBL | USUBL2 => self.long(op::VectorSub, operands),
+            SADDW | SADDW2 | UADDW | UADDW2 => self.wide(op::VectorAdd, operands),
+            SSUBW | SSUBW2 | USUBW | USUBW2 => self.wide(op::VectorSub, operands),
+            ADDHN | ADDHN2 | RADDHN | RADDHN2 => self.high_narrow(op::VectorAdd, operands),
+            SUBHN | SUBHN2 | RSUBHN | RSUBHN2 => self.high_narrow(op::VectorSub, operands),
             SABDL | SABDL2 | UABDL | UABDL2 => {
                 self.absolute_difference_long(Accumulate::Replace, operands)
             }
@@ -27,9 +28,9 @@ impl Lifter<'_> {
             }
             PMULL | PMULL2 => self.polynomial_multiply_long(operands),
             _ => {
-                let (narrow, reading) =
-                    (self.arrangement(self.lane_size())?, (self.sign(), self.half()));
-                let product = self.ir.emit(Opcode::MulLong, widened(narrow)?, operands, reading);
+                let (narrow, multiply) =
+                    (self.arrangement(self.lane_size())?, op::MulLong(self.sign(), self.half()));
+                let product = self.ir.apply(multiply, widened(narrow)?, operands);
                 self.accumulate_long_product(mnemonic, narrow, product)
             }
         }
@@ -40,7 +41,7 @@ impl Lifter<'_> {
         &mut self,
         mnemonic: Mnemonic,
         narrow: Type,
-        product: Value,
+        product: Vector,
     ) -> Computed {
         let (how, doubling) = long_multiplication(mnemonic).ok_or(Undefined)?;
         Ok(if doubling {
@@ -56,33 +57,36 @@ impl Lifter<'_> {
         Ok((narrow, widened(narrow)?))
     }
 
-    fn long(&mut self, opcode: Opcode, [first, second]: [Value; 2]) -> Computed {
+    fn long(&mut self, opcode: Binary<Vector>, (first, second): (Vector, Vector)) -> Computed {
         let first = self.widen(self.different_types()?.1, first);
-        self.wide(opcode, [first, second])
+        self.wide(opcode, (first, second))
     }
 
-    fn wide(&mut self, opcode: Opcode, [first, second]: [Value; 2]) -> Computed {
+    fn wide(&mut self, opcode: Binary<Vector>, (first, second): (Vector, Vector)) -> Computed {
         let (_, wide) = self.different_types()?;
         let second = self.widen(wide, second);
-        Ok(self.ir.binary(opcode, wide, first, second))
+        Ok(self.ir.apply(opcode, wide, (first, second)))
     }
 
-    fn high_narrow(&mut self, opcode: Opcode, operands: [Value; 2]) -> Computed {
+    fn high_narrow(&mut self, opcode: Binary<Vector>, operands: (Vector, Vector)) -> Computed {
         let (narrow, wide) = self.different_types()?;
-        let whole = self.ir.emit(opcode, wide, operands, ());
+        let whole = self.ir.apply(opcode, wide, operands);
         Ok(self.shift_and_narrow(wide, whole, narrow.lane().bits(), self.word.has(field::U)))
     }
 
     /// The difference fits a narrow lane, as an unsigned number.
-    fn absolute_difference_long(&mut self, how: Accumulate, operands: [Value; 2]) -> Computed {
+    fn absolute_difference_long(
+        &mut self,
+        how: Accumulate,
+        operands: (Vector, Vector),
+    ) -> Computed {
         let (narrow, wide) = self.different_types()?;
-        let difference = self.ir.emit(Opcode::AbsoluteDifference, narrow, operands, self.sign());
-        let difference =
-            self.ir.emit(Opcode::Widen, wide, [difference], (Sign::Unsigned, self.half()));
+        let difference = self.ir.apply(op::AbsoluteDifference(self.sign()), narrow, operands);
+        let difference = self.ir.apply(op::Widen(Sign::Unsigned, self.half()), wide, difference);
         Ok(self.accumulate(how, wide, difference))
     }
 
-    fn polynomial_multiply_long(&mut self, operands: [Value; 2]) -> Computed {
+    fn polynomial_multiply_long(&mut self, operands: (Vector, Vector)) -> Computed {
         match self.lane_size() {
             _ if self.is_scalar() => return Err(Undefined),
             Size::B8 => {}
@@ -90,7 +94,7 @@ impl Lifter<'_> {
             _ => return Err(Undefined),
         }
         let wide = Type::vector(self.lane_size().doubled(), Size::Q128);
-        Ok(self.ir.emit(Opcode::PolynomialMulLong, wide, operands, self.half()))
+        Ok(self.ir.apply(op::PolynomialMulLong(self.half()), wide, operands))
     }
 }
 

@@ -1,62 +1,74 @@
 //! The three same and three same extra classes.
 
-use super::Computed;
 use super::shapes::{Accumulate, fixed_point, short_lanes, vector_of, vector_or_double};
-use crate::guest::decode::Mnemonic::{self, *};
-use crate::guest::decode::field;
+use crate::guest::lift::Computed;
+use crate::guest::lift::Mnemonic::{self, *};
 use crate::guest::lift::{Lifter, Undefined, defined_if};
 use crate::guest::model::Feature;
+use crate::guest::word::field;
 use crate::ir::lanes::{Comparison, Halving, Reduction};
-use crate::ir::{Opcode, Size, Type, Value};
+use crate::ir::typed::{Vector, op};
+use crate::ir::{Size, Type};
 
 impl Lifter<'_> {
     pub(super) fn three_same(&mut self, mnemonic: Mnemonic) -> Computed {
-        use Opcode::*;
         if matches!(mnemonic, AND | BIC | ORR | ORN | EOR | BSL | BIT | BIF) {
             return self.bitwise(mnemonic);
         }
         let (ty, sign) = (self.arrangement(self.lane_size())?, self.sign());
-        let operands @ [first, second] = [self.vn(), self.vm()];
-        let ir = &mut *self.ir;
+        let operands @ (first, second) = (self.vn(), self.vm());
+        let ir = &mut self.ir;
         Ok(match mnemonic {
-            ADD => ir.emit(VectorAdd, vector_or_double(ty)?, operands, ()),
-            SUB => ir.emit(VectorSub, vector_or_double(ty)?, operands, ()),
-            SQADD | UQADD => ir.emit(SaturatingAdd, ty, operands, sign),
-            SQSUB | UQSUB => ir.emit(SaturatingSub, ty, operands, sign),
-            SHADD | UHADD => ir.emit(Halve, short_lanes(ty)?, operands, (sign, Halving::Sum)),
+            ADD => ir.apply(op::VectorAdd, vector_or_double(ty)?, operands),
+            SUB => ir.apply(op::VectorSub, vector_or_double(ty)?, operands),
+            SQADD | UQADD => ir.apply(op::SaturatingAdd(sign), ty, operands),
+            SQSUB | UQSUB => ir.apply(op::SaturatingSub(sign), ty, operands),
+            SHADD | UHADD => ir.apply(op::Halve(sign, Halving::Sum), short_lanes(ty)?, operands),
             SRHADD | URHADD => {
-                ir.emit(Halve, short_lanes(ty)?, operands, (sign, Halving::RoundedSum))
+                ir.apply(op::Halve(sign, Halving::RoundedSum), short_lanes(ty)?, operands)
             }
             SHSUB | UHSUB => {
-                ir.emit(Halve, short_lanes(ty)?, operands, (sign, Halving::Difference))
+                ir.apply(op::Halve(sign, Halving::Difference), short_lanes(ty)?, operands)
             }
-            SMIN | UMIN => ir.emit(VectorMin, short_lanes(ty)?, operands, sign),
-            SMAX | UMAX => ir.emit(VectorMax, short_lanes(ty)?, operands, sign),
-            SABD | UABD => ir.emit(AbsoluteDifference, short_lanes(ty)?, operands, sign),
+            SMIN | UMIN => ir.apply(op::VectorMin(sign), short_lanes(ty)?, operands),
+            SMAX | UMAX => ir.apply(op::VectorMax(sign), short_lanes(ty)?, operands),
+            SABD | UABD => ir.apply(op::AbsoluteDifference(sign), short_lanes(ty)?, operands),
             SABA | UABA => {
-                let difference = ir.emit(AbsoluteDifference, short_lanes(ty)?, operands, sign);
+                let difference = ir.apply(op::AbsoluteDifference(sign), short_lanes(ty)?, operands);
                 self.accumulate(Accumulate::Add, ty, difference)
             }
-            CMEQ => ir.emit(VectorCompare, vector_or_double(ty)?, operands, Comparison::Equal),
-            CMGT => ir.emit(VectorCompare, vector_or_double(ty)?, operands, Comparison::Greater),
-            CMGE => {
-                ir.emit(VectorCompare, vector_or_double(ty)?, operands, Comparison::GreaterOrEqual)
+            CMEQ => ir.apply(op::VectorCompare(Comparison::Equal), vector_or_double(ty)?, operands),
+            CMGT => {
+                ir.apply(op::VectorCompare(Comparison::Greater), vector_or_double(ty)?, operands)
             }
-            CMHI => ir.emit(VectorCompare, vector_or_double(ty)?, operands, Comparison::Higher),
-            CMHS => {
-                ir.emit(VectorCompare, vector_or_double(ty)?, operands, Comparison::HigherOrSame)
+            CMGE => ir.apply(
+                op::VectorCompare(Comparison::GreaterOrEqual),
+                vector_or_double(ty)?,
+                operands,
+            ),
+            CMHI => {
+                ir.apply(op::VectorCompare(Comparison::Higher), vector_or_double(ty)?, operands)
             }
-            CMTST => ir.emit(VectorCompare, vector_or_double(ty)?, operands, Comparison::Test),
-            SSHL | USHL => ir.emit(VectorShiftBy, vector_or_double(ty)?, operands, (sign, false)),
-            SRSHL | URSHL => ir.emit(VectorShiftBy, vector_or_double(ty)?, operands, (sign, true)),
-            SQSHL | UQSHL => ir.emit(SaturatingShiftBy, ty, operands, (sign, false)),
-            SQRSHL | UQRSHL => ir.emit(SaturatingShiftBy, ty, operands, (sign, true)),
-            ADDP if !ty.is_scalar() => ir.emit(Pairwise, ty, operands, Reduction::Add),
-            SMINP => ir.emit(Pairwise, short_lanes(ty)?, operands, Reduction::SignedMin),
-            SMAXP => ir.emit(Pairwise, short_lanes(ty)?, operands, Reduction::SignedMax),
-            UMINP => ir.emit(Pairwise, short_lanes(ty)?, operands, Reduction::UnsignedMin),
-            UMAXP => ir.emit(Pairwise, short_lanes(ty)?, operands, Reduction::UnsignedMax),
-            PMUL => ir.emit(PolynomialMul, vector_of(&[Size::B8], ty)?, operands, ()),
+            CMHS => ir.apply(
+                op::VectorCompare(Comparison::HigherOrSame),
+                vector_or_double(ty)?,
+                operands,
+            ),
+            CMTST => ir.apply(op::VectorCompare(Comparison::Test), vector_or_double(ty)?, operands),
+            SSHL | USHL => {
+                ir.apply(op::VectorShiftBy(sign, false), vector_or_double(ty)?, operands)
+            }
+            SRSHL | URSHL => {
+                ir.apply(op::VectorShiftBy(sign, true), vector_or_double(ty)?, operands)
+            }
+            SQSHL | UQSHL => ir.apply(op::SaturatingShiftBy(sign, false), ty, operands),
+            SQRSHL | UQRSHL => ir.apply(op::SaturatingShiftBy(sign, true), ty, operands),
+            ADDP if !ty.is_scalar() => ir.apply(op::Pairwise(Reduction::Add), ty, operands),
+            SMINP => ir.apply(op::Pairwise(Reduction::SignedMin), short_lanes(ty)?, operands),
+            SMAXP => ir.apply(op::Pairwise(Reduction::SignedMax), short_lanes(ty)?, operands),
+            UMINP => ir.apply(op::Pairwise(Reduction::UnsignedMin), short_lanes(ty)?, operands),
+            UMAXP => ir.apply(op::Pairwise(Reduction::UnsignedMax), short_lanes(ty)?, operands),
+            PMUL => ir.apply(op::PolynomialMul, vector_of(&[Size::B8], ty)?, operands),
             _ => self.multiply(mnemonic, ty, first, second)?,
         })
     }
@@ -71,45 +83,42 @@ impl Lifter<'_> {
         &mut self,
         mnemonic: Mnemonic,
         ty: Type,
-        first: Value,
-        second: Value,
+        first: Vector,
+        second: Vector,
     ) -> Computed {
         let how = match mnemonic {
             MUL => Accumulate::Replace,
             MLA => Accumulate::Add,
             MLS => Accumulate::Subtract,
             SQDMULH | SQRDMULH => {
-                return Ok(self.ir.emit(
-                    Opcode::DoublingMulHigh,
+                return Ok(self.ir.apply(
+                    op::DoublingMulHigh(mnemonic == SQRDMULH),
                     fixed_point(ty)?,
-                    [first, second],
-                    mnemonic == SQRDMULH,
+                    (first, second),
                 ));
             }
             // The decoder also gives these for the unallocated words beside them.
             SQRDMLAH | SQRDMLSH if self.word.has(field::U) => {
                 self.require(Feature::Rdm)?;
-                let operands = [first, second, self.vd()];
-                return Ok(self.ir.emit(
-                    Opcode::DoublingMulAddHigh,
+                let operands = (first, second, self.vd());
+                return Ok(self.ir.apply(
+                    op::DoublingMulAddHigh(mnemonic == SQRDMLSH),
                     fixed_point(ty)?,
                     operands,
-                    mnemonic == SQRDMLSH,
                 ));
             }
             SDOT | UDOT => {
                 self.require(Feature::DotProd)?;
-                let operands = [first, second, self.vd()];
-                return Ok(self.ir.emit(
-                    Opcode::DotProduct,
+                let operands = (first, second, self.vd());
+                return Ok(self.ir.apply(
+                    op::DotProduct(self.sign()),
                     vector_of(&[Size::S32], ty)?,
                     operands,
-                    self.sign(),
                 ));
             }
             _ => return Err(Undefined),
         };
-        let product = self.ir.binary(Opcode::VectorMul, short_lanes(ty)?, first, second);
+        let product = self.ir.apply(op::VectorMul, short_lanes(ty)?, (first, second));
         Ok(self.accumulate(how, ty, product))
     }
 
@@ -117,22 +126,23 @@ impl Lifter<'_> {
         defined_if(!self.is_scalar())?;
         let (ty, first, second) = (self.arrangement(Size::B8)?, self.vn(), self.vm());
         let opcode = match mnemonic {
-            ORR if first == second => return Ok(self.ir.unary(Opcode::ClearUpper, ty, first)),
+            ORR if first == second => return Ok(self.ir.apply(op::ClearUpper, ty, first)),
             EOR if first == second => return Ok(self.ir.vector(0)),
-            AND => Opcode::VectorAnd,
-            BIC => Opcode::VectorAndNot,
-            ORR => Opcode::VectorOr,
-            ORN => Opcode::VectorOrNot,
-            EOR => Opcode::VectorXor,
+            AND => op::VectorAnd,
+            BIC => op::VectorAndNot,
+            ORR => op::VectorOr,
+            ORN => op::VectorOrNot,
+            EOR => op::VectorXor,
             _ => {
                 let operands = match (mnemonic, self.vd()) {
-                    (BSL, old) => [old, first, second],
-                    (BIT, old) => [second, first, old],
-                    (_, old) => [second, old, first],
+                    (BSL, old) => (old, first, second),
+                    (BIT, old) => (second, first, old),
+                    (BIF, old) => (second, old, first),
+                    _ => return Err(Undefined),
                 };
-                return Ok(self.ir.emit(Opcode::BitSelect, ty, operands, ()));
+                return Ok(self.ir.apply(op::BitSelect, ty, operands));
             }
         };
-        Ok(self.ir.binary(opcode, ty, first, second))
+        Ok(self.ir.apply(opcode, ty, (first, second)))
     }
 }

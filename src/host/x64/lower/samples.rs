@@ -6,8 +6,7 @@ use std::fmt::Debug;
 use capstone::Capstone;
 
 use crate::address::GuestAddr;
-use crate::guest::decode::Word;
-use crate::guest::lift::Lifter;
+use crate::guest::decode::{Word, decode};
 use crate::guest::model::CpuModel;
 use crate::host::code::Code;
 use crate::host::{Backend, x64};
@@ -21,7 +20,7 @@ pub fn lifted_operations(family: Family) -> Vec<Op> {
         let block = ir.new_block(pc, 1.0);
         ir.begin_block(block, false);
         let word = Word(0x0e00_0020 | high << 28 | low << 10);
-        if (Lifter { ir: &mut ir, cpu: CpuModel::DEFAULT, pc, word, trap: None }).lift().is_ok() {
+        if decode(word, CpuModel::DEFAULT).lift(&mut ir, CpuModel::DEFAULT, pc).is_none() {
             let ops = ir.region.ops.iter().filter(|op| op.opcode.family() == family);
             found.extend(ops.map(|op| ((op.opcode, op.ty.lane(), op.ty.width(), op.detail), *op)));
         }
