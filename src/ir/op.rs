@@ -62,6 +62,7 @@ impl Op {
             LoadOrdered | StoreOrdered | CompareSwap | CompareSwap128 | StoreExclusive => {
                 Some(self.detail())
             }
+            LoadMasked | StoreMasked => Some(MemoryOrder::Relaxed),
             _ => self
                 .opcode
                 .effects()

@@ -247,10 +247,17 @@ operations! {
     LoadSigned64(Address) -> Int: SAFEPOINT | ADDRESSED;
     LoadVector(Address) -> Vector: SAFEPOINT | ADDRESSED;
     Store(Address, Any): SAFEPOINT | ADDRESSED | WRITES_MEMORY;
+    /// Takes a base and a mask, each lane of which is all ones or zero. The type gives the lanes.
+    /// A lane whose mask is zero is not accessed, so it cannot fault, and it loads as zero.
+    LoadMasked<offset: i32>(Int, Vector) -> Vector: SAFEPOINT;
+    /// As `LoadMasked`, with the value last. If it faults, it may have stored some of the lanes.
+    StoreMasked<offset: i32>(Int, Vector, Vector): SAFEPOINT | WRITES_MEMORY;
     /// Asks for a cache line. Any address will do.
     Prefetch(Address): KEEP | ADDRESSED;
     /// Faults unless the address is a multiple of the type's size. The parameter tells whether a write follows.
     CheckAlignment<for_write: bool>(Int): SAFEPOINT;
+    /// Faults unless the operand is zero.
+    CheckZero(Int): SAFEPOINT;
     LoadOrdered<order: MemoryOrder>(Int) -> Int: SAFEPOINT;
     StoreOrdered<order: MemoryOrder>(Int, Int): SAFEPOINT | WRITES_MEMORY;
     /// Combines memory with the second operand atomically, and gives the old value.
@@ -265,6 +272,13 @@ operations! {
     Fence<fence: Fence>(): KEEP;
     LoadState<field: StateField>() -> Int;
     StoreState<field: StateField>(Any): KEEP;
+    /// A granule is 128 bits of the thread's state that is always kept in memory: a piece of a
+    /// predicate, or of a scalable vector beyond its V register. A store takes effect at once.
+    LoadGranule<index: u32>() -> Vector;
+    StoreGranule<index: u32>(Vector): KEEP;
+    /// Calls the guest's own routine of this number, which may read and write the granules and
+    /// the FPSR, and nothing else.
+    Execute<routine: u32>(Int, Int, Int) -> Int: KEEP;
     /// Nanoseconds of the host's raw monotonic clock.
     ReadClock() -> Int: KEEP;
 
@@ -297,6 +311,8 @@ operations! {
     IntToVector(Int) -> Vector;
     /// Extracts a lane, zero-extended. Only the type's lane size matters.
     ExtractLane<lane: u8>(Vector) -> Int;
+    /// The top bit of each of the 16 bytes, whatever the type.
+    SignBits(Vector) -> Int;
     /// Replaces a lane, and keeps all the rest of the register. Only the type's lane size matters.
     InsertLane<lane: u8>(Vector, Int) -> Vector;
     /// Keeps as many bits as the type has.

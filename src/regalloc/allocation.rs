@@ -18,7 +18,7 @@ pub enum Location {
 
 impl Location {
     /// How many spill slots a host must provide.
-    pub const SLOTS: usize = 64;
+    pub const SLOTS: usize = 128;
 
     pub fn is_memory(self) -> bool {
         matches!(self, Self::Home(_) | Self::Slot(_))

@@ -40,7 +40,7 @@ pub struct Registers {
     pub preferred: [Option<HostReg>; GuestReg::COUNT],
     tenants: [Tenant; HostReg::COUNT],
     temps: Vec<TempPlace>,
-    free_slots: u64,
+    free_slots: u128,
     block_length: Time,
     after_block: Distances,
     /// The guest registers that are live on the likeliest way out of the current block.

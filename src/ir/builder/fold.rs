@@ -166,7 +166,8 @@ impl Builder {
             Opcode::Move => return self.width(op.args[0]),
             Opcode::LoadSigned32 | Opcode::Crc32 | Opcode::Crc32c => return 32,
             Opcode::StoreExclusive => return 1,
-            Opcode::LoadSigned64 => return 64,
+            Opcode::LoadSigned64 | Opcode::Execute => return 64,
+            Opcode::LoadGranule => return 128,
             Opcode::InsertLane => {
                 return self.width(op.args[0]).max((op.detail + 1) * op.ty.lane().bits());
             }

@@ -29,6 +29,39 @@ impl Builder {
         self.untagged(address)
     }
 
+    /// Adds a `LoadMasked`, or a `StoreMasked` if there is a value. A constant mask that has all
+    /// lanes on or none makes it a plain access or nothing.
+    pub(super) fn masked_access(
+        &mut self,
+        opcode: Opcode,
+        ty: Type,
+        (base, offset): (Value, i32),
+        [mask, value]: [Value; 2],
+    ) -> Value {
+        let (all_lanes, address) = (u128::MAX >> (128 - ty.bits()), Address::Offset(base, offset));
+        match self.region.number(mask).map(|bits| bits & all_lanes) {
+            Some(0) => self.vector(0),
+            Some(bits) if bits == all_lanes => {
+                let plain = if value.is_none() { Opcode::LoadVector } else { Opcode::Store };
+                self.access(plain, ty.width(), address, value)
+            }
+            _ => {
+                let (base, offset) = self.untagged_sum(base, offset);
+                self.push(Op::new(opcode, ty, [base, mask, value], offset))
+            }
+        }
+    }
+
+    /// Adds the offset to the base now, if the sum is a constant or must have its tag removed.
+    fn untagged_sum(&mut self, base: Value, offset: i32) -> (Value, i32) {
+        if !self.untag_addresses && !base.is_constant() {
+            return (base, offset);
+        }
+        let offset = self.int(i64::from(offset) as u64);
+        let sum = self.binary(Opcode::Add, Type::I64, base, offset);
+        (self.untagged(sum), 0)
+    }
+
     fn access(&mut self, opcode: Opcode, size: Size, address: Address, value: Value) -> Value {
         let (base, index, detail) = match self.simplified(address) {
             Address::Offset(base, offset) => (base, Value::NONE, offset.pack()),
@@ -39,10 +72,9 @@ impl Builder {
 
     fn simplified(&mut self, address: Address) -> Address {
         match address {
-            Address::Offset(base, offset) if self.untag_addresses || base.is_constant() => {
-                let offset = self.int(i64::from(offset) as u64);
-                let sum = self.binary(Opcode::Add, Type::I64, base, offset);
-                Address::Offset(self.untagged(sum), 0)
+            Address::Offset(base, offset) => {
+                let (base, offset) = self.untagged_sum(base, offset);
+                Address::Offset(base, offset)
             }
             Address::Indexed(base, index, modifier) if self.untag_addresses => {
                 let sum = self.emit(Opcode::Add, Type::I64, [base, index], modifier);
@@ -60,7 +92,6 @@ impl Builder {
                     ),
                 }
             }
-            Address::Offset(..) => address,
         }
     }
 

@@ -24,7 +24,11 @@ type Widths = [u8; GuestReg::COUNT];
 
 const UNKNOWN_WIDTHS: Widths = [u8::MAX; GuestReg::COUNT];
 
-/// More temporaries or constants than any one instruction makes.
+/// Leaves room for what the passes add, below the 16 bits that count a block's operations.
+const MOST_BLOCK_OPS: usize = 1 << 14;
+
+/// A block ends this many temporaries short of half their limit. The other half is for an
+/// instruction on long vectors, which may make a thousand, and for those that the passes add.
 const INSTRUCTION_RESERVE: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -140,7 +144,9 @@ impl Builder {
     pub fn has_room(&self) -> bool {
         let pooled =
             self.region.ints.len().max(self.region.vectors.len()).max(self.region.sites.len());
-        self.temps.len() + INSTRUCTION_RESERVE < Value::TEMP_LIMIT / 2
+        let block_ops = self.region.ops.len() - self.region[self.block].ops.start as usize;
+        block_ops < MOST_BLOCK_OPS
+            && self.temps.len() + INSTRUCTION_RESERVE < Value::TEMP_LIMIT / 2
             && pooled < Value::POOL_LIMIT / 2
     }
 
@@ -251,7 +257,12 @@ impl Builder {
         args: [Value; N],
         detail: impl Detail,
     ) -> Value {
-        self.fold(Op::new(opcode, ty, args, detail))
+        let op = Op::new(opcode, ty, args, detail);
+        if let Opcode::LoadMasked | Opcode::StoreMasked = opcode {
+            let [base, mask, value] = op.args;
+            return self.masked_access(opcode, ty, (base, op.detail()), [mask, value]);
+        }
+        self.fold(op)
     }
 
     pub fn unary(&mut self, opcode: Opcode, ty: Type, operand: Value) -> Value {

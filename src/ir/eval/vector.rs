@@ -51,6 +51,7 @@ pub(super) fn evaluate(op: &Op, args: [u128; 3], fpsr: &mut u32) -> u128 {
 pub(super) fn result_bits(op: &Op) -> u32 {
     match op.opcode {
         Opcode::InsertLane | Opcode::CopyLane => 128,
+        Opcode::SignBits => 16,
         Opcode::ExtractLane | Opcode::Reduce => op.ty.lane().bits(),
         Opcode::ReduceLong => op.ty.lane().doubled().bits(),
         _ => op.ty.bits(),
@@ -68,6 +69,7 @@ fn rearranged(op: &Op, args: [u128; 3]) -> u128 {
     match op.opcode {
         Opcode::IntToVector | Opcode::ClearUpper => a.bits,
         Opcode::ExtractLane => a.get(op.detail) as u128,
+        Opcode::SignBits => (0..16).map(|byte| (a.bits >> (8 * byte + 7) & 1) << byte).sum(),
         Opcode::InsertLane => replaced(op.detail(), b.get(0)),
         Opcode::CopyLane => {
             let (to, from): (u8, u8) = op.detail();

@@ -29,6 +29,13 @@ impl Emitter<'_> {
                 emit!(self.asm; and XSP(WORK), X(address), u64::from(op.ty.width().bytes() - 1));
                 self.asm.jump_if(Test::nonzero(WORK), misaligned);
             }
+            Opcode::CheckZero => {
+                let failed = self.cold(|cold| {
+                    cold.safepoint(&op);
+                    emit!(cold.asm; udf 0);
+                });
+                self.asm.jump_if(Test::Zero(op.ty.width(), address, false), failed);
+            }
             Opcode::LoadOrdered
                 if op.memory_order() == Some(MemoryOrder::AcquirePc)
                     && self.features.contains(Features::RCPC) =>

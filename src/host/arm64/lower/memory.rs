@@ -7,7 +7,7 @@
 use super::integer::extension_option;
 use super::{Emitter, Lacking, Lowered, Placed};
 use crate::host::arm64::assembler::emit;
-use crate::host::arm64::registers::{Gpr, SCRATCH};
+use crate::host::arm64::registers::{Gpr, SCRATCH, Vreg};
 use crate::host::arm64::word::{Word, fits, word};
 use crate::host::context::Context;
 use crate::ir::{Class, Constant, Fence, Op, Opcode, Shift, Size, Type};
@@ -148,7 +148,16 @@ impl Emitter<'_> {
                     args[0],
                 );
             }
-            Opcode::ReadClock => return Err(Lacking),
+            Opcode::LoadGranule => {
+                let offset = Context::granule_offset(op.detail);
+                self.load_from_context(Vreg::at(result).into(), Size::Q128, offset);
+            }
+            Opcode::StoreGranule => {
+                let offset = Context::granule_offset(op.detail);
+                self.store_in_context(offset, Class::Vector, Size::Q128, args[0]);
+            }
+            Opcode::LoadMasked | Opcode::StoreMasked => self.lower_masked(placed),
+            Opcode::ReadClock | Opcode::Execute => return Err(Lacking),
             _ => self.lower_atomic(placed),
         }
         Ok(())

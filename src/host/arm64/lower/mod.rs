@@ -12,6 +12,7 @@ mod flags;
 mod float;
 mod fused;
 mod integer;
+mod masked;
 mod memory;
 mod operands;
 mod shapes;
@@ -47,7 +48,7 @@ pub fn constraints(region: &Region, op: &Op) -> Constraints {
             constraints.kills = SPARE_PAIR.into_iter().map(Into::into).collect();
         }
         // These need the scratch registers for themselves.
-        Atomic | CompareSwap | StoreExclusive | CheckAlignment => {}
+        Atomic | CompareSwap | StoreExclusive | CheckAlignment | CheckZero => {}
         VectorCompare | FloatCompare
             if region.constant(op.args[1]) == Some(Constant::Vector(0)) =>
         {

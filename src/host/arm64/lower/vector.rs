@@ -50,6 +50,7 @@ impl Emitter<'_> {
                     of_element(word!(umov w0, v0.b[0]), lane, op.detail).q(lane == Size::D64);
                 self.asm.put(word.rd(Gpr::at(result)).rn(Vreg::at(args[0])));
             }
+            SignBits => self.sign_bits(Gpr::at(result), Vreg::at(args[0])),
             InsertLane => {
                 let word = of_element(word!(ins v0.b[0], w0), lane, op.detail)
                     .rn(self.source(args[1], SCRATCH[0]));

@@ -344,3 +344,22 @@ fn register_name(class: &str, number: u8) -> String {
         _ => format!("{class}mm{number}"),
     }
 }
+
+#[test]
+fn masked_accesses_disassemble() {
+    use super::vector::forms::{VMOVDQU8, VMOVDQU8_STORE, VPMASKMOVD, VPMASKMOVD_STORE};
+    use super::vector::{Mask, Masking};
+    let memory = Mem::at(Gpr::R9, 32);
+    check("vpmaskmovd xmm3, xmm12, xmmword ptr [r9 + 0x20]", |asm| {
+        asm.vector(VPMASKMOVD, Xmm(3), Xmm(12), memory)
+    });
+    check("vpmaskmovd xmmword ptr [r9 + 0x20], xmm12, xmm3", |asm| {
+        asm.vector(VPMASKMOVD_STORE, Xmm(3), Xmm(12), memory)
+    });
+    check("vmovdqu8 xmm20 {k1} {z}, xmmword ptr [r9 + 0x20]", |asm| {
+        asm.vector_masked(VMOVDQU8, Masking::Zeroing(Mask(1)), Xmm(20), Xmm(0), memory, None)
+    });
+    check("vmovdqu8 xmmword ptr [r9 + 0x20] {k2}, xmm2", |asm| {
+        asm.vector_masked(VMOVDQU8_STORE, Masking::Merging(Mask(2)), Xmm(2), Xmm(0), memory, None)
+    });
+}

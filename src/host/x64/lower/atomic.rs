@@ -39,6 +39,14 @@ impl Emitter<'_> {
                 self.asm.unary_imm(TEST_IMM, Size::B8, gpr(address), size.bytes() as i32 - 1);
                 self.asm.jump_if(Cc::Ne, misaligned);
             }
+            Opcode::CheckZero => {
+                let failed = self.cold(|cold| {
+                    cold.safepoint(&op);
+                    cold.asm.fixed(UD2);
+                });
+                self.asm.op(TEST, size, gpr(address), gpr(address));
+                self.asm.jump_if(Cc::Ne, failed);
+            }
             Opcode::StoreOrdered => self.exchange(XCHG, &op, memory, second),
             Opcode::Atomic => {
                 match op.atomic_kind() {

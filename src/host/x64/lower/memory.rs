@@ -2,8 +2,9 @@
 
 use super::integer::MOST_SCALE;
 use super::operands::{gpr, image_memory, immediate, xmm};
-use super::{Emitter, Needs, Placed, atomic};
+use super::{Emitter, Needs, Placed, atomic, masked};
 use crate::host::context::Context;
+use crate::host::x64::Features;
 use crate::host::x64::encode::integer::*;
 use crate::host::x64::encode::{Base, Mem};
 use crate::host::x64::registers::{SCRATCH, context_field, in_context};
@@ -11,7 +12,7 @@ use crate::ir::{Class, Constant, Effects, Fence, Op, Opcode, Region, Size, Value
 use crate::regalloc::{Constraints, Location, Operands};
 
 #[inline(always)]
-pub fn needs(region: &Region, op: &Op) -> Option<Needs> {
+pub fn needs(features: Features, region: &Region, op: &Op) -> Option<Needs> {
     use Opcode::*;
     let is_immediate = |value: Value| {
         region.int(value).is_some_and(|bits| immediate(op.ty.width(), bits).is_some())
@@ -33,8 +34,9 @@ pub fn needs(region: &Region, op: &Op) -> Option<Needs> {
             constraints.constants.set(Operands::THIRD, is_immediate(op.args[2]));
         }
         StoreState => constraints.constants.set(Operands::FIRST, is_immediate(op.args[0])),
-        LoadOrdered | LoadState => {}
-        ReadClock => return None,
+        LoadOrdered | LoadState | LoadGranule | StoreGranule => {}
+        LoadMasked | StoreMasked => return Some(masked::needs(features, op)),
+        ReadClock | Execute => return None,
         Fence => {
             return Some(Needs {
                 constraints,
@@ -97,6 +99,13 @@ impl Emitter<'_> {
             Opcode::StoreState => {
                 self.store(size, in_context(Context::field_offset(op.detail())), args[0])
             }
+            Opcode::LoadGranule => {
+                self.asm.vector_move(xmm(result), in_context(Context::granule_offset(op.detail)))
+            }
+            Opcode::StoreGranule => {
+                self.store(Size::Q128, in_context(Context::granule_offset(op.detail)), args[0])
+            }
+            Opcode::LoadMasked | Opcode::StoreMasked => self.lower_masked(placed),
             _ => self.lower_atomic(placed),
         }
     }

@@ -12,6 +12,7 @@ mod exits;
 mod flags;
 mod float;
 mod integer;
+mod masked;
 mod memory;
 mod operands;
 #[cfg(test)]
@@ -46,7 +47,7 @@ fn inline_needs(features: Features, region: &Region, op: &Op) -> Option<Needs> {
     match op.opcode.family() {
         Family::Integer => integer::needs(region, op),
         Family::Flags => Some(flags::needs(op)),
-        Family::Memory => memory::needs(region, op),
+        Family::Memory => memory::needs(features, region, op),
         Family::Control => Some(blocks::needs(op)),
         Family::Vector => vector::needs(features, region, op),
         Family::Float => float::needs(features, region, op),
@@ -122,7 +123,9 @@ impl<'a> Emitter<'a> {
             }
             Family::Integer if op.opcode != Opcode::Crc32 => self.lower_integer(placed),
             Family::Flags => self.lower_flags(placed),
-            Family::Memory if op.opcode != Opcode::ReadClock => self.lower_memory(placed),
+            Family::Memory if !matches!(op.opcode, Opcode::ReadClock | Opcode::Execute) => {
+                self.lower_memory(placed)
+            }
             Family::Control => self.lower_marker(op),
             _ if inline_needs(self.features, self.region, op).is_none() => self.evaluate(placed),
             Family::Vector => self.lower_vector(placed),

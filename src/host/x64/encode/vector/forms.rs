@@ -1,5 +1,7 @@
 //! The vector instructions that move bits or work on integers.
 
+use super::{Encodings, Prefix, VectorForm, Width};
+
 super::vector_forms! {
     integer_vector_forms_disassemble:
 
@@ -120,6 +122,7 @@ super::vector_forms! {
     "Rx Mx" {
         VMOVUPS = Both None 1 W0 0x10 16;
         VMOVQ = Both F3 1 E1 0x7e 8;
+        VMOVDQU8 = Evex F2 1 W0 0x6f 16;
         VPBROADCASTB = Both P66 2 W0 0x78 1;
         VPBROADCASTW = Both P66 2 W0 0x79 2;
         VPBROADCASTD = Both P66 2 W0 0x58 4;
@@ -151,10 +154,18 @@ super::vector_forms! {
     }
     "Mx Rx" {
         VMOVUPS_STORE = Both None 1 W0 0x11 16;
+        VMOVDQU8_STORE = Evex F2 1 W0 0x7f 16;
         VMOVQ_STORE = Both P66 1 E1 0xd6 8;
     }
 
+    "Rk Mx" {
+        VPMOVB2M = Evex F3 2 W0 0x29 0;
+    }
+
     // To and from general registers.
+    "Rd Mx" {
+        VPMOVMSKB = Vex P66 1 W0 0xd7 0;
+    }
     "Rx Md" {
         VMOVD = Both P66 1 W0 0x6e 4;
         VPBROADCASTB_GPR = Evex P66 2 W0 0x7a 0;
@@ -187,4 +198,12 @@ super::vector_forms! {
     "Mq Rx I" {
         VPEXTRQ = Both P66 3 W1 0x16 8;
     }
+}
+
+// These two take only memory, which the table cannot say.
+pub const VPMASKMOVD: VectorForm = masked_move(0x8c);
+pub const VPMASKMOVD_STORE: VectorForm = masked_move(0x8e);
+
+const fn masked_move(opcode: u8) -> VectorForm {
+    VectorForm::new(Encodings::Vex, Prefix::P66, 2, Width::W0, opcode, 16)
 }

@@ -23,7 +23,23 @@ macro_rules! registers {
         }
     )*};
 }
-registers!(Gpr, Xmm);
+registers!(Gpr, Xmm, Mask);
+
+/// One of AVX-512's mask registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mask(pub u8);
+
+impl Mask {
+    /// It belongs to whichever operation is being lowered.
+    pub const SCRATCH: Self = Self(1);
+}
+
+/// What an EVEX instruction does to the lanes whose bit in a mask register is clear.
+#[derive(Clone, Copy, Debug)]
+pub enum Masking {
+    Merging(Mask),
+    Zeroing(Mask),
+}
 
 /// The encodings that an instruction has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +94,15 @@ impl VectorForm {
         Self { encodings, prefix, map, width, opcode, memory_bytes, extension: 0 }
     }
 
+    /// The same instruction, in its EVEX encoding whatever its registers.
+    fn evex(self) -> Self {
+        assert!(
+            matches!(self.encodings, Encodings::Both | Encodings::Evex),
+            "{self:x?} has no EVEX"
+        );
+        Self { encodings: Encodings::Evex, ..self }
+    }
+
     pub const fn extension(self, extension: u8) -> Self {
         Self { extension, ..self }
     }
@@ -89,7 +114,7 @@ impl VectorForm {
 /// `as "mnemonic"` if EVEX gives it another. The mnemonic is the name up to its first underscore.
 ///
 /// The operands are in Intel's order. Each is a field (`R`eg, `V`vvv, r/`M`, `S`elector in the immediate) and a class
-/// (`x`mm, `y`mm, `d`word, `q`word), or `I` for an immediate byte, or `0` for an implied xmm0.
+/// (`x`mm, `y`mm, mas`k`, `d`word, `q`word), or `I` for an immediate byte, or `0` for an implied xmm0.
 macro_rules! vector_forms {
     ($table:ident: $($operands:literal { $(
         $name:ident = $encodings:ident $prefix:ident $map:literal $width:ident $opcode:literal $bytes:literal
@@ -169,6 +194,25 @@ impl Assembler {
     ) {
         assert!(selector.0 < HIGH, "a blend has no EVEX");
         self.vector_imm(form, result, if_clear, if_set, selector.0 << 4);
+    }
+
+    /// An instruction that works only on some lanes. With two operands, `first` is xmm0.
+    pub fn vector_masked(
+        &mut self,
+        form: VectorForm,
+        masking: Masking,
+        reg: impl Register,
+        first: Xmm,
+        second: impl Into<Rm>,
+        immediate: Option<u8>,
+    ) {
+        const ZEROING: u8 = 1 << 7;
+        let last_prefix_byte = self.bytes.len() + 3;
+        self.encode_vector(form.evex(), reg.number(), first.0, second.into(), immediate);
+        self.bytes[last_prefix_byte] |= match masking {
+            Masking::Merging(mask) => mask.0,
+            Masking::Zeroing(mask) => mask.0 | ZEROING,
+        };
     }
 
     pub(super) fn encode_vector(

@@ -35,6 +35,11 @@ impl Lowering<'_> {
         }
     }
 
+    pub(super) fn sign_bits(&mut self) {
+        let [source] = self.registers();
+        self.asm.vector_unary(VPMOVMSKB, Gpr(self.result.0), source);
+    }
+
     pub(super) fn insert_lane(&mut self) {
         let [old] = self.registers();
         self.binary_imm(INSERT.of(self.lane), self.result, old, self.args[1], self.op.detail());

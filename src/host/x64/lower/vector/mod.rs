@@ -61,7 +61,7 @@ pub fn needs(features: Features, _region: &Region, op: &Op) -> Option<Needs> {
         VectorShiftBy | SaturatingShiftBy if lane == Size::B8 && op.detail::<(Sign, bool)>().1 => {
             return None;
         }
-        VectorShiftBy => low,
+        VectorShiftBy | SignBits => low,
         SaturatingAdd | SaturatingSub | SaturatingAbs | SaturatingShiftLeft | SaturatingShiftBy
         | SaturatingNarrow | DoublingMulHigh | DoublingMulAddHigh => {
             return Some(Needs { constraints: low, clobbers_flags: true });
@@ -110,7 +110,7 @@ struct Lowering<'a> {
     op: Op,
     lane: Size,
     args: [Source; 3],
-    /// For `ExtractLane`, the number of an integer register.
+    /// For `ExtractLane` and `SignBits`, the number of an integer register.
     result: Xmm,
     earlier: Earlier<'a>,
 }
@@ -121,6 +121,7 @@ impl Lowering<'_> {
         let opcode = self.op.opcode;
         match opcode {
             ExtractLane => return self.extract_lane(),
+            SignBits => return self.sign_bits(),
             InsertLane => return self.insert_lane(),
             IntToVector => self.int_to_vector(),
             Broadcast => self.broadcast(),
