@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::harness::{Build, Run, guest};
+use crate::harness::{Build, Run, dbt_runner, guest};
 
 /// A way to write registers, and the size of their lanes.
 #[derive(Clone, Copy)]
@@ -44,18 +44,36 @@ impl Cases {
     }
 
     fn agree_with_qemu(self, name: &str) {
+        self.agree_with_qemu_under(name, &[&[]]);
+    }
+
+    /// Only hot code has its own routines for NaNs, and each host level checks for them its own way.
+    fn agree_with_qemu_in_hot_code(self, name: &str) {
+        let hot = ("DBT_HOT_THRESHOLD", "150");
+        let floor = if dbt_runner().is_empty() && cfg!(target_arch = "x86_64") {
+            "x86-64-v3"
+        } else {
+            "baseline"
+        };
+        self.agree_with_qemu_under(name, &[&[hot], &[hot, ("DBT_HOST_FEATURES", floor)]]);
+    }
+
+    fn agree_with_qemu_under(self, name: &str, settings: &[&[(&str, &str)]]) {
         let program = Build::text(&format!("float/{name}.c"), self.0.as_str()).finish();
         let expected = Run::qemu(&program).jailed().finish().stdout;
         assert_eq!(expected.lines().count(), self.0.lines().count() - 1);
-        let outcome = Run::dbt(&program).jailed().finish();
-        let wrong: Vec<_> =
-            expected.lines().filter(|line| !outcome.stdout.contains(line)).collect();
-        assert!(
-            wrong.is_empty(),
-            "{} differs in {wrong:#?}\n{}",
-            program.display(),
-            outcome.stderr
-        );
+        for variables in settings {
+            let run = Run::dbt(&program).jailed();
+            let run = variables.iter().fold(run, |run, (name, value)| run.env(name, value));
+            let outcome = run.finish();
+            let wrong: Vec<_> =
+                expected.lines().filter(|line| !outcome.stdout.contains(line)).collect();
+            let (program, errors) = (program.display(), &outcome.stderr);
+            assert!(
+                wrong.is_empty(),
+                "{program} differs in {wrong:#?} under {variables:?}\n{errors}"
+            );
+        }
     }
 }
 
@@ -88,7 +106,7 @@ fn arithmetic_and_compares() {
             &format!("fcsel $3, $4, $3, {condition}; fcmp $1, $2; fcsel $0, $0, $2, {condition}"),
         );
     }
-    cases.agree_with_qemu("arithmetic");
+    cases.agree_with_qemu_in_hot_code("arithmetic");
 }
 
 #[test]
@@ -143,6 +161,12 @@ fn random_runs_of_arithmetic() {
             3 if !is_vector => format!("fcvtzs x9, ${}", below(registers)),
             4 => format!("fcvtzu ${}, ${}", below(registers), below(registers)),
             5 => "cinc x9, x9, mi".into(),
+            6..9 => {
+                let (lane, index) = if shape.1 == 64 { ('d', below(2)) } else { ('s', below(4)) };
+                let [to, first, second] = [(); 3].map(|()| below(registers));
+                format!("{} ${to}, ${first}, v{second}.{lane}[{index}]", ["fmla", "fmul"][below(2)])
+            }
+            9 => format!("fmov ${}, #{}.5", below(registers), below(3)),
             1 => format!("mov v{}.16b, v{}.16b", below(registers), below(registers)),
             _ => {
                 let (mnemonic, count) = mnemonics[below(mnemonics.len())];
@@ -153,5 +177,5 @@ fn random_runs_of_arithmetic() {
         });
         cases.add(shape, &lines.collect::<Vec<String>>().join("; "));
     }
-    cases.agree_with_qemu("runs");
+    cases.agree_with_qemu_in_hot_code("runs");
 }

@@ -53,7 +53,7 @@ impl Format {
         self.magnitude_mask() - self.fraction_mask()
     }
 
-    pub(super) const fn quiet_bit(self) -> u64 {
+    pub const fn quiet_bit(self) -> u64 {
         1 << (self.fraction_bits - 1)
     }
 

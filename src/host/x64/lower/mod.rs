@@ -66,6 +66,7 @@ pub struct Buffers {
     safepoints: Vec<(Position, u16)>,
     links: Vec<(Position, Label, GuestAddr)>,
     block_labels: Vec<Label>,
+    nan_routines: float::NanRoutines,
 }
 
 pub struct Emitter<'a> {
@@ -74,6 +75,7 @@ pub struct Emitter<'a> {
     pub features: Features,
     convention: &'a Convention,
     run: float::Run,
+    nan_routines: &'a mut float::NanRoutines,
     earlier: vector::Earlier<'a>,
     safepoints: &'a mut Vec<(Position, u16)>,
     links: &'a mut Vec<(Position, Label, GuestAddr)>,
@@ -90,7 +92,7 @@ impl<'a> Emitter<'a> {
         convention: &'a Convention,
         is_draft: bool,
     ) -> Self {
-        let Buffers { asm, safepoints, links, block_labels } = buffers;
+        let Buffers { asm, safepoints, links, block_labels, nan_routines } = buffers;
         if is_draft {
             asm.begin_draft()
         } else {
@@ -98,6 +100,7 @@ impl<'a> Emitter<'a> {
         }
         safepoints.clear();
         links.clear();
+        nan_routines.clear();
         block_labels.clear();
         block_labels.extend(region.blocks.iter().map(|_| asm.label()));
         Self {
@@ -108,6 +111,7 @@ impl<'a> Emitter<'a> {
             safepoints,
             links,
             block_labels,
+            nan_routines,
             mismatch: None,
             run: float::Run::default(),
             earlier: vector::Earlier::default(),

@@ -23,6 +23,7 @@ pub const VMIN: Shaped = Shaped::Classic(Encodings::Both, 0x5d);
 pub const VDIV: Shaped = Shaped::Classic(Encodings::Both, 0x5e);
 pub const VMAX: Shaped = Shaped::Classic(Encodings::Both, 0x5f);
 pub const VCMP: Shaped = Shaped::Classic(Encodings::Vex, 0xc2);
+pub const VCMP_TO_MASK: Shaped = Shaped::Classic(Encodings::Evex, 0xc2);
 pub const VROUND: Shaped = Shaped::Round;
 
 /// The immediate of `VCMP`. The orderings signal on a quiet NaN, unless they say otherwise.
@@ -30,6 +31,7 @@ pub const VROUND: Shaped = Shaped::Round;
 pub enum Predicate {
     Equal = 0x00,
     Unordered = 0x03,
+    Ordered = 0x07,
     EqualOrUnordered = 0x08,
     GreaterOrEqual = 0x0d,
     Greater = 0x0e,

@@ -166,6 +166,9 @@ super::vector_forms! {
     "Rd Mx" {
         VPMOVMSKB = Vex P66 1 W0 0xd7 0;
     }
+    "Rd Mk" {
+        KMOVW_TO_GPR = Vex None 1 W0 0x93 0;
+    }
     "Rx Md" {
         VMOVD = Both P66 1 W0 0x6e 4;
         VPBROADCASTB_GPR = Evex P66 2 W0 0x7a 0;

@@ -41,6 +41,9 @@ fn cost_as_first(placed: &Placed, index: usize) -> u8 {
 
 impl Emitter<'_> {
     pub(super) fn float_arithmetic(&mut self, placed: &Placed) {
+        if !self.run.is_open() && self.agrees_on_nans(placed) {
+            return self.float_binary(placed);
+        }
         if !self.control().contains(Fpcr::FLUSH_TO_ZERO) {
             return self.arithmetic_in_run(placed);
         }
@@ -48,6 +51,22 @@ impl Emitter<'_> {
             this.jump_if_flush_could_show(placed, rare);
             this.arithmetic_in_run(placed);
         });
+    }
+
+    /// Whether the host's result needs no check. With one operand a finite constant other than
+    /// zero, no new NaN can arise, and both machines pass a NaN on alike.
+    fn agrees_on_nans(&self, placed: &Placed) -> bool {
+        let (op, format) = (&placed.op, placed.op.ty.lane().format());
+        let is_ordinary = |bits: u128| {
+            (0..op.ty.lanes()).all(|lane| {
+                let number = (bits >> (lane * op.ty.lane().bits())) as u64;
+                (1..format.infinity(false)).contains(&(number & format.magnitude_mask()))
+            })
+        };
+        !matches!(op.opcode, Opcode::FloatMulAdd | Opcode::FloatSqrt)
+            && (op.ty.is_scalar() || op.ty.width() == Size::Q128)
+            && !self.control().intersects(Fpcr::FLUSH_TO_ZERO | Fpcr::DEFAULT_NAN)
+            && op.args.iter().any(|arg| self.region.number(*arg).is_some_and(is_ordinary))
     }
 
     fn arithmetic_in_run(&mut self, placed: &Placed) {

@@ -1,13 +1,16 @@
 //! Tests that send rare values to cold code.
 
 use super::FIRST;
+use crate::host::x64::Features;
 use crate::host::x64::encode::integer::TEST;
 use crate::host::x64::encode::vector::float::*;
 use crate::host::x64::encode::vector::forms::*;
+use crate::host::x64::encode::vector::{Mask, Masking};
 use crate::host::x64::encode::{Alu, Cc, Label, Rm, Xmm};
 use crate::host::x64::lower::{Emitter, Placed};
-use crate::host::x64::registers::{SCRATCH, VEX_REGISTERS};
+use crate::host::x64::registers::SCRATCH;
 use crate::ir::{Size, Type};
+use crate::regalloc::RegMask;
 
 /// The numbers that a guard lets pass: those of a magnitude below `limit`, which is in the lanes' own format.
 #[derive(Clone, Copy)]
@@ -50,17 +53,43 @@ impl Emitter<'_> {
 
     /// Jumps if either has a NaN. Like the other guards, it may change the first scratch register.
     pub(super) fn jump_if_nan(&mut self, ty: Type, first: Xmm, second: Xmm, target: Label) {
+        self.jump_if_nan_among(ty, [first, second].into_iter().map(Into::into).collect(), target);
+    }
+
+    /// One compare looks at two registers.
+    pub(super) fn jump_if_nan_among(&mut self, ty: Type, registers: RegMask, target: Label) {
+        let mut each = registers.iter().map(|reg| Xmm(reg.number()));
+        let mut next_pair = || each.next().map(|first| (first, each.next().unwrap_or(first)));
         if ty.is_scalar() {
-            self.compare_quietly(ty, first, second);
-            self.asm.jump_if(Cc::P, target);
-        } else if [first, second].into_iter().all(|reg| VEX_REGISTERS.contains(reg.into())) {
-            self.asm.vector_imm(VCMP.of(ty), FIRST, first, second, Predicate::Unordered as u8);
-            self.jump_if_any(ty, FIRST, target);
-        } else {
-            for reg in std::iter::once(first).chain((second != first).then_some(second)) {
-                self.asm.vector_move(FIRST, reg);
-                self.jump_if_nan(ty, FIRST, FIRST, target);
+            while let Some((first, second)) = next_pair() {
+                self.compare_quietly(ty, first, second);
+                self.asm.jump_if(Cc::P, target);
             }
+        } else if self.features.contains(Features::AVX512) && !registers.is_empty() {
+            // Each compare but the first is masked by those before it. Mask 0 stands for none.
+            let (mut so_far, ordered) = (Mask(0), Some(Predicate::Ordered as u8));
+            while let Some((first, second)) = next_pair() {
+                let masking = Masking::Merging(std::mem::replace(&mut so_far, Mask::SCRATCH));
+                self.asm.vector_masked(
+                    VCMP_TO_MASK.of(ty),
+                    masking,
+                    so_far,
+                    first,
+                    second,
+                    ordered,
+                );
+            }
+            let lanes = Size::Q128.bytes() / ty.lane().bytes();
+            self.asm.vector_unary(KMOVW_TO_GPR, SCRATCH, Rm::Reg(so_far.0));
+            self.asm.alu_imm(Alu::Cmp, Size::S32, SCRATCH, (1 << lanes) - 1);
+            self.asm.jump_if(Cc::Ne, target);
+        } else if let Some((first, second)) = next_pair() {
+            self.asm.vector_imm(VCMP.of(ty), FIRST, first, second, Predicate::Unordered as u8);
+            // A lane of all ones is itself a NaN, so it stays set.
+            for next in each {
+                self.asm.vector_imm(VCMP.of(ty), FIRST, FIRST, next, Predicate::Unordered as u8);
+            }
+            self.jump_if_any(ty, FIRST, target);
         }
     }
 

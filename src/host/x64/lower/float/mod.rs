@@ -16,12 +16,14 @@ mod flush;
 mod guard;
 mod half;
 mod lanes;
+mod nans;
 mod replay;
 mod round;
 mod status;
 #[cfg(test)]
 mod tests;
 
+pub use nans::NanRoutines;
 pub use replay::Run;
 
 use super::operands::xmm;
