@@ -95,17 +95,23 @@ pub struct Context {
     pub key_bits: u64,
     /// Room for a host's floating-point control registers and for its lowerings' own use.
     pub scratch: [u64; 8],
+    /// On x86: whether a store-release may still be in the store buffer, so that the next
+    /// load-acquire needs a fence.
+    pub pending_release: u32,
     pub routines: Routines,
     pub events: Events,
     /// The operands of an operation that is evaluated out of line. Its result replaces the first.
     pub arguments: [u128; 3],
     pub slots: [u128; Location::SLOTS],
+    /// The predicates, and the parts of the scalable vectors that lie beyond the V registers.
+    pub granules: [u128; Self::GRANULES],
     pub stopped: HostRegisters,
     /// A key is at one of its two [`Self::lookup_indices`]. Only the first is tried inline.
     pub lookup: [LookupEntry; Self::LOOKUP_ENTRIES],
 }
 
 impl Context {
+    pub const GRANULES: usize = 1024;
     pub const LOOKUP_ENTRIES: usize = 1 << 14;
 
     /// How far a key's high bits are shifted onto its low ones, for its second place in the table.
@@ -138,6 +144,11 @@ impl Context {
 
     pub fn slot_offset(slot: u8) -> usize {
         offset_of!(Self, slots) + usize::from(slot) * size_of::<u128>()
+    }
+
+    pub fn granule_offset(index: u32) -> usize {
+        assert!((index as usize) < Self::GRANULES, "there is no granule {index}");
+        offset_of!(Self, granules) + index as usize * size_of::<u128>()
     }
 
     pub fn argument_offset(index: usize) -> usize {

@@ -254,6 +254,8 @@ detail_enum! {
         /// Stores, before stores.
         Stores,
         Full,
+        /// Store-releases, before loads. A load-acquire implies this.
+        Releases,
     }
 }
 

@@ -131,7 +131,7 @@ impl Emitter<'_> {
             Opcode::Fence => match op.detail() {
                 Fence::Loads => emit!(self.asm; dmb ishld),
                 Fence::Stores => emit!(self.asm; dmb ishst),
-                Fence::Full => emit!(self.asm; dmb ish),
+                Fence::Full | Fence::Releases => emit!(self.asm; dmb ish),
             },
             Opcode::LoadState => {
                 self.load_from_context(

@@ -100,7 +100,6 @@ forms! {
         SHR = 0 0 0xc1 Sized /5;
         SAR = 0 0 0xc1 Sized /7;
         BT = 0 1 0xba Never /4;
-        LOCK_OR = 0xf0 0 0x83 Never /1;
     }
     /// For [`Assembler::unary_imm`].
     WITH_IMMEDIATE {

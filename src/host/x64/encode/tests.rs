@@ -180,7 +180,7 @@ fn unary_forms_disassemble() {
 #[test]
 fn forms_with_immediates_disassemble() {
     for (name, form) in WITH_BYTE {
-        let sizes = if matches!(*name, "BT" | "LOCK_OR") { &SIZES[1..] } else { &SIZES };
+        let sizes = if *name == "BT" { &SIZES[1..] } else { &SIZES };
         check_integer(&format!("{} M, 5", mnemonic(name)), sizes, |asm, size, _, rm| {
             asm.unary_imm8(*form, size, rm, 5)
         });

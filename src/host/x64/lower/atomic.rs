@@ -1,4 +1,4 @@
-//! Lowers atomic, exclusive and ordered accesses. Every locked instruction is a full fence.
+//! Lowers atomic and exclusive accesses. Every locked instruction is a full fence.
 
 use super::operands::{gpr, xmm};
 use super::{Emitter, Needs, Placed};
@@ -6,7 +6,7 @@ use crate::host::x64::encode::integer::*;
 use crate::host::x64::encode::{Gpr, Mem, Xmm};
 use crate::host::x64::registers::{SCRATCH, context_field};
 use crate::ir::{AtomicKind, Op, Opcode, Size};
-use crate::regalloc::{Constraints, Location, Operands, RegMask};
+use crate::regalloc::{Constraints, Location, RegMask};
 
 pub fn needs(op: &Op) -> Needs {
     let kills: &[Gpr] = match op.opcode {
@@ -19,10 +19,7 @@ pub fn needs(op: &Op) -> Needs {
         _ => &[],
     };
     let kills: RegMask = kills.iter().map(|reg| (*reg).into()).collect();
-    let constants =
-        if op.opcode == Opcode::StoreOrdered { Operands::SECOND } else { Operands::empty() };
-    let constraints = Constraints { kills, constants, ..Constraints::PLAIN };
-    Needs { constraints, clobbers_flags: op.opcode != Opcode::StoreOrdered }
+    Needs { constraints: Constraints { kills, ..Constraints::PLAIN }, clobbers_flags: true }
 }
 
 impl Emitter<'_> {
@@ -47,7 +44,6 @@ impl Emitter<'_> {
                 self.asm.op(TEST, size, gpr(address), gpr(address));
                 self.asm.jump_if(Cc::Ne, failed);
             }
-            Opcode::StoreOrdered => self.exchange(XCHG, &op, memory, second),
             Opcode::Atomic => {
                 match op.atomic_kind() {
                     AtomicKind::Add => self.exchange(LOCK_XADD, &op, memory, second),

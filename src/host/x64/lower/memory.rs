@@ -2,13 +2,13 @@
 
 use super::integer::MOST_SCALE;
 use super::operands::{gpr, image_memory, immediate, xmm};
-use super::{Emitter, Needs, Placed, atomic, masked};
+use super::{Emitter, Needs, Placed, atomic, masked, ordered};
 use crate::host::context::Context;
 use crate::host::x64::Features;
 use crate::host::x64::encode::integer::*;
 use crate::host::x64::encode::{Base, Mem};
-use crate::host::x64::registers::{SCRATCH, context_field, in_context};
-use crate::ir::{Class, Constant, Effects, Fence, Op, Opcode, Region, Size, Value};
+use crate::host::x64::registers::{SCRATCH, in_context};
+use crate::ir::{Class, Constant, Effects, Op, Opcode, Region, Size, Value};
 use crate::regalloc::{Constraints, Location, Operands};
 
 #[inline(always)]
@@ -34,15 +34,10 @@ pub fn needs(features: Features, region: &Region, op: &Op) -> Option<Needs> {
             constraints.constants.set(Operands::THIRD, is_immediate(op.args[2]));
         }
         StoreState => constraints.constants.set(Operands::FIRST, is_immediate(op.args[0])),
-        LoadOrdered | LoadState | LoadGranule | StoreGranule => {}
+        LoadState | LoadGranule | StoreGranule => {}
         LoadMasked | StoreMasked => return Some(masked::needs(features, op)),
         ReadClock | Execute => return None,
-        Fence => {
-            return Some(Needs {
-                constraints,
-                clobbers_flags: op.detail::<self::Fence>() == self::Fence::Full,
-            });
-        }
+        LoadOrdered | StoreOrdered | Fence => return Some(ordered::needs(region, op)),
         _ => return Some(atomic::needs(op)),
     }
     Some(Needs { constraints, clobbers_flags: false })
@@ -78,15 +73,9 @@ impl Emitter<'_> {
                     ),
                 }
             }
-            // x86 keeps loads in order, and a store-release is a full fence here.
-            Opcode::LoadOrdered => {
-                self.safepoint(&op);
-                self.extend(size, false, Size::D64, gpr(result), Mem::at(gpr(args[0]), 0));
+            Opcode::LoadOrdered | Opcode::StoreOrdered | Opcode::Fence => {
+                self.lower_ordered(placed)
             }
-            Opcode::Fence if op.detail::<Fence>() == Fence::Full => {
-                self.asm.unary_imm8(LOCK_OR, Size::S32, context_field!(scratch), 0);
-            }
-            Opcode::Fence => {}
             Opcode::LoadState => {
                 self.extend(
                     size,

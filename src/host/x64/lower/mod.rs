@@ -15,6 +15,7 @@ mod integer;
 mod masked;
 mod memory;
 mod operands;
+mod ordered;
 #[cfg(test)]
 mod samples;
 mod vector;
