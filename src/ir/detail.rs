@@ -235,7 +235,6 @@ detail_enum! {
 
 impl MemoryOrder {
     /// The order that an instruction's acquire and release bits ask for.
-    #[allow(dead_code)]
     pub fn new(acquire: bool, release: bool) -> Self {
         match (acquire, release) {
             (true, true) => Self::AcquireRelease,

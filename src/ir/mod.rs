@@ -10,7 +10,6 @@ pub mod float;
 pub mod lanes;
 mod mode;
 mod op;
-#[allow(dead_code, reason = "the old names of the ordered accesses are yet to be removed")]
 mod opcode;
 mod passes;
 mod print;

@@ -148,11 +148,7 @@ pub enum Family {
     Float,
 }
 
-#[allow(non_upper_case_globals)]
 impl Opcode {
-    pub const LoadAcquire: Self = Self::LoadOrdered;
-    pub const StoreRelease: Self = Self::StoreOrdered;
-
     pub fn has(self, effect: Effects) -> bool {
         self.effects().intersects(effect)
     }

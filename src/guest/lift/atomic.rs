@@ -49,6 +49,9 @@ impl Lifter<'_> {
         let size = if is_pair { self.whole_pair_size() } else { self.access_size() };
         let (address, pair) = (self.aligned_base(size, false), [self.word.rd(), self.word.ra()]);
         let value: Any = if size == Size::Q128 {
+            if self.word.has(O0) {
+                self.ir.apply(op::Fence(Fence::Releases), Type::I64, ());
+            }
             // This may tear, as `ldxp` may: only a store-exclusive that succeeds proves the value.
             let value = self.ir.load(op::LoadVector, size, Address::Offset(address, 0));
             self.ir.apply(op::Fence(Fence::Loads), Type::I64, ());
