@@ -30,6 +30,11 @@ fn memory() {
 }
 
 #[test]
+fn small_limits_on_memory() {
+    is_as_on_the_host("linux/limits.c");
+}
+
+#[test]
 fn old_hosts() {
     let filter = Build::file("linux/old_host.c").native().finish();
     let program = Build::file("linux/everyday.c").dynamic().finish();

@@ -1,4 +1,8 @@
-//! What the Linux layer needs of a host and cannot say in Rust.
+//! The few routines that the Linux layer needs in assembly: a copy that survives a bad pointer, a
+//! syscall that a signal handler can cancel, and changes of stack.
+//!
+//! A signal handler recognises the first two by the interrupted pc, and resumes them at their
+//! failure exits.
 
 #[cfg_attr(target_arch = "x86_64", path = "x64/sys.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "arm64/sys.rs")]
@@ -11,17 +15,20 @@ use std::sync::atomic::AtomicBool;
 pub use self::native::{clone_onto_stack, context_pc, set_context_pc, switch_stack};
 use crate::address::HostAddr;
 
-/// What [`cancellable_syscall`] returns if it did not make the call. It is the kernel's own -ERESTARTNOINTR.
+/// What [`cancellable_syscall`] returns if it did not make the call: the kernel's own
+/// -ERESTARTNOINTR.
 pub const CANCELLED: i64 = -513;
 
 /// Starts on a new stack, and is told where the old stack's unused part begins.
 pub type StackEntry = unsafe extern "C" fn(data: *mut c_void, old_sp: usize) -> !;
 
 unsafe extern "C" {
-    /// Copies bytes, or returns false if a signal handler sends a fault on the way to [`copy_failed`].
+    /// Copies bytes. Returns false if the copy faults and the signal handler resumes it at
+    /// [`copy_failed`].
     #[link_name = "dbt_try_copy"]
     pub fn try_copy(to: *mut u8, from: *const u8, length: usize) -> bool;
-    /// Makes a syscall unless `cancel` is set. A handler that sets it closes the race through [`cancellable_code`].
+    /// Makes a syscall unless `cancel` is set. A handler that sets the flag while the pc is in
+    /// [`cancellable_code`] must resume at [`syscall_cancelled`].
     #[link_name = "dbt_cancellable_syscall"]
     pub fn cancellable_syscall(cancel: &AtomicBool, number: u64, args: &[u64; 6]) -> i64;
     /// The `sa_restorer` of a raw `rt_sigaction`.
@@ -46,7 +53,8 @@ pub fn copy_failed() -> HostAddr {
     label(dbt_copy_failed)
 }
 
-/// Where [`cancellable_syscall`] has tested its flag, but the kernel has yet to start, or restart, the call.
+/// Where [`cancellable_syscall`] has tested its flag, but the kernel has yet to start, or restart,
+/// the call.
 pub fn cancellable_code() -> Range<HostAddr> {
     label(dbt_syscall_check)..label(dbt_syscall_done)
 }

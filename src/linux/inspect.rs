@@ -1,20 +1,33 @@
 //! What tools may see of a running guest and do to it.
+//!
+//! The tools are made before the guest's process is, and so cannot be given it. They reach it
+//! through the one handle here.
 
 use std::ffi::{CStr, OsStr};
-use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
+
 use std::path::{Path, PathBuf};
 
 use zerocopy::IntoBytes;
 
-use super::kernel::{self, syscall};
-use super::process::process;
-use super::sysroot::LastLink;
-use super::{breakpoints, procfs, signals, user};
+use super::files::sysroot::LastLink;
+use super::procfs;
+use super::sys::{inbox, kernel, user};
+use super::task::Process;
 use crate::address::{GuestAddr, GuestRange};
+
+static PROCESS: OnceLock<&Process> = OnceLock::new();
+
+pub(super) fn show_to_tools(process: &'static Process) {
+    PROCESS.get_or_init(|| process);
+}
+
+fn process() -> &'static Process {
+    PROCESS.get().expect("a guest is running")
+}
 
 /// An ELF file that the guest has mapped.
 pub struct Image {
@@ -25,7 +38,7 @@ pub struct Image {
 
 pub fn images() -> Vec<Image> {
     let mut images: Vec<Image> = Vec::new();
-    for area in procfs::areas() {
+    for area in procfs::maps::areas(process()) {
         let path = Path::new(OsStr::from_bytes(&area.name));
         let is_elf = || {
             user::read::<[u8; 4]>(area.range.start)
@@ -67,49 +80,35 @@ fn path_buf(path: &CStr) -> PathBuf {
 /// Reads guest memory. False if any of it cannot be read.
 pub fn peek(address: GuestAddr, bytes: &mut [u8]) -> bool {
     user::read_bytes(address.untagged(), bytes)
-        .map(|()| breakpoints::hide(address.untagged(), bytes))
+        .map(|()| process().breakpoints().hide(address.untagged(), bytes))
         .is_ok()
 }
 
-/// Writes guest memory as a debugger does: even if it is read-only, and so that changed code is noticed.
+/// Writes guest memory as a debugger does: even if it is read-only, and so that changed code is
+/// noticed.
 pub fn poke(address: GuestAddr, bytes: &[u8]) -> bool {
-    let range = address.untagged()..address.untagged() + bytes.len() as u64;
-    let space = process().space();
-    let write = || {
-        File::options()
-            .write(true)
-            .open("/proc/thread-self/mem")?
-            .write_all_at(bytes, range.start.0)
-    };
-    let is_written = space.owned().covers(&range) && write().is_ok();
-    space.contents_changed(&range);
-    is_written
+    process().space().force_write(address.untagged(), bytes)
 }
 
-/// Makes a thread reach [`super::Debugger::before_resume`] soon. A syscall that it is blocked in starts again afterwards.
+/// A thread that is about to run the instruction at `address` will first reach
+/// [`super::Debugger::before_resume`]. False if the guest has no memory there.
+pub fn set_breakpoint(address: GuestAddr) -> bool {
+    process().breakpoints().set(&process().space(), address.untagged())
+}
+
+pub fn clear_breakpoint(address: GuestAddr) {
+    process().breakpoints().clear(&process().space(), address.untagged());
+}
+
+/// Makes a thread reach [`super::Debugger::before_resume`] soon. A syscall that it is blocked in
+/// starts again afterwards.
 pub fn pause_thread(tid: i32) {
-    signals::pause(tid);
+    inbox::pause(tid);
 }
 
 /// Sets whether input on one of [`super::Observers::descriptors`] acts as [`pause_thread`].
 pub fn pause_on_input(descriptor: BorrowedFd, enabled: bool) -> io::Result<()> {
-    /// From `asm-generic/fcntl.h`.
-    const F_SETSIG: i32 = 10;
-    let flags = if enabled { libc::O_ASYNC } else { 0 };
-    let steps =
-        [(F_SETSIG, libc::SIGTRAP), (libc::F_SETOWN, kernel::pid()), (libc::F_SETFL, flags)];
-    for (command, value) in steps {
-        // SAFETY: none of these commands takes a pointer.
-        unsafe { syscall!(fcntl, descriptor.as_raw_fd(), command, value) }?;
-    }
-    Ok(())
-}
-
-/// Whether a read of the descriptor would return at once.
-pub fn is_readable(descriptor: RawFd) -> bool {
-    let mut request = libc::pollfd { fd: descriptor, events: libc::POLLIN, revents: 0 };
-    // SAFETY: `request` is the one entry that the call is told of.
-    unsafe { libc::poll(&mut request, 1, 0) > 0 }
+    Ok(inbox::pause_on_input(descriptor, enabled)?)
 }
 
 pub fn thread_id() -> i32 {
@@ -117,8 +116,7 @@ pub fn thread_id() -> i32 {
 }
 
 pub fn signal_thread(tid: i32, signal: i32) {
-    // SAFETY: it takes no pointers. A thread that has ended needs no signal.
-    let _ = unsafe { syscall!(tgkill, kernel::pid(), tid, signal) };
+    kernel::send_signal(kernel::pid(), tid, signal);
 }
 
 /// Ends the guest as SIGKILL does.

@@ -1,48 +1,86 @@
-//! arm64 Linux, as a guest sees it: the loader, its address space, syscalls, signals, threads and /proc.
+//! arm64 Linux, as a guest sees it: the loader, the address space, signals, threads, /proc and
+//! syscalls.
 //!
-//! A guest process is a host process, a guest thread is a host thread, and a guest's descriptors, signal numbers and
-//! addresses are the host's. So the host's kernel does nearly everything, and this layer steps in only where arm64
-//! differs or where dbt would show. `docs/linux.md` lists what still does.
+//! A guest process is a host process, a guest thread is a host thread, and a guest's descriptors,
+//! signal numbers and addresses are the host's. So the host's kernel does nearly everything. This
+//! layer steps in only where arm64 differs or where dbt would show, and `docs/linux.md` lists what
+//! still differs.
+//!
+//! # Parts
+//!
+//! The parts are declared below in order. Each imports only from those above it, and a test keeps
+//! it so. There is no global process: code that needs one is given the calling `Task`.
+//!
+//! # Lock order
+//!
+//! A thread takes these locks only in this order:
+//!
+//! 1. the debugger's breakpoints (`memory::breakpoints`)
+//! 2. the roster of host threads (`sys::threads`)
+//! 3. the address space (`memory`)
+//! 4. the engine's locks
+//! 5. the signal actions (`signals`)
+//! 6. dbt's heap (`sys::heap`), which every allocation takes
+//!
+//! A fork holds 2 to 6, so that the child finds nothing half changed. The host's signal handler
+//! takes none. No lock is held while guest code runs or while a guest's call waits for an event.
 
+#![deny(unsafe_code)]
+
+/// Constants and layouts.
 mod abi;
-mod breakpoints;
-mod handover;
-mod heap;
-mod host_stack;
-mod inspect;
-mod kernel;
-mod launch;
-mod libraries;
-mod loader;
-mod memory;
+
+/// The hooks through which tools follow a guest.
 mod observe;
-mod pinned;
-mod process;
-mod procfs;
-mod roster;
+
+/// The host's kernel and the guest's memory, behind safe types.
+#[allow(unsafe_code)]
+mod sys;
+
+/// The guest's address space.
+mod memory;
+
+/// Paths and descriptors.
+mod files;
+
+/// Signal masks, actions and frames.
 mod signals;
-mod start;
+
+/// From a file to a program in memory.
+mod loader;
+
+/// The process and its threads, and the delivery of signals to them.
+mod task;
+
+/// /proc and /sys.
+mod procfs;
+
+/// The syscall gate, the table and the handlers.
 mod syscalls;
-mod sysroot;
-mod thread;
-mod user;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+/// The loop that runs a thread.
+mod run;
 
-pub use breakpoints::{clear_breakpoint, set_breakpoint};
-pub use heap::Heap;
+/// What tools may see of a running guest.
+mod inspect;
+
+/// Becoming a guest.
+mod launch;
+
+#[cfg(test)]
+mod tests;
+
+pub use abi::signal::{SigInfo, signal_name};
 pub use inspect::{
-    Image, auxv, executable_path, host_path, images, is_readable, kill_process, pause_on_input,
-    pause_thread, peek, poke, signal_thread, thread_id,
+    Image, auxv, clear_breakpoint, executable_path, host_path, images, kill_process,
+    pause_on_input, pause_thread, peek, poke, set_breakpoint, signal_thread, thread_id,
 };
-pub use launch::{Guest, Launch, LaunchError, Privilege, Program, Relaunch, StartVectors, run};
-pub use libraries::{libraries_of, sysroot_for};
+pub use launch::{Launch, LaunchError, run};
+pub use loader::guest::{Guest, Privilege, Program, Relaunch};
+pub use loader::libraries::{libraries_of, sysroot_for};
 pub use observe::{
     Arg, Call, CrashReporter, Debugger, Observers, Resume, Returns, ThreadView, Tracer,
 };
-pub use signals::{SigInfo, signal_name};
-
-/// A panic aborts, so no lock is ever poisoned.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub use sys::heap::Heap;
+pub use sys::kernel::is_readable;
+pub use sys::startup::StartVectors;

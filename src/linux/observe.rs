@@ -1,9 +1,9 @@
-//! The hooks through which tools follow a guest. Each runs on the guest thread concerned, outside any host signal
-//! handler. After a fork the child calls the same objects.
+//! The hooks through which tools follow a guest. Each runs on the guest thread concerned, and never
+//! in a host signal handler. After a fork the child calls the same objects.
 
 use std::os::fd::RawFd;
 
-use super::signals::SigInfo;
+use super::abi::signal::SigInfo;
 use crate::engine::StaleRegisters;
 use crate::guest::state::CpuState;
 
@@ -18,8 +18,8 @@ pub struct Observers {
 
 pub trait Tracer: Sync {
     fn syscall_entry(&self, call: &Call);
-    /// `result` is x0: a negated errno on failure, or `None` if the call is to be restarted. A call that ends the
-    /// thread or the program has no exit.
+    /// `result` is x0: a negated errno on failure, or `None` if the call is to be restarted. A call
+    /// that ends the thread or the program has no exit.
     fn syscall_exit(&self, call: &Call, result: Option<i64>);
     /// A handler is about to run, or the signal is about to be fatal.
     fn signal(&self, info: &SigInfo);
@@ -33,11 +33,13 @@ pub trait CrashReporter: Sync {
 pub trait Debugger: Sync {
     fn thread_started(&self, tid: i32);
     fn thread_exiting(&self, tid: i32);
-    /// Called each time that the thread is about to run guest code: at its start, and after every stop.
-    fn before_resume(&self, thread: ThreadView) -> Resume;
-    /// A signal is about to be delivered; for `brk`, `pc` is the instruction. Returns the one to deliver, if any.
-    fn signal(&self, thread: ThreadView, info: &SigInfo) -> Option<i32>;
-    /// With a status as `wait` encodes it.
+    /// Called each time that the thread is about to run guest code: at its start, and after every
+    /// stop.
+    fn before_resume(&self, task: ThreadView) -> Resume;
+    /// A signal is about to be delivered; for `brk`, `pc` is the instruction. Returns the one to
+    /// deliver, if any.
+    fn signal(&self, task: ThreadView, info: &SigInfo) -> Option<i32>;
+    /// The process is about to end. The status is encoded as for `wait`.
     fn process_exiting(&self, wait_status: i32);
     /// The connection to the debugger. The child of a fork is not debugged, and closes it.
     fn descriptor(&self) -> RawFd;
@@ -51,7 +53,7 @@ pub struct ThreadView<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resume {
     Run,
-    /// One instruction, or one syscall.
+    /// Run one instruction, which may be a syscall.
     Step,
 }
 

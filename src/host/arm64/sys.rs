@@ -68,11 +68,18 @@ pub fn set_context_pc(context: &mut libc::ucontext_t, pc: HostAddr) {
 pub unsafe fn switch_stack(top: *mut u8, entry: StackEntry, data: *mut c_void) -> ! {
     // SAFETY: by the contract above.
     unsafe {
-        asm!("mov x1, sp", "mov sp, x2", "blr x3", in("x0") data, in("x2") top, in("x3") entry, options(noreturn))
+        asm!(
+            "mov x1, sp",
+            "mov sp, x2",
+            "blr x3",
+            in("x0") data, in("x2") top, in("x3") entry,
+            options(noreturn),
+        )
     }
 }
 
-/// Makes a `clone` or `clone3` call whose child shares memory, and goes straight to `entry` on another stack.
+/// Makes a `clone` or `clone3` call whose child shares memory, and goes straight to `entry` on
+/// another stack.
 ///
 /// # Safety
 /// As for [`switch_stack`]. The call names no stack of its own, and every signal is blocked.
@@ -95,8 +102,8 @@ pub unsafe fn clone_onto_stack(
             "blr x10",
             "2:",
             inlateout("x0") args[0] => result,
-            in("x1") args[1], in("x2") args[2], in("x3") args[3], in("x4") args[4], in("x8") number,
-            in("x9") top, in("x10") entry, in("x11") data,
+            in("x1") args[1], in("x2") args[2], in("x3") args[3], in("x4") args[4],
+            in("x8") number, in("x9") top, in("x10") entry, in("x11") data,
         );
     }
     result

@@ -10,9 +10,18 @@ global_asm!(
     ".globl dbt_try_copy, dbt_copy_failed, dbt_signal_return",
     ".globl dbt_cancellable_syscall, dbt_syscall_check, dbt_syscall_done, dbt_syscall_cancelled",
     "dbt_try_copy:",
+    // Most copies are a few words, and `rep movsb` is slow to start.
     "    mov rcx, rdx",
-    "    rep movsb",
-    "    mov eax, 1",
+    "    test rcx, ~0x38",
+    "    jnz 3f",
+    "    jrcxz 4f",
+    "2:  mov rax, [rsi + rcx - 8]",
+    "    mov [rdi + rcx - 8], rax",
+    "    sub ecx, 8",
+    "    jnz 2b",
+    "    jmp 4f",
+    "3:  rep movsb",
+    "4:  mov eax, 1",
     "    ret",
     "dbt_copy_failed:",
     "    xor eax, eax",
@@ -71,7 +80,8 @@ pub unsafe fn switch_stack(top: *mut u8, entry: StackEntry, data: *mut c_void) -
     }
 }
 
-/// Makes a `clone` or `clone3` call whose child shares memory, and goes straight to `entry` on another stack.
+/// Makes a `clone` or `clone3` call whose child shares memory, and goes straight to `entry` on
+/// another stack.
 ///
 /// # Safety
 /// As for [`switch_stack`]. The call names no stack of its own, and every signal is blocked.
@@ -95,7 +105,8 @@ pub unsafe fn clone_onto_stack(
             "call r13",
             "2:",
             inlateout("rax") number => result,
-            in("rdi") args[0], in("rsi") args[1], in("rdx") args[2], in("r10") args[3], in("r8") args[4],
+            in("rdi") args[0], in("rsi") args[1], in("rdx") args[2],
+            in("r10") args[3], in("r8") args[4],
             in("r12") top, in("r13") entry, in("r14") data,
             out("rcx") _, out("r11") _,
         );

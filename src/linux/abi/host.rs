@@ -1,5 +1,7 @@
 //! Every way in which a host's kernel interface differs from the guest's.
 
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 use super::{CloneArgs, EpollEvent, SemaphoreSet, Stat};
 
 #[cfg(target_arch = "x86_64")]
@@ -21,7 +23,7 @@ mod differences {
     use syscalls::Sysno;
 
     pub const FSTATAT: Sysno = Sysno::fstatat;
-    pub const O_LARGEFILE: u64 = super::super::O_LARGEFILE;
+    pub const O_LARGEFILE: u64 = crate::linux::abi::O_LARGEFILE;
     pub const OWN_MAP_FLAGS: i32 = 0;
     pub const CLONE_CHILD_TID: usize = 4;
     pub const SEMAPHORE_WORDS: [usize; 2] = [7, 8];
@@ -36,7 +38,8 @@ pub mod numbers {
     pub const fstatat: syscalls::Sysno = super::differences::FSTATAT;
 }
 
-/// As the guest and as the host spell them. Both use the same four bits.
+/// The open flags that differ, as the guest and as the host number them. Both use the same four
+/// bits.
 const OPEN_FLAGS: [(u64, u64); 4] = [
     (super::O_DIRECTORY, libc::O_DIRECTORY as u64),
     (super::O_NOFOLLOW, libc::O_NOFOLLOW as u64),
@@ -86,15 +89,24 @@ impl From<libc::stat> for Stat {
     }
 }
 
-impl From<libc::epoll_event> for EpollEvent {
-    fn from(host: libc::epoll_event) -> Self {
-        Self { events: host.events, padding: 0, data: host.u64 }
+/// The host's `epoll_event`, which x86-64 packs.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct HostEpollEvent {
+    events: u32,
+    padding: [u8; size_of::<libc::epoll_event>() - size_of::<u32>() - size_of::<u64>()],
+    data: [u8; 8],
+}
+
+impl From<HostEpollEvent> for EpollEvent {
+    fn from(host: HostEpollEvent) -> Self {
+        Self { events: host.events, padding: 0, data: u64::from_ne_bytes(host.data) }
     }
 }
 
-impl From<EpollEvent> for libc::epoll_event {
+impl From<EpollEvent> for HostEpollEvent {
     fn from(guest: EpollEvent) -> Self {
-        Self { events: guest.events, u64: guest.data }
+        Self { events: guest.events, padding: [0; _], data: guest.data.to_ne_bytes() }
     }
 }
 

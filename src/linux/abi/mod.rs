@@ -1,8 +1,7 @@
-//! The constants and layouts of arm64 Linux that are not those of every host, or that libc lacks.
+//! The constants and layouts of arm64 Linux that differ on some host, or that the libc crate lacks.
 
 pub mod host;
-#[cfg(test)]
-mod tests;
+pub mod signal;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -15,6 +14,7 @@ pub const O_LARGEFILE: u64 = 0o400000;
 pub const TASK_SIZE: u64 = 1 << 48;
 
 pub const PROT_SEM: i32 = 0x8;
+pub const MADV_GUARD_INSTALL: i32 = 102;
 
 pub const SA_RESTORER: u64 = 0x0400_0000;
 pub const SS_AUTODISARM: i32 = 1 << 31;

@@ -1,4 +1,5 @@
-//! Checks an ELF file and maps it. Like the kernel, it reads only the header and the program headers.
+//! Checks an ELF file and maps it. Like the kernel, it reads only the header and the program
+//! headers.
 
 use std::ffi::{CStr, CString};
 use std::fs::File;
@@ -15,11 +16,11 @@ use libc::{MAP_FIXED, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
 use super::Refusal;
 use crate::address::{GuestAddr, GuestRange};
 use crate::linux::abi::TASK_SIZE;
-use crate::linux::kernel::{self, Errno, page_size};
 use crate::linux::memory::{AddressSpace, Mapping, page_end};
-use crate::linux::user;
+use crate::linux::sys::kernel::{self, Errno, page_size};
+use crate::linux::sys::user;
 
-/// The kernel's limit.
+/// The kernel's limit on the table of program headers.
 const MAX_HEADER_BYTES: usize = 64 << 10;
 
 /// Greater alignments are not honoured, so that an image stays inside its slot.
@@ -34,7 +35,7 @@ pub struct Elf {
     segments: Vec<ProgramHeader>,
 }
 
-/// Where a program went.
+/// Where a program has been mapped.
 pub struct Loaded {
     /// What was added to the file's addresses.
     pub bias: u64,

@@ -1,6 +1,10 @@
-//! From a file's name to a program in memory: `#!` lines, ELF files, the dynamic linker, the stack and the vDSO.
+//! Turns a file's name into a program in memory: `#!` lines, ELF files, the dynamic linker, the
+//! stack and the vDSO.
 
 mod elf;
+pub mod guest;
+pub mod handover;
+pub mod libraries;
 pub mod stack;
 pub mod vdso;
 
@@ -10,10 +14,11 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
-pub use self::elf::{Elf, Loaded};
-use super::kernel::{self, Errno};
-use super::sysroot::{LastLink, Sysroot};
-use super::user::c_string;
+use self::elf::Elf;
+pub use self::elf::Loaded;
+use super::files::sysroot::{LastLink, Sysroot};
+use super::sys::kernel::{self, Errno};
+use super::sys::user::c_string;
 
 /// As much of a `#!` line as the kernel reads.
 const SCRIPT_LINE_BYTES: usize = 256;
@@ -92,14 +97,15 @@ impl From<io::Error> for Refusal {
     }
 }
 
-/// The program that running a file comes down to.
+/// The ELF program that runs when a file is executed.
 pub struct Executable {
     pub elf: Elf,
-    /// For a script, the words that replace `argv[0]`: its interpreters, their arguments and its own name.
+    /// For a script, the words that replace `argv[0]`: its interpreters, their arguments and its
+    /// own name.
     pub script_words: Vec<CString>,
 }
 
-/// Opens a file that may be anything, without waiting for a FIFO or taking a terminal.
+/// Flags that open a file of any kind, without waiting for a FIFO's writer or taking a terminal.
 pub const OPEN_FLAGS: i32 = libc::O_RDONLY | libc::O_NONBLOCK | libc::O_NOCTTY;
 
 pub fn open(path: &CStr, sysroot: Option<&Sysroot>) -> Result<OwnedFd, Errno> {
@@ -139,7 +145,8 @@ impl Executable {
         Ok(found)
     }
 
-    /// The dynamic linker, if the program has one. Where the host lacks it, a distribution's sysroot is chosen.
+    /// The dynamic linker, if the program has one. Where the host lacks it, a distribution's
+    /// sysroot is chosen.
     pub fn linker(&self, sysroot: &mut Option<Sysroot>) -> Result<Option<Elf>, Refusal> {
         let Some(name) = &self.elf.interpreter else { return Ok(None) };
         let mut file = open(name, sysroot.as_ref());
@@ -158,7 +165,8 @@ impl Executable {
     }
 }
 
-/// A regular file, its size, and enough of it to hold the usual headers.
+/// Checks that the file is a regular one. Returns it, its size, and enough of its start to hold the
+/// usual headers.
 fn read_start(file: OwnedFd) -> Result<(File, u64, Vec<u8>), Refusal> {
     let file = File::from(file);
     let metadata = file.metadata()?;

@@ -1,40 +1,32 @@
 //! The guest's first stack.
 //!
-//! It is the stack that the kernel made for dbt, which moves to another. So it grows on demand, obeys RLIMIT_STACK as
-//! that changes, and overflows just as a native one does.
+//! The guest takes over the stack that the kernel made for dbt, and dbt moves to another. So the
+//! guest's stack grows on demand, obeys RLIMIT_STACK as that changes, and overflows just as a
+//! native one does.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 
 use goblin::elf64::program_header::SIZEOF_PHDR;
-use libc::getauxval;
+
 use rustix::process::{Resource, getrlimit, setrlimit};
 use zerocopy::{Immutable, IntoBytes};
 
-use super::Loaded;
+use super::elf::Loaded;
 use crate::address::{GuestAddr, GuestRange};
 use crate::guest::model::CpuModel;
-use crate::linux::kernel::{self, SysResult, syscall};
-use crate::linux::memory::page_end;
-use crate::linux::signals::FRAME_BYTES;
-use crate::linux::user;
+use crate::linux::signals::frame::FRAME_BYTES;
+use crate::linux::sys::kernel::SysResult;
+use crate::linux::sys::startup::{self, Stack};
+use crate::linux::sys::user;
 
-/// The most that is set aside as the guest's. The stack itself can grow further.
-const MAX_EXTENT: u64 = 1 << 30;
-
-/// The addresses that the main stack may come to occupy. `wanted` first becomes its limit, as far as that is allowed.
-pub fn extent(wanted: Option<u64>) -> GuestRange {
+/// The limit on the main stack, after it has been set to `wanted` as far as that is allowed.
+pub fn limit(wanted: Option<u64>) -> u64 {
     let mut limit = getrlimit(Resource::Stack);
     if let Some(bytes) = wanted {
         limit.current = Some(bytes.min(limit.maximum.unwrap_or(u64::MAX)));
         let _ = setrlimit(Resource::Stack, limit);
     }
-    // SAFETY: the name of dbt's own file is a C string, and the last thing on the stack.
-    let top = unsafe {
-        let name = getauxval(libc::AT_EXECFN);
-        page_end(GuestAddr(name) + CStr::from_ptr(name as *const c_char).count_bytes() as u64 + 1)
-    };
-    GuestAddr(top.0 - limit.current.unwrap_or(u64::MAX).min(MAX_EXTENT))
-        .align_down(kernel::page_size())..top
+    limit.current.unwrap_or(u64::MAX)
 }
 
 /// What a program finds on its stack.
@@ -48,13 +40,6 @@ pub struct Contents<'a> {
     pub cpu: &'static CpuModel,
 }
 
-pub struct Stack {
-    pub sp: GuestAddr,
-    pub arguments: GuestRange,
-    pub environment: GuestRange,
-    pub auxv: Vec<[u64; 2]>,
-}
-
 impl Contents<'_> {
     /// Lays everything out below `top`, in the kernel's order.
     pub fn write(&self, top: GuestAddr) -> SysResult<Stack> {
@@ -64,8 +49,8 @@ impl Contents<'_> {
         let (environment, envp) = cursor.push_strings(self.envp)?;
         let (arguments, argv) = cursor.push_strings(self.argv)?;
         let platform = cursor.push(b"aarch64\0")?;
-        // SAFETY: the kernel points this entry at 16 bytes.
-        let random = cursor.push(unsafe { &*(getauxval(libc::AT_RANDOM) as *const [u8; 16]) })?;
+        let seed = GuestAddr(startup::auxiliary(libc::AT_RANDOM).unwrap_or_default());
+        let random = cursor.push(&user::read::<[u8; 16]>(seed)?)?;
         let auxv = self.auxv(path, platform, random);
         let words = [&[self.argv.len() as u64], &argv[..], &envp[..], auxv.as_flattened()].concat();
         let sp = cursor.0.offset(-(words.as_bytes().len() as i64)).align_down(16);
@@ -75,8 +60,7 @@ impl Contents<'_> {
 
     fn auxv(&self, path: GuestAddr, platform: GuestAddr, random: GuestAddr) -> Vec<[u64; 2]> {
         const AT_MINSIGSTKSZ: u64 = 51;
-        // SAFETY: getauxval has no preconditions.
-        let inherited = |kind| [kind, unsafe { getauxval(kind) }];
+        let inherited = |kind| [kind, startup::auxiliary(kind).unwrap_or_default()];
         vec![
             [libc::AT_SYSINFO_EHDR, self.vdso.0],
             [AT_MINSIGSTKSZ, FRAME_BYTES],
@@ -118,40 +102,5 @@ impl Cursor {
             vector[index] = self.push(string.to_bytes_with_nul())?.0;
         }
         Ok((self.0..end, vector))
-    }
-}
-
-impl Stack {
-    /// Has the kernel show the guest's command line, environment and auxv in /proc, to every process. False if it is
-    /// built without the means.
-    pub fn publish(&self, program: &GuestRange) -> bool {
-        #[repr(C)]
-        struct MemoryMap<'a> {
-            code: [GuestAddr; 2],
-            data: [GuestAddr; 2],
-            heap: [u64; 2],
-            stack: GuestAddr,
-            arguments: [GuestAddr; 2],
-            environment: [GuestAddr; 2],
-            auxv: &'a [u64; 2],
-            auxv_bytes: u32,
-            executable: i32,
-        }
-        let bounds = |range: &GuestRange| [range.start, range.end];
-        let map = MemoryMap {
-            code: bounds(program),
-            data: [program.end; 2],
-            // SAFETY: this only reads the break, which stays libc's.
-            heap: [unsafe { libc::sbrk(0) } as u64; 2],
-            stack: self.sp,
-            arguments: bounds(&self.arguments),
-            environment: bounds(&self.environment),
-            auxv: &self.auxv[0],
-            auxv_bytes: self.auxv.as_bytes().len() as u32,
-            executable: -1,
-        };
-        // SAFETY: `map` is a `prctl_mm_map`, and apart from the break these values are only ever displayed.
-        unsafe { syscall!(prctl, libc::PR_SET_MM, libc::PR_SET_MM_MAP, &map, size_of_val(&map)) }
-            .is_ok()
     }
 }

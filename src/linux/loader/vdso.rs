@@ -1,6 +1,8 @@
-//! The vDSO: a one-page shared library with the clock functions and the way back from a signal handler.
+//! The vDSO: a one-page shared library with the clock functions and the return from a signal
+//! handler.
 //!
-//! Each function is an `svc`. That only leaves translated code, and dbt answers from the host's own vDSO.
+//! Each function is an `svc`. That only leaves translated code: dbt answers from the host's own
+//! vDSO, with no syscall.
 
 use std::mem::offset_of;
 
@@ -15,9 +17,9 @@ use zerocopy::{Immutable, IntoBytes};
 use crate::address::{GuestAddr, GuestRange};
 use crate::engine::Engine;
 use crate::guest::decode::Word;
-use crate::linux::kernel::{SysResult, page_size};
 use crate::linux::memory::{AddressSpace, Mapping};
-use crate::linux::user;
+use crate::linux::sys::kernel::{SysResult, page_size};
+use crate::linux::sys::user;
 
 const LIBRARY: &str = "linux-vdso.so.1";
 const VERSION: &str = "LINUX_2.6.39";
@@ -29,12 +31,11 @@ const FUNCTIONS: [(&str, Sysno); 4] = [
     ("__kernel_gettimeofday", Sysno::gettimeofday),
 ];
 
-/// With the null symbol.
+/// The number of symbols, with the null one.
 const SYMBOLS: usize = FUNCTIONS.len() + 1;
 
-const NAMES: &[u8; 120] =
-    b"\0linux-vdso.so.1\0LINUX_2.6.39\0__kernel_rt_sigreturn\0__kernel_clock_gettime\0\
-    __kernel_clock_getres\0__kernel_gettimeofday\0\0";
+const NAMES: &[u8; 120] = b"\0linux-vdso.so.1\0LINUX_2.6.39\0__kernel_rt_sigreturn\0\
+    __kernel_clock_gettime\0__kernel_clock_getres\0__kernel_gettimeofday\0\0";
 
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
@@ -48,7 +49,8 @@ struct Image {
     versions: [Version; 2],
     symbol_versions: [u16; SYMBOLS.next_multiple_of(4)],
     names: [u8; NAMES.len()],
-    /// Unwinders look just before a return address, and know a signal frame by the two instructions at it.
+    /// Padding. An unwinder looks just before a return address, and recognises a signal frame by
+    /// the two instructions at that address.
     before_code: [u32; 2],
     code: [[u32; 3]; FUNCTIONS.len()],
 }
@@ -193,7 +195,8 @@ fn symbol(function: usize) -> Symbol {
     }
 }
 
-/// The first version is the library's own name, and is flagged so. The second is the last.
+/// A version definition. Number 1 names the library itself, and number 2, the last, is that of the
+/// symbols.
 fn version(index: u16, text: &str) -> Version {
     let is_first = index == 1;
     Version {

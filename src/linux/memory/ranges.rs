@@ -6,7 +6,7 @@ use crate::address::{GuestAddr, GuestRange};
 
 #[derive(Clone, Default)]
 pub struct RangeSet {
-    /// Each range's end by its start. No two touch.
+    /// The end of each range, keyed by its start. No two ranges touch.
     ends: BTreeMap<GuestAddr, GuestAddr>,
 }
 
@@ -40,7 +40,7 @@ impl RangeSet {
         self.last_overlap(range).is_some()
     }
 
-    /// How far the set reaches into `range` from its start with no gap.
+    /// The longest prefix of `range` that is wholly in the set.
     pub fn covered_start(&self, range: &GuestRange) -> GuestRange {
         let reach =
             self.ends.range(..=range.start).next_back().map_or(range.start, |(_, &end)| end);

@@ -13,8 +13,9 @@ pub fn text(cpu: &CpuModel) -> String {
     let host = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let entry = |processor| {
         format!(
-            "{processor}\nBogoMIPS\t: 2000.00\nFeatures\t: {features}\nCPU implementer\t: {implementer:#04x}\n\
-             CPU architecture: 8\nCPU variant\t: {variant:#x}\nCPU part\t: {part:#05x}\nCPU revision\t: {revision}\n\n"
+            "{processor}\nBogoMIPS\t: 2000.00\nFeatures\t: {features}\n\
+             CPU implementer\t: {implementer:#04x}\nCPU architecture: 8\n\
+             CPU variant\t: {variant:#x}\nCPU part\t: {part:#05x}\nCPU revision\t: {revision}\n\n"
         )
     };
     host.lines().filter(|line| line.starts_with("processor\t")).map(entry).collect()

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use crate::address::{GuestAddr, GuestRange};
 use crate::linux::memory::RangeSet;
-use crate::linux::process::process;
+use crate::linux::task::Process;
 
 /// The kernel pads a line to this width before a name.
 const NAME_COLUMN: usize = 73;
@@ -71,18 +71,19 @@ impl Area {
     }
 }
 
-pub fn areas() -> Vec<Area> {
-    read("maps")
+/// The guest's mappings, from the lowest up. Empty if there is no /proc.
+pub fn areas(process: &Process) -> Vec<Area> {
+    read(process, "maps")
 }
 
-pub fn text(file: &str) -> Vec<u8> {
+pub fn text(process: &Process, file: &str) -> Vec<u8> {
     let mut text = Vec::new();
-    read(file).iter().for_each(|area| area.write(&mut text));
+    read(process, file).iter().for_each(|area| area.write(&mut text));
     text
 }
 
-fn read(file: &str) -> Vec<Area> {
-    let space = process().space();
+fn read(process: &Process, file: &str) -> Vec<Area> {
+    let space = process.space();
     let mut hosts: Vec<Area> = Vec::new();
     for line in fs::read(format!("/proc/thread-self/{file}"))
         .unwrap_or_default()
@@ -95,7 +96,7 @@ fn read(file: &str) -> Vec<Area> {
     }
     let (heap, mut areas) = (space.heap(), Vec::new());
     for host in hosts.iter().rev() {
-        if host.range.contains(&process().stack.sp) {
+        if host.range.contains(&process.stack.sp) {
             areas.push(Area { name: "[stack]".into(), ..host.clone() });
             continue;
         }
@@ -104,7 +105,7 @@ fn read(file: &str) -> Vec<Area> {
             .parts(&host.range)
             .flat_map(|range| host.parts(range, space.execute_only()))
         {
-            if area.range == process().vdso {
+            if area.range == process.vdso {
                 area.name = "[vdso]".into();
             } else if area.name.is_empty()
                 && area.range.start < heap.end

@@ -1,35 +1,28 @@
 //! The files in /proc that would show dbt or the host's CPU.
 //!
-//! A file is recognised once it is open, by what the kernel says that it is. So no path gets round the check.
+//! A file is recognised after it has been opened, by asking the kernel what it is. So the check
+//! holds for every path to the file, whether through a symbolic link, `..` or a folder's
+//! descriptor.
 
 mod cpuinfo;
 mod fdinfo;
-mod maps;
+pub mod maps;
 
 use std::ffi::{CStr, CString};
 use std::fs;
+use std::iter;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{iter, mem};
 
 use zerocopy::IntoBytes;
 
-pub use self::maps::areas;
-use super::kernel::{self, SysResult, syscall};
-use super::pinned::memory_file;
-use super::process::process;
-use super::sysroot::MAX_LINKS;
-use super::user::{self, c_string};
+use super::files::sysroot::MAX_LINKS;
+use super::files::{descriptor_link, descriptor_path};
+use super::sys::kernel::{self, SysResult};
+use super::sys::pinned::memory_file;
+use super::sys::user::{self, c_string};
+use super::task::Process;
 use crate::address::{GuestAddr, GuestRange};
-
-/// The link through which an open file can be opened again.
-pub fn descriptor_link(descriptor: RawFd) -> CString {
-    c_string(format!("/proc/thread-self/fd/{descriptor}"))
-}
-
-pub fn descriptor_path(descriptor: RawFd) -> SysResult<CString> {
-    kernel::read_link(libc::AT_FDCWD, &descriptor_link(descriptor)).map(c_string)
-}
 
 /// Whether `path` is the `exe` link of this process or one of its threads.
 pub fn is_own_executable(folder: RawFd, path: &CStr) -> bool {
@@ -55,8 +48,10 @@ pub fn leads_to_own_executable(folder: RawFd, path: &CStr) -> bool {
         .any(|link| is_own_executable(folder, &link))
 }
 
-/// If the guest has just opened a file that must differ from the host's, puts the right one in its place.
+/// If the guest has just opened a file that must differ from the host's, puts the right one in its
+/// place.
 pub fn substitute(
+    process: &Process,
     descriptor: RawFd,
     host_flags: i32,
     folder: RawFd,
@@ -64,32 +59,31 @@ pub fn substitute(
 ) -> SysResult<()> {
     if host_flags & (libc::O_ACCMODE | libc::O_PATH | libc::O_DIRECTORY) != libc::O_RDONLY {
         if Entry::of(descriptor).is_some_and(|entry| entry.name == "mem" && entry.is_own()) {
-            // Any code may now come to differ from its file, and so from what the store has.
-            let space = process().space();
-            space.contents_changed(&(GuestAddr(0)..space.layout.top));
+            // The guest can now write to its own code, which may then differ from the file that the
+            // store translated.
+            process.space().contents_changed(&(GuestAddr(0)..GuestAddr(u64::MAX)));
         }
         return Ok(());
     }
-    let status = status(descriptor, c"")?;
+    let status = kernel::status(descriptor, c"")?;
     let flags = host_flags & libc::O_NONBLOCK;
     // Nearly all other files fail these cheap tests.
     let replacement = if status.st_size == 0 && libc::major(status.st_dev) == 0 {
-        let Some(contents) = Entry::of(descriptor).and_then(|entry| entry.contents(descriptor))
+        let Some(contents) =
+            Entry::of(descriptor).and_then(|entry| entry.contents(process, descriptor))
         else {
             return Ok(());
         };
-        // With no room for a copy, the host's own file serves better than none.
+        // If no copy can be made, the host's file is better than an error.
         let Ok(copy) = snapshot(&contents, flags) else { return Ok(()) };
         copy
     } else if could_be_dbt(&status) && leads_to_own_executable(folder, &user::read_path(path)?) {
-        let file = process().executable.reach()?;
+        let file = process.executable.reach()?;
         kernel::open(libc::AT_FDCWD, &descriptor_link(file.as_raw_fd()), flags)?
     } else {
         return Ok(());
     };
-    // SAFETY: the descriptor that this replaces is the guest's.
-    unsafe { syscall!(dup3, replacement.as_raw_fd(), descriptor, host_flags & libc::O_CLOEXEC) }
-        .map(drop)
+    kernel::replace(descriptor, &replacement, host_flags)
 }
 
 /// A read-only file with these contents.
@@ -103,20 +97,11 @@ fn could_be_dbt(file: &libc::stat) -> bool {
     let is_executable = file.st_mode & libc::S_IXUSR != 0;
     if is_executable && OWN_INODE.load(Ordering::Relaxed) == 0 {
         OWN_INODE.store(
-            status(libc::AT_FDCWD, c"/proc/self/exe").map_or(u64::MAX, |own| own.st_ino),
+            kernel::status(libc::AT_FDCWD, c"/proc/self/exe").map_or(u64::MAX, |own| own.st_ino),
             Ordering::Relaxed,
         );
     }
     is_executable && file.st_ino == OWN_INODE.load(Ordering::Relaxed)
-}
-
-fn status(folder: RawFd, path: &CStr) -> SysResult<libc::stat> {
-    // SAFETY: all zeros is a `stat`, and the kernel writes no more than one.
-    unsafe {
-        let mut status: libc::stat = mem::zeroed();
-        let failed = libc::fstatat(folder, path.as_ptr(), &mut status, libc::AT_EMPTY_PATH) != 0;
-        if failed { Err(kernel::Errno::last()) } else { Ok(status) }
-    }
 }
 
 /// A file in a proc file system.
@@ -127,13 +112,7 @@ struct Entry {
 
 impl Entry {
     fn of(descriptor: RawFd) -> Option<Self> {
-        // SAFETY: all zeros is a `statfs`, and the kernel writes no more than one.
-        let is_proc = unsafe {
-            let mut system: libc::statfs = mem::zeroed();
-            syscall!(fstatfs, descriptor, &mut system).is_ok()
-                && system.f_type == libc::PROC_SUPER_MAGIC
-        };
-        let path = is_proc.then(|| descriptor_path(descriptor))?.ok()?;
+        let path = kernel::is_in_proc(descriptor).then(|| descriptor_path(descriptor))?.ok()?;
         let (folder, name) = path.to_str().ok()?.rsplit_once('/')?;
         Some(Self { folder: folder.into(), name: name.into() })
     }
@@ -143,8 +122,7 @@ impl Entry {
         id.is_some_and(|id| fs::exists(format!("/proc/self/task/{id}")).unwrap_or(false))
     }
 
-    fn contents(&self, descriptor: RawFd) -> Option<Vec<u8>> {
-        let process = process();
+    fn contents(&self, process: &Process, descriptor: RawFd) -> Option<Vec<u8>> {
         let guest_memory = |range: &GuestRange| {
             let mut bytes = vec![0; (range.end - range.start) as usize];
             user::read_bytes(range.start, &mut bytes).ok().map(|()| bytes)
@@ -159,7 +137,7 @@ impl Entry {
             "osrelease" if is_kernels => {
                 process.release.as_ref().map(|release| format!("{release}\n").into())
             }
-            "maps" | "smaps" if self.is_own() => Some(maps::text(&self.name)),
+            "maps" | "smaps" if self.is_own() => Some(maps::text(process, &self.name)),
             _ if process.is_published || !self.is_own() => None,
             "auxv" => Some(process.stack.auxv.as_bytes().into()),
             "cmdline" => guest_memory(&process.stack.arguments),

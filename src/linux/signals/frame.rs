@@ -5,12 +5,12 @@ use std::mem::offset_of;
 use libc::{SS_DISABLE, SS_ONSTACK};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::info::{SigInfo, SigSet};
 use crate::address::GuestAddr;
 use crate::guest::state::CpuState;
+use crate::linux::abi::signal::{SigInfo, SigSet};
 use crate::linux::abi::{MINSIGSTKSZ, SS_AUTODISARM};
-use crate::linux::kernel::{Errno, SysResult};
-use crate::linux::user;
+use crate::linux::sys::kernel::{Errno, SysResult};
+use crate::linux::sys::user;
 
 /// The room for records at the end of a frame.
 pub const RECORDS_BYTES: u64 = 4096;
@@ -53,7 +53,7 @@ impl AltStack {
         if self.size == 0 || self.is_in_use(sp) { sp } else { self.base.wrapping_add(self.size) }
     }
 
-    /// As `sigaltstack` reports it.
+    /// The stack as `sigaltstack` reports it to a thread whose stack pointer is `sp`.
     pub fn seen_from(&self, sp: u64) -> Self {
         let state =
             if self.size == 0 { SS_DISABLE } else { i32::from(self.is_in_use(sp)) * SS_ONSTACK };
@@ -72,7 +72,7 @@ impl AltStack {
     }
 }
 
-/// `rt_sigframe`, up to its records.
+/// `struct rt_sigframe`, without the records at its end.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Frame {
@@ -117,7 +117,7 @@ pub struct EsrRecord {
 #[derive(Clone, Copy, Default)]
 pub struct Syndrome {
     pub address: GuestAddr,
-    /// Zero if there is to be no record of it.
+    /// ESR_EL1, or zero if the frame is to have no record of it.
     pub esr: u64,
 }
 

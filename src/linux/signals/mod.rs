@@ -1,33 +1,29 @@
-//! Signals. The host's kernel queues, blocks and routes them, under masks and actions that mirror the guest's.
-//! [`inbox`] catches them, and [`deliver`] builds the guest's frames.
+//! The signal state of a thread: its mask, its actions and its alternate stack.
+//!
+//! The host's kernel queues, blocks and routes signals, under masks and actions that mirror the
+//! guest's. `sys::inbox` catches them, [`frame`] lays out a handler's frame, and `task::deliver`
+//! starts the handler.
 
 mod actions;
-mod deliver;
-mod faults;
-pub(super) mod frame;
-mod inbox;
-mod info;
-mod sigreturn;
+pub mod frame;
 
 use std::sync::{Arc, Mutex, MutexGuard, Once};
 
-pub use self::actions::Action;
 use self::actions::Actions;
-pub use self::deliver::deliver_held;
-pub use self::faults::{breakpoint, fault, undefined};
-pub use self::frame::{AltStack, FRAME_BYTES};
-pub use self::inbox::{call_unless_signalled, pause};
-pub use self::info::{SigInfo, SigSet, signal_name};
-pub use self::sigreturn::{leave_handler, reach_sigreturn};
-use super::kernel::{self, Argument, Errno, SysResult, Sysno, syscall};
+use self::frame::{AltStack, Surroundings};
+use super::abi::signal::{Action, SigInfo, SigSet};
 use super::observe::Observers;
+use super::sys::inbox::{self, Disposition};
+use super::sys::kernel::{Errno, RESTART, SysResult};
+use super::sys::lock;
 
 /// One thread's signal state.
 #[derive(Clone)]
 pub struct Signals {
     pub alt_stack: AltStack,
     mask: SigSet,
-    /// The mask to return to after a call such as `sigsuspend`, while its signal is being delivered.
+    /// The mask to return to after a call such as `sigsuspend`, while its signal is being
+    /// delivered.
     saved_mask: Option<SigSet>,
     actions: Arc<Mutex<Actions>>,
 }
@@ -36,11 +32,7 @@ impl Signals {
     /// Takes over what the process was started with.
     pub fn inherit(observers: &Observers) -> Self {
         let actions = Actions::inherit(observers.tracer.is_some() || observers.debugger.is_some());
-        let mut mask = SigSet::EMPTY;
-        // SAFETY: both are sets in the kernel's layout.
-        let _ = unsafe {
-            syscall!(rt_sigprocmask, libc::SIG_UNBLOCK, &SigSet::ENGINE, &mut mask, SigSet::BYTES)
-        };
+        let mask = inbox::unblock_engine_signals();
         Self {
             alt_stack: AltStack::DISABLED,
             mask,
@@ -55,11 +47,11 @@ impl Signals {
     }
 
     pub fn actions(&self) -> MutexGuard<'_, Actions> {
-        super::lock(&self.actions)
+        lock(&self.actions)
     }
 
     /// The action for a signal that is being delivered.
-    fn take_action(&self, signal: i32) -> Action {
+    pub fn take_action(&self, signal: i32) -> Action {
         let mut actions = self.actions();
         let action = actions.get(signal);
         if action.has_handler() && action.has(libc::SA_RESETHAND) {
@@ -68,7 +60,8 @@ impl Signals {
         action
     }
 
-    /// glibc installs a handler of its own, for `setuid`, when it makes its first thread.
+    /// Takes back the signal for which dbt's glibc installs a handler when it makes its first
+    /// thread.
     pub fn reclaim_from_libc(&self) {
         const SIGSETXID: i32 = 33;
         static ONCE: Once = Once::new();
@@ -83,7 +76,7 @@ impl Signals {
     pub fn set_mask(&mut self, mask: SigSet) -> SysResult<()> {
         let mask = mask - SigSet::UNBLOCKABLE;
         if mask - SigSet::ENGINE != self.mask - SigSet::ENGINE {
-            set_host_mask_unless_signalled(mask - SigSet::ENGINE)?;
+            inbox::set_host_mask_unless_signalled(mask - SigSet::ENGINE)?;
         }
         self.mask = mask;
         self.notice_unblocked();
@@ -109,10 +102,54 @@ impl Signals {
         result
     }
 
-    fn end_temporary_mask(&mut self) {
+    pub fn end_temporary_mask(&mut self) {
         self.mask = self.saved_mask.take().unwrap_or(self.mask);
     }
 
+    /// The mask and alternate stack that a handler's frame must restore.
+    pub fn surroundings(&self) -> Surroundings {
+        Surroundings { mask: self.saved_mask.unwrap_or(self.mask), alt_stack: self.alt_stack }
+    }
+
+    /// Takes on the mask and stack state under which a handler starts.
+    pub fn enter_handler(&mut self, signal: i32, action: &Action) {
+        let itself =
+            if action.has(libc::SA_NODEFER) { SigSet::EMPTY } else { SigSet::of(&[signal]) };
+        (self.mask, self.saved_mask) = (self.mask | action.mask | itself, None);
+        if self.alt_stack.disarms_itself() {
+            self.alt_stack = AltStack::DISABLED;
+        }
+    }
+
+    /// Sets the mask of a frame that a handler returns through. A signal that is already due is
+    /// delivered afterwards. If the new mask blocks that signal this fails with [`RESTART`],
+    /// because the host cannot take a signal back.
+    pub fn leave_handler(&mut self, mask: SigSet) -> SysResult<()> {
+        if self.set_mask(mask).is_ok() {
+            return Ok(());
+        }
+        Self::stop_arrivals();
+        let held = inbox::ordinary();
+        if held.is_some_and(|signal| mask.contains(signal)) {
+            return Err(RESTART);
+        }
+        self.mask = mask - SigSet::UNBLOCKABLE;
+        if held.is_none() {
+            self.unblock_host();
+        }
+        self.notice_unblocked();
+        Ok(())
+    }
+
+    /// Keeps further signals with the host's kernel while the guest's mask changes. A signal that
+    /// was caught under the old mask must be delivered under it.
+    pub fn stop_arrivals() {
+        if inbox::ordinary().is_none() {
+            inbox::set_host_mask(SigSet::ALL - SigSet::ENGINE);
+        }
+    }
+
+    /// Asks for a delivery if the mask now lets a held signal through.
     fn notice_unblocked(&self) {
         if self.next_held().is_some() {
             inbox::call_attention();
@@ -129,19 +166,20 @@ impl Signals {
         inbox::engine_signals() & self.mask
     }
 
-    /// Takes one of those out of waiting.
+    /// Removes and returns a held-back signal that is in `wanted`.
     pub fn accept(&self, wanted: SigSet) -> Option<SigInfo> {
         (inbox::engine_signals() & wanted).lowest().map(inbox::take)
     }
 
-    /// Blocks every signal, the engine's too, unless one is due: for as long as a thread is being made or ended.
+    /// Blocks every signal on the host, the engine's too, while a thread is being made or ended.
+    /// Fails with [`RESTART`] if a signal is due.
     pub fn block_host(&self) -> SysResult<()> {
-        set_host_mask_unless_signalled(SigSet::ALL)
+        inbox::set_host_mask_unless_signalled(SigSet::ALL)
     }
 
-    /// No ordinary signal may be held.
+    /// Gives the host the guest's mask again. No ordinary signal may be held at the time.
     pub fn unblock_host(&self) {
-        set_host_mask(self.mask - SigSet::ENGINE);
+        inbox::set_host_mask(self.mask - SigSet::ENGINE);
     }
 
     /// Runs a child that shares this thread's thread-local storage, and must not see its signals.
@@ -157,32 +195,19 @@ impl Signals {
         inbox::exchange(inbox::Held::empty());
     }
 
-    /// Makes an execve, which passes on the guest's real mask and ignored signals: the engine's are no exception.
+    /// Calls `exec` with the guest's real mask and ignored signals in force on the host, the
+    /// engine's included, so that the next program inherits them.
     pub fn across_exec(&self, exec: impl FnOnce() -> SysResult) -> SysResult {
-        set_host_mask_unless_signalled(self.mask)?;
+        inbox::set_host_mask_unless_signalled(self.mask)?;
         let ignored =
             SigSet::ENGINE.signals().filter(|&signal| self.actions().get(signal).is_ignored());
         let ignored = ignored.fold(SigSet::EMPTY, |set, signal| set | SigSet::of(&[signal]));
         ignored.signals().for_each(|signal| {
-            _ = Action { handler: libc::SIG_IGN as u64, ..Action::default() }.install(signal)
+            inbox::install(signal, Disposition::Ignore, 0);
         });
         let result = exec();
         ignored.signals().for_each(|signal| self.actions().reinstall(signal));
-        // SAFETY: it is a set in the kernel's layout.
-        let _ = unsafe {
-            syscall!(rt_sigprocmask, libc::SIG_UNBLOCK, &SigSet::ENGINE, 0, SigSet::BYTES)
-        };
+        inbox::unblock_engine_signals();
         result
     }
-}
-
-pub(super) fn set_host_mask(mask: SigSet) {
-    // SAFETY: it is a set in the kernel's layout, so the call cannot fail.
-    let _ = unsafe { syscall!(rt_sigprocmask, libc::SIG_SETMASK, &mask, 0, SigSet::BYTES) };
-}
-
-fn set_host_mask_unless_signalled(mask: SigSet) -> SysResult<()> {
-    let args = kernel::registers([libc::SIG_SETMASK as u64, (&mask).register(), 0, SigSet::BYTES]);
-    // SAFETY: it is a set in the kernel's layout.
-    unsafe { call_unless_signalled(Sysno::rt_sigprocmask, &args) }.map(drop)
 }

@@ -5,75 +5,53 @@
 //! binfmt_misc started this dbt, the host's kernel starts the next one too.
 
 use std::ffi::{CStr, CString};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
-use super::{Request, paths, tags};
+use super::paths;
 use crate::address::GuestAddr;
-use crate::linux::handover::Carrier;
-use crate::linux::kernel::{self, Argument, Errno, SysResult, Sysno, syscall};
+use crate::linux::files::descriptor_link;
+use crate::linux::files::sysroot::LastLink;
+use crate::linux::loader::guest::Relaunch;
+use crate::linux::loader::handover::{self, Carrier};
 use crate::linux::loader::{self, Executable, Refusal};
-use crate::linux::process::process;
-use crate::linux::signals::call_unless_signalled;
-use crate::linux::sysroot::LastLink;
-use crate::linux::thread::Thread;
-use crate::linux::user::{self, c_string};
-use crate::linux::{handover, procfs};
+use crate::linux::procfs;
+use crate::linux::sys::exec::HostExec;
+use crate::linux::sys::kernel::{self, Argument, Errno, SysResult};
+use crate::linux::sys::request::Request;
+use crate::linux::sys::user::{self, c_string};
+use crate::linux::task::Task;
 
 /// More pointers than the largest stack limit has room for.
 const MAX_STRINGS: usize = 1 << 20;
 
-/// The arguments of the host's `execveat`. Strings that are the guest's stay in its memory.
-pub struct HostExec {
-    folder: RawFd,
-    path: CString,
-    argv: Vec<u64>,
-    envp: Vec<u64>,
-    flags: i32,
-    /// The error to give if the host does not know the format. If dbt could not read the file,
-    /// this says why.
-    if_unknown: Errno,
-    /// The other strings that the vectors point to.
-    strings: Vec<CString>,
-}
-
-pub fn execve(thread: &mut Thread, mut request: Request) -> SysResult {
+pub fn execve(task: &mut Task, mut request: Request) -> SysResult {
     let [path, argv, envp, ..] = request.args;
     request.args = [libc::AT_FDCWD as u64, path, argv, envp, 0, 0];
-    execveat(thread, request)
+    execveat(task, request)
 }
 
-pub fn execveat(thread: &mut Thread, request: Request) -> SysResult {
-    // Nothing on the heap may be left in this frame: a vfork child never comes back to free it.
-    let (exec, _inherited) = prepare(&request, thread.takes_tagged_pointers)?;
-    thread.finish_program();
-    let HostExec { folder, path, argv, envp, flags, if_unknown, .. } = &*thread.exec.insert(exec);
-    let args = [
-        *folder as u64,
-        path.as_c_str().register(),
-        (&argv[..]).register(),
-        (&envp[..]).register(),
-        *flags as u64,
-        0,
-    ];
+pub fn execveat(task: &mut Task, request: Request) -> SysResult {
+    // A vfork child never returns from a successful exec. So the task owns the memory, and the
+    // parent frees it.
+    let (exec, _inherited) = prepare(task, &request)?;
+    task.finish_program();
+    let exec = &*task.exec.insert(exec);
     let at_parents_death =
-        |signal| thread.dies_with_parent.then(|| kernel::signal_at_parents_death(signal));
-    let result = thread.signals.across_exec(|| {
+        |signal| task.dies_with_parent.then(|| kernel::signal_at_parents_death(signal));
+    task.signals.across_exec(|| {
         at_parents_death(0);
-        // SAFETY: the vectors are null-terminated, and a failure changes nothing.
-        unsafe { call_unless_signalled(Sysno::execveat, &args) }
-            .inspect_err(|_| _ = at_parents_death(libc::SIGKILL))
-    });
-    result.map_err(|error| if error == Errno::ENOEXEC { *if_unknown } else { error })
+        exec.run().inspect_err(|_| _ = at_parents_death(libc::SIGKILL))
+    })
 }
 
 /// Also returns the descriptors that the next dbt is to inherit.
-fn prepare(request: &Request, is_tagged: bool) -> SysResult<(HostExec, [Option<OwnedFd>; 2])> {
+fn prepare(task: &Task, request: &Request) -> SysResult<(HostExec, [Option<OwnedFd>; 2])> {
     let (folder, named, flags) =
         (request.int(0), user::read_path(request.address(1))?, request.int(4));
     let last = paths::last_link(flags, libc::AT_SYMLINK_NOFOLLOW);
-    let path = process().redirect(&named, last).unwrap_or_else(|| named.clone());
+    let path = task.process.redirect(&named, last).unwrap_or_else(|| named.clone());
     let (argv, envp) =
-        (read_vector(request.address(2), is_tagged)?, read_vector(request.address(3), is_tagged)?);
+        (read_vector(task, request.address(2))?, read_vector(task, request.address(3))?);
     let mut exec = HostExec {
         folder,
         path,
@@ -87,7 +65,7 @@ fn prepare(request: &Request, is_tagged: bool) -> SysResult<(HostExec, [Option<O
         return Ok((exec, [None, None]));
     }
 
-    let (through_kernel, own) = (process().relaunch.through_kernel, &process().executable);
+    let (through_kernel, own) = (task.process.relaunch.through_kernel, &task.process.executable);
     let is_itself = last == LastLink::Follow && procfs::leads_to_own_executable(folder, &named);
     if is_itself && through_kernel {
         let carrier = exec.carry(Carrier { file: own.reach()?, name: own.name().into() })?;
@@ -105,7 +83,7 @@ fn prepare(request: &Request, is_tagged: bool) -> SysResult<(HostExec, [Option<O
         Ok(file) => file,
     };
     kernel::access(file.as_raw_fd(), c"", libc::X_OK)?;
-    let mut sysroot = process().sysroot.clone();
+    let mut sysroot = task.process.sysroot.clone();
     let found = match Executable::find(file, &name, sysroot.as_ref()) {
         Ok(found) => found,
         Err(refusal) if is_the_hosts(&refusal) => return Ok((exec, [None, None])),
@@ -121,7 +99,7 @@ fn prepare(request: &Request, is_tagged: bool) -> SysResult<(HostExec, [Option<O
         return Ok((exec, [Some(carrier), None]));
     }
     keep_open(&program)?;
-    exec.hand_over(program.as_raw_fd(), &name, found.script_words);
+    exec.hand_over(&task.process.relaunch, program.as_raw_fd(), &name, found.script_words);
     let carrier = handover::own_carrier()?.map(|carrier| exec.carry(carrier)).transpose()?;
     Ok((exec, [Some(program), carrier]))
 }
@@ -149,16 +127,15 @@ fn program_name(folder: RawFd, path: &CStr) -> (CString, bool) {
         return (path.into(), true);
     }
     let separator = if path.is_empty() { "" } else { "/" };
-    // SAFETY: it only reads the descriptor's flags.
-    let stays_open = unsafe { syscall!(fcntl, folder, libc::F_GETFD) } == Ok(0);
+    let stays_open = kernel::stays_open_across_exec(folder);
     (
         c_string([format!("/dev/fd/{folder}{separator}").as_bytes(), path.to_bytes()].concat()),
         stays_open,
     )
 }
 
-/// With its null pointer.
-fn read_vector(address: GuestAddr, is_tagged: bool) -> SysResult<Vec<u64>> {
+/// Reads a vector of pointers, up to and including the null one.
+fn read_vector(task: &Task, address: GuestAddr) -> SysResult<Vec<u64>> {
     let mut vector = Vec::new();
     while vector.last() != Some(&0) {
         if vector.len() == MAX_STRINGS {
@@ -166,7 +143,7 @@ fn read_vector(address: GuestAddr, is_tagged: bool) -> SysResult<Vec<u64>> {
         }
         let pointer =
             if address.0 == 0 { 0 } else { user::read(address + size_of_val(&vector[..]) as u64)? };
-        vector.push(if is_tagged { tags::strip(pointer) } else { pointer });
+        vector.push(task.pointer(pointer).0);
     }
     Ok(vector)
 }
@@ -174,14 +151,10 @@ fn read_vector(address: GuestAddr, is_tagged: bool) -> SysResult<Vec<u64>> {
 impl HostExec {
     fn open(&self, last: LastLink) -> SysResult<OwnedFd> {
         if self.path.is_empty() && self.flags & libc::AT_EMPTY_PATH != 0 {
-            let link = procfs::descriptor_link(self.folder);
+            let link = descriptor_link(self.folder);
             return match kernel::open(libc::AT_FDCWD, &link, loader::OPEN_FLAGS) {
                 // There is no /proc, so the guest's own descriptor has to be readable.
-                // SAFETY: nothing else owns the new descriptor.
-                Err(Errno::ENOENT) => unsafe {
-                    syscall!(fcntl, self.folder, libc::F_DUPFD_CLOEXEC, 0)
-                        .map(|copy| OwnedFd::from_raw_fd(copy as RawFd))
-                },
+                Err(Errno::ENOENT) => kernel::duplicate(self.folder),
                 result => result,
             };
         }
@@ -204,8 +177,13 @@ impl HostExec {
 
     /// Makes this an exec of dbt, which will run `program` with the present arguments and
     /// environment.
-    fn hand_over(&mut self, program: RawFd, name: &CStr, mut first_words: Vec<CString>) {
-        let relaunch = &process().relaunch;
+    fn hand_over(
+        &mut self,
+        relaunch: &Relaunch,
+        program: RawFd,
+        name: &CStr,
+        mut first_words: Vec<CString>,
+    ) {
         let mut arguments = &self.argv[..self.argv.len() - 1];
         if !first_words.is_empty() {
             arguments = arguments.get(1..).unwrap_or_default();

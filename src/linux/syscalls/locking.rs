@@ -1,15 +1,14 @@
-//! `mlockall`, which must leave dbt's own memory alone: that is large, and would count against the guest's limit.
+//! `mlockall`. It must leave dbt's own memory alone, which would count against the guest's limit.
 
 use libc::{MCL_CURRENT, MCL_FUTURE, MCL_ONFAULT};
 
-use super::Request;
-use crate::linux::kernel::{Errno, SysResult, syscall};
 use crate::linux::memory::Locking;
-use crate::linux::process::process;
 use crate::linux::procfs;
-use crate::linux::thread::Thread;
+use crate::linux::sys::kernel::{self, Errno, SysResult};
+use crate::linux::sys::request::Request;
+use crate::linux::task::Task;
 
-pub fn mlockall(_: &mut Thread, request: Request) -> SysResult {
+pub fn mlockall(task: &mut Task, request: Request) -> SysResult {
     let flags = request.int(0);
     if flags & !(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) != 0
         || flags & (MCL_CURRENT | MCL_FUTURE) == 0
@@ -17,21 +16,20 @@ pub fn mlockall(_: &mut Thread, request: Request) -> SysResult {
         return Err(Errno::EINVAL);
     }
     let locking = if flags & MCL_ONFAULT == 0 { Locking::AtOnce } else { Locking::OnFault };
-    // SAFETY: it locks nothing, and fails only if the process may lock nothing at all.
-    unsafe { syscall!(mlock, 0, 0) }?;
+    kernel::check_memory_locking()?;
     if flags & MCL_CURRENT != 0 {
-        let areas = procfs::areas();
+        let areas = procfs::maps::areas(task.process);
         if areas.is_empty() {
-            // With no /proc, there is no telling the guest's mappings from dbt's.
+            // With no /proc, the guest's mappings cannot be listed.
             return request.forward();
         }
         areas.iter().try_for_each(|area| locking.apply(&area.range))?;
     }
-    process().space().future_locking = (flags & MCL_FUTURE != 0).then_some(locking);
+    task.process.space().future_locking = (flags & MCL_FUTURE != 0).then_some(locking);
     Ok(0)
 }
 
-pub fn munlockall(_: &mut Thread, request: Request) -> SysResult {
-    process().space().future_locking = None;
+pub fn munlockall(task: &mut Task, request: Request) -> SysResult {
+    task.process.space().future_locking = None;
     request.forward()
 }

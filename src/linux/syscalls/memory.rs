@@ -1,49 +1,46 @@
 //! `mmap` and its family, and System V memory and semaphores.
 
-use std::mem;
-
 use libc::{
     MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
 
-use super::Request;
 use crate::address::GuestRange;
 use crate::linux::abi::host::{HostSemaphoreSet, OWN_MAP_FLAGS};
-use crate::linux::abi::{PROT_SEM, SemaphoreSet, TASK_SIZE};
-use crate::linux::kernel::{Errno, SysResult, page_size, syscall};
+use crate::linux::abi::{MADV_GUARD_INSTALL, PROT_SEM, SemaphoreSet, TASK_SIZE};
 use crate::linux::memory::{Mapping, pages};
-use crate::linux::process::process;
-use crate::linux::thread::Thread;
-use crate::linux::user;
+use crate::linux::sys::kernel::{Errno, SysResult, page_size};
+use crate::linux::sys::request::Request;
+use crate::linux::sys::user;
+use crate::linux::task::Task;
 
 const ACCESS: i32 = PROT_READ | PROT_WRITE | PROT_EXEC;
 
 /// Under the personality `READ_IMPLIES_EXEC`, readable memory is executable too.
-fn implied_protection(thread: &Thread, protection: i32) -> i32 {
-    let is_implied = thread.read_implies_exec && protection & PROT_READ != 0;
+fn implied_protection(task: &Task, protection: i32) -> i32 {
+    let is_implied = task.read_implies_exec && protection & PROT_READ != 0;
     if is_implied { protection | PROT_EXEC } else { protection }
 }
 
-pub fn brk(thread: &mut Thread, request: Request) -> SysResult {
-    let protection = implied_protection(thread, PROT_READ | PROT_WRITE);
-    Ok(process().space().set_break(request.address(0), protection).0)
+pub fn brk(task: &mut Task, request: Request) -> SysResult {
+    let protection = implied_protection(task, PROT_READ | PROT_WRITE);
+    Ok(task.process.space().set_break(request.address(0), protection).0)
 }
 
 /// Makes a change with the protection that is implied, or as it was asked for if that is refused.
 /// A file on a `noexec` mount never becomes executable.
 fn with_implied<T>(
-    thread: &Thread,
+    task: &Task,
     asked: i32,
     mut change: impl FnMut(i32) -> SysResult<T>,
 ) -> SysResult<T> {
-    let implied = implied_protection(thread, asked);
+    let implied = implied_protection(task, asked);
     match change(implied) {
         Err(Errno::EPERM | Errno::EACCES) if implied != asked => change(asked),
         result => result,
     }
 }
 
-pub fn mmap(thread: &mut Thread, request: Request) -> SysResult {
+pub fn mmap(task: &mut Task, request: Request) -> SysResult {
     let mut mapping = Mapping {
         address: request.address(0),
         length: request.args[1],
@@ -52,18 +49,20 @@ pub fn mmap(thread: &mut Thread, request: Request) -> SysResult {
         file: request.int(4),
         offset: request.args[5],
     };
-    let mut space = process().space();
+    let mut space = task.process.space();
     if starts_image(&mapping) {
         mapping.address = space.place_image(mapping.length).unwrap_or_default();
     }
-    with_implied(thread, mapping.protection, |protection| {
+    with_implied(task, mapping.protection, |protection| {
         space.map(Mapping { protection, ..mapping })
     })
     .map(|start| start.0)
 }
 
-/// A dynamic linker makes room for a whole library at once: by mapping its file, or, if it must align it, with an
-/// inaccessible reservation that, unlike a stack or an arena, is not a whole number of pages. A wrong guess costs only speed.
+/// Guesses whether a dynamic linker is making room for a library. It does that in one call: by
+/// mapping the file or, if it must align the library, with an inaccessible reservation. Unlike a
+/// stack or an arena, that reservation is not a whole number of pages. A wrong guess costs only
+/// speed.
 fn starts_image(mapping: &Mapping) -> bool {
     let is_free = mapping.address.0 == 0 && mapping.flags & (MAP_FIXED | MAP_FIXED_NOREPLACE) == 0;
     let is_code = mapping.protection & PROT_EXEC != 0 || mapping.flags & libc::MAP_DENYWRITE != 0;
@@ -83,39 +82,38 @@ fn named_pages(request: &Request, if_wrapping: Errno) -> SysResult<GuestRange> {
     pages(request.address(0), request.args[1]).ok_or(if_wrapping)
 }
 
-pub fn munmap(_: &mut Thread, request: Request) -> SysResult {
-    let (range, mut space) = (named_pages(&request, Errno::EINVAL)?, process().space());
+pub fn munmap(task: &mut Task, request: Request) -> SysResult {
+    let (range, mut space) = (named_pages(&request, Errno::EINVAL)?, task.process.space());
     if range.is_empty() || range.end.0 > TASK_SIZE {
         return Err(Errno::EINVAL);
     }
     space.unmap(range).map(|()| 0)
 }
 
-pub fn mprotect(thread: &mut Thread, request: Request) -> SysResult {
+pub fn mprotect(task: &mut Task, request: Request) -> SysResult {
     let range = named_pages(&request, Errno::ENOMEM)?;
-    // That leaves out PROT_BTI and PROT_MTE, which none of our CPUs has.
+    // This refuses PROT_BTI and PROT_MTE, which no CPU that dbt models has.
     if request.args[2] & !((ACCESS | PROT_SEM | libc::PROT_GROWSDOWN | libc::PROT_GROWSUP) as u64)
         != 0
     {
         return Err(Errno::EINVAL);
     }
-    let mut space = process().space();
-    with_implied(thread, request.int(2), |protection| space.protect(range.clone(), protection))
+    let mut space = task.process.space();
+    with_implied(task, request.int(2), |protection| space.protect(range.clone(), protection))
         .map(|()| 0)
 }
 
-pub fn mremap(_: &mut Thread, request: Request) -> SysResult {
+pub fn mremap(task: &mut Task, request: Request) -> SysResult {
     let old = named_pages(&request, Errno::EINVAL)?;
     let length = request.args[2]
         .checked_next_multiple_of(page_size())
         .filter(|&length| length > 0)
         .ok_or(Errno::EINVAL)?;
-    process().space().remap(old, length, request.int(3), request.address(4)).map(|start| start.0)
+    task.process.space().remap(old, length, request.int(3), request.address(4)).map(|start| start.0)
 }
 
-/// Like the kernel, it advises what is mapped even if there are holes.
-pub fn madvise(_: &mut Thread, request: Request) -> SysResult {
-    const MADV_GUARD_INSTALL: i32 = 102;
+/// As in the kernel, a range with holes is advised wherever it is mapped, and the call then fails.
+pub fn madvise(task: &mut Task, request: Request) -> SysResult {
     let range = named_pages(&request, Errno::EINVAL)?;
     let discards = [
         libc::MADV_DONTNEED,
@@ -124,23 +122,24 @@ pub fn madvise(_: &mut Thread, request: Request) -> SysResult {
         libc::MADV_REMOVE,
         MADV_GUARD_INSTALL,
     ];
-    let owned = || process().space().owned().parts(&range).collect::<Vec<_>>();
-    // The address space is not locked meanwhile, as populating or discarding much memory takes long.
+    let owned = || task.process.space().owned().parts(&range).collect::<Vec<_>>();
+    // The address space is not locked meanwhile, as populating or discarding much memory takes
+    // long.
     let parts = if range.is_empty() { vec![range.clone()] } else { owned() };
     for part in &parts {
-        // SAFETY: the part is the guest's.
-        unsafe { syscall!(madvise, part.start, part.end - part.start, request.int(2)) }?;
+        request.with(0, part.start).with(1, part.end - part.start).forward()?;
     }
     if discards.contains(&request.int(2)) {
-        process().space().contents_changed(&range);
+        task.process.space().contents_changed(&range);
     }
     if parts == [range] { Ok(0) } else { Err(Errno::ENOMEM) }
 }
 
-/// For a call on a range that must be mapped, and that changes neither where things are nor what they hold.
-pub fn if_mapped(_: &mut Thread, request: Request) -> SysResult {
+/// For a call on a range that must be mapped, and that changes neither where things are nor what
+/// they hold.
+pub fn if_mapped(task: &mut Task, request: Request) -> SysResult {
     let range = request.address(0)..request.address(0) + request.args[1];
-    let is_foreign = range.start < range.end && !process().space().owned().covers(&range);
+    let is_foreign = range.start < range.end && !task.process.space().owned().covers(&range);
     if is_foreign && pages(range.start, 0).is_some() {
         Err(Errno::ENOMEM)
     } else {
@@ -148,31 +147,25 @@ pub fn if_mapped(_: &mut Thread, request: Request) -> SysResult {
     }
 }
 
-pub fn remap_file_pages(_: &mut Thread, request: Request) -> SysResult {
+pub fn remap_file_pages(task: &mut Task, request: Request) -> SysResult {
     let (range, space) =
-        (request.address(0)..request.address(0) + request.args[1], process().space());
+        (request.address(0)..request.address(0) + request.args[1], task.process.space());
     if range.is_empty() || !space.owned().covers(&range) {
         return Err(Errno::EINVAL);
     }
     request.forward().inspect(|_| space.contents_changed(&range))
 }
 
-pub fn shmat(thread: &mut Thread, request: Request) -> SysResult {
-    // SAFETY: all zeros is a `shmid_ds`, and the kernel writes no more than one.
-    let length = unsafe {
-        let mut segment: libc::shmid_ds = mem::zeroed();
-        syscall!(shmctl, request.int(0), libc::IPC_STAT, &mut segment)?;
-        segment.shm_segsz as u64
-    };
-    let flags = request.int(2) | if thread.read_implies_exec { libc::SHM_EXEC } else { 0 };
-    process().space().attach(request.int(0), request.address(1), length, flags).map(|start| start.0)
+pub fn shmat(task: &mut Task, request: Request) -> SysResult {
+    let flags = request.int(2) | if task.read_implies_exec { libc::SHM_EXEC } else { 0 };
+    task.process.space().attach(request.int(0), request.address(1), flags).map(|start| start.0)
 }
 
-pub fn shmdt(_: &mut Thread, request: Request) -> SysResult {
-    process().space().detach(request.address(0)).map(|()| 0)
+pub fn shmdt(task: &mut Task, request: Request) -> SysResult {
+    task.process.space().detach(request.address(0)).map(|()| 0)
 }
 
-pub fn semctl(_: &mut Thread, request: Request) -> SysResult {
+pub fn semctl(_: &mut Task, request: Request) -> SysResult {
     let mut host = HostSemaphoreSet::default();
     match request.int(2) {
         libc::IPC_STAT | libc::SEM_STAT | libc::SEM_STAT_ANY => {
@@ -188,10 +181,11 @@ pub fn semctl(_: &mut Thread, request: Request) -> SysResult {
     }
 }
 
-/// A JIT asks for a core-serializing barrier to make its other threads run the code that it has just changed.
-pub fn membarrier(_: &mut Thread, request: Request) -> SysResult {
+/// A JIT asks for a core-serializing barrier to make its other threads run the code that it has
+/// just changed.
+pub fn membarrier(task: &mut Task, request: Request) -> SysResult {
     if request.int(0) == libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE {
-        process().engine.synchronize_threads();
+        task.process.engine.synchronize_threads();
     }
     request.forward()
 }

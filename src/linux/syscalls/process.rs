@@ -2,32 +2,31 @@
 
 use zerocopy::IntoBytes;
 
-use super::Request;
 use crate::linux::abi::{
     PR_GET_AUXV, PR_GET_TAGGED_ADDR_CTRL, PR_SET_SYSCALL_USER_DISPATCH, PR_SET_TAGGED_ADDR_CTRL,
     PR_TAGGED_ADDR_ENABLE,
 };
-use crate::linux::kernel::{Errno, SysResult};
-use crate::linux::process::process;
-use crate::linux::thread::Thread;
-use crate::linux::user;
+use crate::linux::sys::kernel::{self, Errno, SysResult};
+use crate::linux::sys::request::Request;
+use crate::linux::sys::user;
+use crate::linux::task::Task;
 
-pub fn exit(thread: &mut Thread, request: Request) -> SysResult {
-    thread.signals.block_host()?;
-    thread.exit_status = Some(request.int(0));
+pub fn exit(task: &mut Task, request: Request) -> SysResult {
+    task.signals.block_host()?;
+    task.exit_status = Some(request.int(0));
     Ok(0)
 }
 
-pub fn exit_group(thread: &mut Thread, request: Request) -> SysResult {
-    thread.exit_process(request.int(0))
+pub fn exit_group(task: &mut Task, request: Request) -> SysResult {
+    task.exit_process(request.int(0))
 }
 
-pub fn uname(_: &mut Thread, request: Request) -> SysResult {
+pub fn uname(task: &mut Task, request: Request) -> SysResult {
     const FIELD_BYTES: usize = 65;
     let mut fields = [[0u8; FIELD_BYTES]; 6];
     request.with(0, &mut fields).forward()?;
     let [_, _, release, _, machine, _] = &mut fields;
-    for (field, text) in [(release, process().release.as_deref()), (machine, Some("aarch64"))] {
+    for (field, text) in [(release, task.process.release.as_deref()), (machine, Some("aarch64"))] {
         if let Some(text) = text {
             let mut bytes = text.bytes().take(FIELD_BYTES - 1);
             field.fill_with(|| bytes.next().unwrap_or(0));
@@ -38,7 +37,7 @@ pub fn uname(_: &mut Thread, request: Request) -> SysResult {
 
 /// The host keeps the value. No CPU that dbt models can run 32-bit code, so `PER_LINUX32` is
 /// refused.
-pub fn personality(thread: &mut Thread, request: Request) -> SysResult {
+pub fn personality(task: &mut Task, request: Request) -> SysResult {
     const QUERY: i32 = -1;
     const PER_MASK: i32 = 0xff;
     const PER_LINUX32: i32 = 0x08;
@@ -48,31 +47,32 @@ pub fn personality(thread: &mut Thread, request: Request) -> SysResult {
     }
     let old = request.forward()?;
     if wanted != QUERY {
-        thread.read_implies_exec = wanted & libc::READ_IMPLIES_EXEC != 0;
+        task.read_implies_exec = wanted & libc::READ_IMPLIES_EXEC != 0;
     }
     Ok(old)
 }
 
-pub fn prctl(thread: &mut Thread, request: Request) -> SysResult {
+pub fn prctl(task: &mut Task, request: Request) -> SysResult {
     let zero_from = |index: usize| request.args[index..5].iter().all(|&arg| arg == 0);
     match request.int(0) {
         PR_SET_TAGGED_ADDR_CTRL if request.args[1] <= PR_TAGGED_ADDR_ENABLE && zero_from(2) => {
-            thread.takes_tagged_pointers = request.args[1] == PR_TAGGED_ADDR_ENABLE;
+            task.takes_tagged_pointers = request.args[1] == PR_TAGGED_ADDR_ENABLE;
             Ok(0)
         }
-        PR_GET_TAGGED_ADDR_CTRL if zero_from(1) => Ok(thread.takes_tagged_pointers.into()),
+        PR_GET_TAGGED_ADDR_CTRL if zero_from(1) => Ok(task.takes_tagged_pointers.into()),
         PR_GET_AUXV if zero_from(3) => {
-            let auxv = process().stack.auxv.as_bytes();
+            let auxv = task.process.stack.auxv.as_bytes();
             user::write(request.address(1), &auxv[..auxv.len().min(request.args[2] as usize)])
                 .map(|()| auxv.len() as u64)
         }
-        libc::PR_GET_PDEATHSIG if thread.dies_with_parent => {
+        libc::PR_GET_PDEATHSIG if task.dies_with_parent => {
             user::write(request.address(1), &0i32).map(|()| 0)
         }
-        libc::PR_SET_PDEATHSIG => request.forward().inspect(|_| thread.dies_with_parent = false),
+        libc::PR_SET_PDEATHSIG => request.forward().inspect(|_| task.dies_with_parent = false),
         libc::PR_SET_MM => describe_memory(request),
-        // Filters and dispatch would see dbt's calls, and translated code could not be written under MDWE. The rest
-        // belong to x86-64, or to extensions that an arm64 host may have and our CPUs do not.
+        // Filters and dispatch would see dbt's calls, and translated code could not be written
+        // under MDWE. The rest belong to x86-64, or to extensions that an arm64 host may have and
+        // our CPUs do not.
         libc::PR_SET_SECCOMP | PR_SET_SYSCALL_USER_DISPATCH | libc::PR_SET_MDWE => {
             Err(Errno::EINVAL)
         }
@@ -81,7 +81,7 @@ pub fn prctl(thread: &mut Thread, request: Request) -> SysResult {
     }
 }
 
-/// The break that the kernel knows is that of dbt's libc, and must stay where it is.
+/// `PR_SET_MM`. The break that the kernel knows belongs to dbt's libc, and must stay where it is.
 fn describe_memory(request: Request) -> SysResult {
     const MAP_WORDS: usize = 13;
     const BREAK_WORDS: std::ops::Range<usize> = 4..6;
@@ -89,13 +89,13 @@ fn describe_memory(request: Request) -> SysResult {
         libc::PR_SET_MM_START_BRK | libc::PR_SET_MM_BRK => Err(Errno::EPERM),
         libc::PR_SET_MM_MAP if request.args[3] == size_of::<[u64; MAP_WORDS]>() as u64 => {
             let mut map: [u64; MAP_WORDS] = user::read(request.address(2))?;
-            // SAFETY: this only reads the break.
-            map[BREAK_WORDS].fill(unsafe { libc::sbrk(0) } as u64);
+            map[BREAK_WORDS].fill(kernel::host_break());
             request.with(2, &mut map).forward()
         }
         _ => request.forward(),
     }
 }
 
-/// The time-stamp counter, SVE, pointer authentication, memory tags, SME and shadow stacks.
+/// The options for the time-stamp counter, SVE, pointer authentication, memory tags, SME and shadow
+/// stacks.
 const HOST_CPU_OPTIONS: [i32; 14] = [25, 26, 50, 51, 54, 55, 56, 60, 61, 63, 64, 74, 75, 76];

@@ -1,18 +1,37 @@
-//! Every syscall of arm64 Linux 6.12: its name, what it takes and gives, and its handler. A row with no handler goes to
-//! the host's kernel as it is.
+//! Every syscall of arm64 Linux 6.12: its name, what it takes and gives, and its handler. A row
+//! with no handler goes to the host's kernel as it is.
 
 use syscalls::aarch64::Sysno;
 
 use super::{
-    Row, absent, clone, exec, files, forward, locking, memory, paths, poll, process, signals, time,
+    Handler, clone, exec, files, locking, memory, paths, poll, process, ptrace, signals, time,
 };
 use crate::linux::abi::host::numbers;
 use crate::linux::observe::{Arg, Returns, Signature};
+use crate::linux::sys::kernel::{self, Errno, SysResult};
+use crate::linux::sys::request::Request;
+use crate::linux::task::Task;
+
+pub struct Row {
+    pub signature: Signature,
+    /// The host's number for the call.
+    pub host: kernel::Sysno,
+    pub handler: Handler,
+}
+
+fn forward(_: &mut Task, request: Request) -> SysResult {
+    request.forward()
+}
+
+/// Fails as on a kernel that was built without the feature.
+fn absent(_: &mut Task, _: Request) -> SysResult {
+    Err(Errno::ENOSYS)
+}
 
 macro_rules! table {
     ($($name:ident($($arg:ident),*) $(-> $returns:ident)? $(=> $handler:expr)?;)*) => {
-        pub fn row(number: u32) -> Option<&'static Row> {
-            match Sysno::new(number as usize)? {
+        pub fn row(number: i32) -> Option<&'static Row> {
+            match Sysno::new(number as u32 as usize)? {
                 $(Sysno::$name => Some(&Row {
                     signature: Signature {
                         name: stringify!($name),
@@ -231,7 +250,7 @@ table! {
     getsid(Int);
     setsid();
     prctl(Int, Ptr, Hex, Hex, Hex) => process::prctl;
-    ptrace(Int, Int, Hex, Hex) => super::ptrace::ptrace;
+    ptrace(Int, Int, Hex, Hex) => ptrace::ptrace;
     personality(Hex) => process::personality;
     unshare(CloneFlags) => clone::unshare;
     setns(Fd, CloneFlags) => clone::setns;
@@ -360,7 +379,8 @@ table! {
     quotactl(Hex, Str, Int, Ptr);
     quotactl_fd(Fd, Hex, Int, Ptr);
 
-    // These would show the host's registers, syscall numbers or layouts, or need the kernel to know the guest's pc.
+    // These would show the host's registers, syscall numbers or layouts, or need the kernel to know
+    // the guest's pc.
     rseq(Ptr, Size, Hex, Hex) => absent;
     seccomp(Int, Hex, Ptr) => absent;
     perf_event_open(Ptr, Int, Int, Fd, Hex) => absent;
@@ -394,9 +414,8 @@ mod tests {
             id <= Sysno::kexec_file_load.id()
                 || (Sysno::pidfd_send_signal.id()..=Sysno::mseal.id()).contains(&id)
         };
-        let missing: Vec<_> = Sysno::iter()
-            .filter(|call| is_ours(call.id()) && row(call.id() as u32).is_none())
-            .collect();
+        let missing: Vec<_> =
+            Sysno::iter().filter(|call| is_ours(call.id()) && row(call.id()).is_none()).collect();
         assert_eq!(missing, []);
     }
 }

@@ -1,50 +1,51 @@
 //! Tagged pointers in syscalls.
 //!
-//! An address that names memory may always have a tag. One that the kernel reads or writes through may have one only
-//! once its thread has asked for the tagged address ABI. Until then the host refuses it, just as arm64 does.
+//! An address that names memory may always have a tag. One that the kernel reads or writes through
+//! may have one only once its thread has asked for the tagged address ABI. Until then the host
+//! refuses it, just as arm64 does.
 
-use syscalls::Sysno;
-
-use super::Request;
+use super::Handler;
 use crate::address::GuestAddr;
 use crate::linux::abi::{IoVector, MessageHeader};
-use crate::linux::kernel::{Argument, Errno, SysResult};
 use crate::linux::observe::Arg;
-use crate::linux::thread::Thread;
-use crate::linux::user;
+use crate::linux::sys::kernel::{Argument, Errno, SysResult, Sysno};
+use crate::linux::sys::request::Request;
+use crate::linux::sys::user;
+use crate::linux::task::Task;
 
 /// Strips the tags that the kernel would, and calls the handler.
-pub fn handle(thread: &mut Thread, mut request: Request) -> SysResult {
-    for (arg, &kind) in request.args.iter_mut().zip(request.row.signature.args) {
+pub fn handle(task: &mut Task, mut request: Request, handler: Handler) -> SysResult {
+    for (arg, &kind) in request.args.iter_mut().zip(request.signature.args) {
         let is_pointer = matches!(
             kind,
             Arg::Ptr | Arg::Path | Arg::Str | Arg::Strs | Arg::In | Arg::Out | Arg::Iov
         );
-        if kind == Arg::Addr || (is_pointer && thread.takes_tagged_pointers) {
+        if kind == Arg::Addr || (is_pointer && task.takes_tagged_pointers) {
             *arg = strip(*arg);
         }
     }
-    if thread.takes_tagged_pointers {
-        handle_nested(thread, request)
+    if task.takes_tagged_pointers {
+        handle_nested(task, request, handler)
     } else {
-        (request.row.handler)(thread, request)
+        handler(task, request)
     }
 }
 
-pub fn strip(pointer: u64) -> u64 {
+fn strip(pointer: u64) -> u64 {
     GuestAddr(pointer).without_user_tag().0
 }
 
+/// Strips the tags inside `iovec` and `msghdr` structures too.
 #[cold]
-fn handle_nested(thread: &mut Thread, request: Request) -> SysResult {
-    if matches!(request.row.host, Sysno::sendmsg | Sysno::recvmsg) {
+fn handle_nested(task: &mut Task, request: Request, handler: Handler) -> SysResult {
+    if matches!(request.host, Sysno::sendmsg | Sysno::recvmsg) {
         return forward_message(request);
     }
-    let Some(index) = request.row.signature.args.iter().position(|&kind| kind == Arg::Iov) else {
-        return (request.row.handler)(thread, request);
+    let Some(index) = request.signature.args.iter().position(|&kind| kind == Arg::Iov) else {
+        return handler(task, request);
     };
     let vectors = stripped_vectors(request.args[index], request.args[index + 1], Errno::EINVAL)?;
-    (request.row.handler)(thread, request.with(index, &vectors[..]))
+    handler(task, request.with(index, &vectors[..]))
 }
 
 fn stripped_vectors(array: u64, count: u64, too_many: Errno) -> SysResult<Vec<IoVector>> {
@@ -72,7 +73,7 @@ fn forward_message(request: Request) -> SysResult {
         ..guest
     };
     let length = request.with(1, &mut host).forward()?;
-    if request.row.host == Sysno::recvmsg {
+    if request.host == Sysno::recvmsg {
         user::write(request.address(1), &MessageHeader { msg_name, msg_iov, msg_control, ..host })?;
     }
     Ok(length)

@@ -10,11 +10,11 @@ use crate::engine::ENGINE_SIGNALS;
 
 pub const LAST_SIGNAL: i32 = 64;
 
-/// Such as `SIGSEGV`. Real-time signals have no name.
+/// The name of a signal, such as `SIGSEGV`. Real-time signals have none.
 pub fn signal_name(signal: i32) -> Option<&'static str> {
-    const NAMES: &str = "SIGHUP SIGINT SIGQUIT SIGILL SIGTRAP SIGABRT SIGBUS SIGFPE SIGKILL SIGUSR1 SIGSEGV SIGUSR2 \
-        SIGPIPE SIGALRM SIGTERM SIGSTKFLT SIGCHLD SIGCONT SIGSTOP SIGTSTP SIGTTIN SIGTTOU SIGURG SIGXCPU SIGXFSZ \
-        SIGVTALRM SIGPROF SIGWINCH SIGIO SIGPWR SIGSYS";
+    const NAMES: &str = "SIGHUP SIGINT SIGQUIT SIGILL SIGTRAP SIGABRT SIGBUS SIGFPE SIGKILL \
+        SIGUSR1 SIGSEGV SIGUSR2 SIGPIPE SIGALRM SIGTERM SIGSTKFLT SIGCHLD SIGCONT SIGSTOP SIGTSTP \
+        SIGTTIN SIGTTOU SIGURG SIGXCPU SIGXFSZ SIGVTALRM SIGPROF SIGWINCH SIGIO SIGPWR SIGSYS";
     NAMES.split(' ').nth(usize::try_from(signal).ok()?.checked_sub(1)?)
 }
 
@@ -30,7 +30,7 @@ impl SigSet {
     pub const ALL: Self = Self(u64::MAX);
     pub const ENGINE: Self = Self::of(&ENGINE_SIGNALS);
     pub const UNBLOCKABLE: Self = Self::of(&[SIGKILL, SIGSTOP]);
-    /// Those whose default action does not end the process.
+    /// The signals whose default action does not end the process.
     pub const HARMLESS: Self =
         Self::of(&[SIGCHLD, SIGCONT, SIGURG, SIGWINCH, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU]);
 
@@ -89,7 +89,7 @@ pub struct SigInfo {
 }
 
 impl SigInfo {
-    pub(in crate::linux) const fn new(signal: i32, code: i32, address: GuestAddr) -> Self {
+    pub const fn new(signal: i32, code: i32, address: GuestAddr) -> Self {
         let mut fields = [0; 14];
         fields[0] = address.0;
         Self { signal, errno: 0, code, padding: 0, fields }
@@ -101,13 +101,41 @@ impl SigInfo {
     }
 
     /// Whether this is the SIGABRT that `abort` sends to its own thread.
-    pub(super) fn is_own_abort(&self) -> bool {
+    pub fn is_own_abort(&self) -> bool {
         let sender = self.fields[0] as u32;
         self.signal == libc::SIGABRT && self.code == libc::SI_TKILL && sender == std::process::id()
     }
 
     /// `si_fd`, if a descriptor raised the signal.
-    pub(super) fn descriptor(&self) -> Option<i32> {
+    pub fn descriptor(&self) -> Option<i32> {
         (self.code == libc::SI_SIGIO).then_some(self.fields[1] as i32)
+    }
+}
+
+/// The kernel's `struct sigaction`.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Action {
+    pub handler: u64,
+    pub flags: u64,
+    pub restorer: u64,
+    pub mask: SigSet,
+}
+
+impl Action {
+    pub fn is_default(&self) -> bool {
+        self.handler == libc::SIG_DFL as u64
+    }
+
+    pub fn is_ignored(&self) -> bool {
+        self.handler == libc::SIG_IGN as u64
+    }
+
+    pub fn has_handler(&self) -> bool {
+        !self.is_default() && !self.is_ignored()
+    }
+
+    pub fn has(&self, flag: i32) -> bool {
+        self.flags & u64::from(flag as u32) != 0
     }
 }

@@ -1,37 +1,49 @@
-//! One guest thread, and the loop that runs it.
+//! A guest thread, and through it everything that a syscall or a signal can reach.
+
+pub mod deliver;
+pub mod faults;
+mod process;
+pub mod sigreturn;
 
 use std::sync::{Arc, OnceLock};
 
-use super::breakpoints;
-use super::kernel::{self, SysResult, syscall};
-use super::observe::{Debugger, Resume, ThreadView};
-use super::process::process;
-use super::roster::Roster;
-use super::signals::{self, Signals};
-use super::syscalls::{self, HostExec};
-use crate::engine::{Stop, Vcpu};
+pub use self::process::Process;
+use super::observe::{Debugger, ThreadView};
+use super::signals::Signals;
+use super::sys::exec::HostExec;
+use super::sys::kernel::{self, SysResult};
+use super::sys::threads::Roster;
+use crate::address::GuestAddr;
+use crate::engine::Vcpu;
+use crate::guest::state::CpuState;
 
-pub struct Thread {
+pub struct Task {
+    pub process: &'static Process,
     pub vcpu: Vcpu,
     pub signals: Signals,
     /// Whether its syscalls ignore the tag of a pointer.
     pub takes_tagged_pointers: bool,
     /// Whether its personality makes readable memory executable.
     pub read_implies_exec: bool,
-    /// A vfork child runs in its parent's memory, where the engine and the roster are still the parent's.
+    /// Whether this is a child, such as a vfork's, that runs in its parent's memory. The engine and
+    /// the roster are then still the parent's.
     pub borrows_memory: bool,
-    /// Whether dbt has asked for such a child to be killed if its parent dies, as that may be with a lock held.
+    /// Whether dbt has asked the kernel to kill this child when its parent dies, since the parent
+    /// may die with a shared lock held.
     pub dies_with_parent: bool,
     /// Whether its children may be born into another pid namespace than its own.
     pub may_have_left_pid_namespace: bool,
-    /// What its execve allocated. A vfork parent frees it.
+    /// The memory of its latest `execve`. It is kept here so that the parent of a vfork child can
+    /// free it.
     pub exec: Option<HostExec>,
     pub exit_status: Option<i32>,
 }
 
-impl Thread {
-    pub fn new(vcpu: Vcpu, signals: Signals) -> Self {
-        Self {
+impl Task {
+    pub fn new(process: &'static Process, state: CpuState, signals: Signals) -> SysResult<Self> {
+        let vcpu = Vcpu::new(process.engine, state).map_err(kernel::errno)?;
+        Ok(Self {
+            process,
             vcpu,
             signals,
             takes_tagged_pointers: false,
@@ -41,11 +53,21 @@ impl Thread {
             may_have_left_pid_namespace: false,
             exec: None,
             exit_status: None,
+        })
+    }
+
+    /// A pointer that a syscall has read from the guest's memory, without its tag if tags are
+    /// allowed.
+    pub fn pointer(&self, address: u64) -> GuestAddr {
+        if self.takes_tagged_pointers {
+            GuestAddr(address).without_user_tag()
+        } else {
+            GuestAddr(address)
         }
     }
 
     pub fn debugger(&self) -> Option<&'static dyn Debugger> {
-        process().debugger().filter(|_| !self.borrows_memory)
+        self.process.debugger().filter(|_| !self.borrows_memory)
     }
 
     pub fn view(&mut self) -> ThreadView<'_> {
@@ -54,43 +76,16 @@ impl Thread {
 
     /// Runs the guest until it calls `exit`, and returns its status with every signal blocked.
     pub fn run(&mut self) -> i32 {
-        self.vcpu.attach();
-        if let Some(debugger) = self.debugger() {
-            process().engine.require_exact_faults();
-            debugger.thread_started(kernel::tid());
-        }
-        loop {
-            signals::deliver_held(self);
-            let stop = match self.debugger().map(|debugger| debugger.before_resume(self.view())) {
-                Some(Resume::Step) => self.vcpu.step(),
-                _ => self.vcpu.run(),
-            };
-            match stop {
-                Stop::Syscall => syscalls::serve(self),
-                Stop::Undefined => signals::undefined(self),
-                Stop::Breakpoint(breakpoints::IMMEDIATE) if self.debugger().is_some() => {}
-                Stop::Breakpoint(_) => signals::breakpoint(self),
-                Stop::Fault(fault) => signals::fault(self, fault),
-                Stop::Interrupted
-                    if self.debugger().is_none() && signals::reach_sigreturn(self) =>
-                {
-                    syscalls::serve(self)
-                }
-                Stop::Interrupted => {}
-            }
-            if let Some(status) = self.exit_status {
-                return status;
-            }
-        }
+        (self.process.run_task)(self)
     }
 
     pub fn run_as_leader(mut self) -> ! {
         let status = self.run();
         self.leave(status);
-        exit_leader(status)
+        kernel::exit_thread(status)
     }
 
-    /// Ends the process if this was its last thread.
+    /// Takes the thread off the roster, and ends the process if it was the last.
     fn leave(self, status: i32) {
         let is_last = {
             let mut roster = Roster::lock();
@@ -114,37 +109,35 @@ impl Thread {
         self.finish_program();
     }
 
+    /// The program is about to end or exec, so the engine saves what it has learned.
     pub fn finish_program(&self) {
         if !self.borrows_memory {
-            process().engine.finish();
+            self.process.engine.finish();
         }
     }
 
-    /// Runs this on a new host thread, which first calls `prepare` with its id. Every signal must be blocked.
-    pub fn spawn(mut self, prepare: impl FnOnce(i32) + 'static) -> SysResult<i32> {
+    /// Runs this task on a new host thread, which first calls `prepare` with its id. The caller
+    /// must have blocked every signal.
+    pub fn spawn(
+        mut self,
+        prepare: impl FnOnce(&mut Self, i32) + Send + 'static,
+    ) -> SysResult<i32> {
         let started = Arc::new(OnceLock::new());
         let (report, mut roster) = (started.clone(), Roster::lock());
         roster.spawn(move |tid| {
             self.signals.reclaim_from_libc();
-            prepare(tid);
+            prepare(&mut self, tid);
             report.get_or_init(|| tid);
             self.signals.unblock_host();
             let status = self.run();
             self.leave(status);
             if kernel::tid() != tid {
                 // This thread forked, and is the child's leader.
-                exit_leader(status);
+                kernel::exit_thread(status);
             }
         })?;
         roster.guest_threads += 1;
         drop(roster);
         Ok(*started.wait())
-    }
-}
-
-fn exit_leader(status: i32) -> ! {
-    loop {
-        // SAFETY: the thread holds no lock, and its stack is never freed.
-        let _ = unsafe { syscall!(exit, status) };
     }
 }

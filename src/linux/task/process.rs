@@ -3,17 +3,20 @@
 use std::ffi::{CStr, CString};
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::{Mutex, MutexGuard};
 
-use super::launch::Relaunch;
-use super::loader::stack::Stack;
-use super::memory::AddressSpace;
-use super::observe::{Debugger, Observers};
-use super::pinned::PinnedFile;
-use super::sysroot::{LastLink, Sysroot};
+use super::Task;
 use crate::address::GuestRange;
 use crate::engine::Engine;
 use crate::guest::model::CpuModel;
+use crate::linux::files::sysroot::{LastLink, Sysroot};
+use crate::linux::loader::guest::Relaunch;
+use crate::linux::memory::AddressSpace;
+use crate::linux::memory::breakpoints::Breakpoints;
+use crate::linux::observe::{Debugger, Observers};
+use crate::linux::sys::lock;
+use crate::linux::sys::pinned::PinnedFile;
+use crate::linux::sys::startup::Stack;
 
 pub struct Process {
     pub engine: &'static Engine,
@@ -29,22 +32,21 @@ pub struct Process {
     pub release: Option<String>,
     pub relaunch: Relaunch,
     pub observers: Observers,
+    pub breakpoints: Mutex<Breakpoints>,
+    /// Whether this is a forked child of the process that dbt started.
     pub is_fork: AtomicBool,
-}
-
-static PROCESS: OnceLock<Process> = OnceLock::new();
-
-pub fn process() -> &'static Process {
-    PROCESS.get().expect("a guest is running")
+    /// The loop that runs a thread until it calls `exit`, and returns its status. That loop serves
+    /// `clone`, which needs it in turn for each new thread.
+    pub run_task: fn(&mut Task) -> i32,
 }
 
 impl Process {
-    pub fn install(self) -> &'static Self {
-        PROCESS.get_or_init(|| self)
+    pub fn space(&self) -> MutexGuard<'_, AddressSpace> {
+        lock(&self.space)
     }
 
-    pub fn space(&self) -> MutexGuard<'_, AddressSpace> {
-        super::lock(&self.space)
+    pub fn breakpoints(&self) -> MutexGuard<'_, Breakpoints> {
+        lock(&self.breakpoints)
     }
 
     pub fn debugger(&self) -> Option<&'static dyn Debugger> {

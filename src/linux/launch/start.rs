@@ -1,28 +1,29 @@
 //! Turns dbt's process into the guest's, as the kernel's execve would.
 
 use std::convert::Infallible;
-use std::ffi::{CStr, CString, OsStr, c_void};
+use std::ffi::{CStr, CString, OsStr};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path;
 use std::sync::Mutex;
 
-use super::host_stack::HostStack;
-use super::kernel::{self, SysResult, syscall};
-use super::launch::{self, Launch};
-use super::loader::{self, Executable, Loaded, Refusal, stack, vdso};
-use super::memory::{AddressSpace, Layout, page_end};
-use super::pinned::PinnedFile;
-use super::process::Process;
-use super::signals::Signals;
-use super::sysroot::Sysroot;
-use super::thread::Thread;
-use super::{handover, procfs, user};
+use super::Launch;
 use crate::address::{GuestAddr, GuestRange};
-use crate::engine::{Engine, Vcpu};
+use crate::engine::Engine;
 use crate::guest::state::CpuState;
-use crate::host::sys;
+use crate::linux::files::descriptor_path;
+use crate::linux::files::sysroot::Sysroot;
+use crate::linux::inspect;
+use crate::linux::loader::{self, Executable, Loaded, Refusal, handover, stack, vdso};
+use crate::linux::memory::{AddressSpace, GuestPages, page_end};
+use crate::linux::run;
+use crate::linux::signals::Signals;
+use crate::linux::sys::kernel::{self, SysResult};
+use crate::linux::sys::pinned::PinnedFile;
+use crate::linux::sys::threads::FirstStack;
+use crate::linux::sys::{startup, user};
+use crate::linux::task::{Process, Task};
 
 /// A guest that is in memory, and lacks only its stack.
 struct Mapped {
@@ -39,22 +40,25 @@ struct Mapped {
 }
 
 pub fn start(launch: Launch) -> Result<Infallible, Refusal> {
-    let host_stack = Box::leak(Box::new(HostStack::new()?));
-    // SAFETY: the stack is never freed.
-    unsafe { host_stack.take_signals() };
-    let top = host_stack.main_range().end;
-    let mut mapped = Some(map(launch, top as u64)?);
-    // SAFETY: the stack is fresh, and `leave_main_stack` takes this type.
-    unsafe { sys::switch_stack(top, leave_main_stack, (&raw mut mapped).cast()) }
+    let own_stack = FirstStack::new()?;
+    let mapped = map(launch, &own_stack)?;
+    own_stack.enter(|stack_top| match mapped.into_task(stack_top) {
+        Ok(task) => task.run_as_leader(),
+        Err(error) => {
+            let message = "dbt: no room for the guest's first thread and its stack";
+            let _ = writeln!(io::stderr(), "{message}: {error}");
+            kernel::exit_group(126)
+        }
+    })
 }
 
-fn map(mut launch: Launch, random: u64) -> Result<Mapped, Refusal> {
+fn map(mut launch: Launch, own_stack: &FirstStack) -> Result<Mapped, Refusal> {
     let mut sysroot = launch.sysroot.as_deref().and_then(Sysroot::new);
     let named = &mut launch.guest.program;
     let file = named.file.take().map_or_else(|| loader::open(&named.path, sysroot.as_ref()), Ok)?;
     let found = Executable::find(file, &named.path, sysroot.as_ref())?;
     let linker = found.linker(&mut sysroot)?;
-    let name = procfs::descriptor_path(found.elf.file.as_raw_fd()).unwrap_or_else(|_| {
+    let name = descriptor_path(found.elf.file.as_raw_fd()).unwrap_or_else(|_| {
         if !launch.relaunch.through_kernel {
             pin_dbt_by_name();
         }
@@ -64,8 +68,8 @@ fn map(mut launch: Launch, random: u64) -> Result<Mapped, Refusal> {
 
     let engine = Engine::new(launch.engine.clone()).map_err(Refusal::NoEngine)?;
     let signals = Signals::inherit(&launch.observers);
-    let stack = stack::extent(launch.stack_bytes);
-    let mut space = AddressSpace::new(engine, Layout::new(stack.end, random), stack);
+    let pages = GuestPages::new(own_stack, stack::limit(launch.stack_bytes));
+    let mut space = AddressSpace::new(engine, pages);
     let program = found.elf.load(&mut space)?;
     space.start_heap(page_end(program.range.end));
     let linker = linker.map(|linker| linker.load(&mut space)).transpose()?;
@@ -90,7 +94,7 @@ fn map(mut launch: Launch, random: u64) -> Result<Mapped, Refusal> {
 
 /// With no /proc, the path that started dbt is the only way to its file, which an exec will need.
 fn pin_dbt_by_name() {
-    let path = launch::started_as();
+    let path = startup::started_as();
     if let Ok(file) = kernel::open(libc::AT_FDCWD, path, loader::OPEN_FLAGS) {
         handover::pin_as_own_file(file, absolute(path));
     }
@@ -105,24 +109,8 @@ fn absolute(path: &CStr) -> CString {
     )
 }
 
-unsafe extern "C" fn leave_main_stack(mapped: *mut c_void, old_sp: usize) -> ! {
-    // SAFETY: `start` passes this type, and its frame is above `old_sp`.
-    let mapped =
-        unsafe { (*mapped.cast::<Option<Mapped>>()).take() }.expect("a process starts once");
-    match mapped.into_thread(GuestAddr(old_sp as u64)) {
-        Ok(thread) => thread.run_as_leader(),
-        Err(error) => {
-            let _ = writeln!(
-                io::stderr(),
-                "dbt: no room for the guest's first thread and its stack: {error}"
-            );
-            kernel::exit_group(126)
-        }
-    }
-}
-
 impl Mapped {
-    fn into_thread(self, stack_top: GuestAddr) -> SysResult<Thread> {
+    fn into_task(self, stack_top: GuestAddr) -> SysResult<Task> {
         let Self {
             launch,
             engine,
@@ -160,11 +148,10 @@ impl Mapped {
         let is_published = stack.publish(&program.range);
         let first = linker.unwrap_or(program);
         let state = CpuState { pc: first.entry, sp: stack.sp.0, ..CpuState::default() };
-        let (space, is_fork) = (Mutex::new(space), false.into());
-        Process {
+        let process = Box::leak(Box::new(Process {
             engine,
             cpu,
-            space,
+            space: Mutex::new(space),
             executable,
             vdso,
             stack,
@@ -173,16 +160,17 @@ impl Mapped {
             release,
             relaunch,
             observers,
-            is_fork,
-        }
-        .install();
-        Ok(Thread::new(Vcpu::new(engine, state).map_err(kernel::errno)?, signals))
+            breakpoints: Mutex::default(),
+            is_fork: false.into(),
+            run_task: run::run_task,
+        }));
+        inspect::show_to_tools(process);
+        Task::new(process, state, signals)
     }
 }
 
 fn name_thread(path: &CStr) {
     let name_start =
         path.to_bytes().iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
-    // SAFETY: the name is a C string.
-    let _ = unsafe { syscall!(prctl, libc::PR_SET_NAME, &path[name_start..]) };
+    kernel::name_thread(&path[name_start..]);
 }

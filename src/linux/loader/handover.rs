@@ -12,15 +12,16 @@
 
 use std::ffi::{CStr, CString};
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::str::FromStr;
 use std::sync::OnceLock;
 
-use super::kernel::{self, Errno, SysResult};
-use super::launch::{Guest, Program};
-use super::pinned::PinnedFile;
-use super::procfs;
-use super::user::c_string;
+use super::guest::{Guest, Program};
+use crate::linux::files::descriptor_path;
+use crate::linux::sys::kernel::{self, Errno, SysResult};
+use crate::linux::sys::pinned::PinnedFile;
+use crate::linux::sys::startup::{self, StartVectors};
+use crate::linux::sys::user::c_string;
 
 pub const OWN_LINK: &CStr = c"/proc/thread-self/exe";
 
@@ -45,18 +46,17 @@ pub fn preamble(
 }
 
 /// The guest and the options, if `argv` is a handover.
-pub fn receive(argv: &[&'static CStr]) -> Option<(Guest, Vec<&'static CStr>)> {
+pub fn receive(start: &mut StartVectors) -> Option<(Guest, Vec<&'static CStr>)> {
     let (&[_, marker, file, path, option_count, argument_count], rest) =
-        argv.split_first_chunk()?;
+        start.argv.split_first_chunk()?;
     if marker != MARKER {
         return None;
     }
     let (options, rest) = rest.split_at_checked(number(option_count)?)?;
     let (argv, envp) = rest.split_at_checked(number(argument_count)?)?;
-    // SAFETY: the last dbt left this descriptor open for this one alone.
-    let file = unsafe { OwnedFd::from_raw_fd(number(file).filter(|&file| file >= 0)?) };
-    let program = Program { path: path.into(), file: Some(file) };
-    Some((Guest { program, argv: argv.into(), envp: envp.into() }, options.into()))
+    let (options, argv, envp) = (options.into(), argv.into(), envp.into());
+    let program = Program { path: path.into(), file: Some(start.adopt(number(file)?)?) };
+    Some((Guest { program, argv, envp }, options))
 }
 
 fn number<T: FromStr>(word: &CStr) -> Option<T> {
@@ -75,12 +75,12 @@ impl Carrier {
         c_string([CARRIER_PREFIX, name.to_bytes()].concat())
     }
 
-    /// Takes that entry off `envp`, and returns the descriptor's number and the file's name.
-    /// `started_as` is what the kernel calls the file that it ran.
-    pub fn announced(envp: &mut Vec<&CStr>, started_as: &CStr) -> Option<(RawFd, CString)> {
-        let name = envp.last()?.to_bytes().strip_prefix(CARRIER_PREFIX).map(c_string)?;
-        envp.pop();
-        Some((started_as.to_str().ok()?.strip_prefix("/dev/fd/")?.parse().ok()?, name))
+    /// Takes that entry off the environment, and with it the descriptor that the kernel ran.
+    pub fn take(start: &mut StartVectors) -> Option<Self> {
+        let name = start.envp.last()?.to_bytes().strip_prefix(CARRIER_PREFIX).map(c_string)?;
+        start.envp.pop();
+        let number = startup::started_as().to_str().ok()?.strip_prefix("/dev/fd/")?.parse().ok()?;
+        Some(Self { file: start.adopt(number)?, name })
     }
 }
 
@@ -88,7 +88,7 @@ impl Carrier {
 pub fn pin_own_file() {
     if OWN_FILE.get().is_none()
         && let Ok(file) = kernel::open(libc::AT_FDCWD, OWN_LINK, libc::O_RDONLY)
-        && let Ok(name) = procfs::descriptor_path(file.as_raw_fd())
+        && let Ok(name) = descriptor_path(file.as_raw_fd())
     {
         pin_as_own_file(file, name);
     }

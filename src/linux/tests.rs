@@ -5,9 +5,10 @@ use std::io::Write as _;
 use std::mem::offset_of;
 use std::process::{Command, Stdio};
 
-use super::*;
-use crate::linux::signals::frame::{self, EsrRecord, FpsimdRecord, Frame};
-use crate::linux::signals::{Action, AltStack, SigInfo};
+use super::abi::signal::{Action, SigInfo};
+use super::abi::{self, *};
+
+use super::signals::frame::{self, AltStack, EsrRecord, FpsimdRecord, Frame};
 
 const PRELUDE: &str = "
 #include <stddef.h>
@@ -49,7 +50,7 @@ fn assert_in_c(facts: impl IntoIterator<Item = (String, u64)>) {
         let value = value as u32;
         writeln!(
             source,
-            "_Static_assert((unsigned)({expression}) == {value}u, \"{expression} is not {value}\");"
+            "_Static_assert((unsigned)({expression}) == {value}u, \"{expression}: {value}\");"
         )
         .unwrap();
     }
@@ -66,10 +67,10 @@ fn assert_in_c(facts: impl IntoIterator<Item = (String, u64)>) {
 #[test]
 fn constants_are_the_kernels() {
     assert_in_c(constants!(
-        super::{O_DIRECTORY, O_NOFOLLOW, O_DIRECT, O_LARGEFILE, PROT_SEM, SA_RESTORER, SS_AUTODISARM},
-        super::{MINSIGSTKSZ, SEGV_MAPERR, SEGV_ACCERR, ILL_ILLOPC, PR_SET_SYSCALL_USER_DISPATCH},
-        super::{PR_SET_TAGGED_ADDR_CTRL, PR_GET_TAGGED_ADDR_CTRL, PR_TAGGED_ADDR_ENABLE},
-        frame::{FPSIMD_MAGIC, ESR_MAGIC}
+        abi::{O_DIRECTORY, O_NOFOLLOW, O_DIRECT, O_LARGEFILE, PROT_SEM, SA_RESTORER, SS_AUTODISARM},
+        abi::{MINSIGSTKSZ, SEGV_MAPERR, SEGV_ACCERR, ILL_ILLOPC, PR_SET_SYSCALL_USER_DISPATCH},
+        abi::{PR_SET_TAGGED_ADDR_CTRL, PR_GET_TAGGED_ADDR_CTRL, PR_TAGGED_ADDR_ENABLE},
+        frame::{FPSIMD_MAGIC, ESR_MAGIC, EXTRA_MAGIC}
     ));
     assert_in_c([("CLONE_CLEAR_SIGHAND >> 32".into(), CLONE_CLEAR_SIGHAND >> 32)]);
 }
@@ -77,12 +78,17 @@ fn constants_are_the_kernels() {
 #[test]
 fn constants_that_pass_unchanged_are_the_same_on_the_host() {
     assert_in_c(constants!(
-        libc::{O_CREAT, O_EXCL, O_NOCTTY, O_TRUNC, O_APPEND, O_NONBLOCK, O_DSYNC, O_SYNC, O_NOATIME, O_CLOEXEC, O_PATH},
+        libc::{O_CREAT, O_EXCL, O_NOCTTY, O_TRUNC, O_APPEND},
+        libc::{O_NONBLOCK, O_DSYNC, O_SYNC, O_NOATIME, O_CLOEXEC, O_PATH},
         libc::{F_GETFL, F_SETFL, F_GETLK, F_SETLKW, F_SETOWN, F_OFD_SETLK},
-        libc::{MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_ANONYMOUS, MAP_GROWSDOWN, MAP_DENYWRITE, MAP_LOCKED, MAP_NORESERVE},
-        libc::{MAP_POPULATE, MAP_STACK, MAP_HUGETLB, MAP_SYNC, MAP_TYPE, PROT_GROWSDOWN, MCL_FUTURE, MADV_FREE},
-        libc::{SIGBUS, SIGUSR1, SIGCHLD, SIGSTOP, SIGURG, SIGIO, SIGSYS, SI_SIGIO, SI_KERNEL, SS_ONSTACK, SS_DISABLE},
-        libc::{SA_NOCLDSTOP, SA_NOCLDWAIT, SA_SIGINFO, SA_ONSTACK, SA_RESTART, SA_NODEFER, SA_RESETHAND}
+        libc::{MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_ANONYMOUS},
+        libc::{MAP_GROWSDOWN, MAP_DENYWRITE, MAP_LOCKED, MAP_NORESERVE},
+        libc::{MAP_POPULATE, MAP_STACK, MAP_HUGETLB, MAP_SYNC},
+        libc::{MAP_TYPE, PROT_GROWSDOWN, MCL_FUTURE, MADV_FREE},
+        libc::{SIGBUS, SIGUSR1, SIGCHLD, SIGSTOP, SIGURG},
+        libc::{SIGIO, SIGSYS, SI_SIGIO, SI_KERNEL, SS_ONSTACK, SS_DISABLE},
+        libc::{SA_NOCLDSTOP, SA_NOCLDWAIT, SA_SIGINFO},
+        libc::{SA_ONSTACK, SA_RESTART, SA_NODEFER, SA_RESETHAND}
     ));
 }
 
@@ -110,15 +116,20 @@ fn sizes_are_the_kernels() {
 #[rustfmt::skip]
 fn fields_are_where_the_kernel_has_them() {
     assert_in_c([
-        fields!(Stat, "stat", st_dev, st_ino, st_mode, st_nlink, st_uid, st_gid, st_rdev, st_size, st_blksize),
+        fields!(Stat, "stat", st_dev, st_ino, st_mode, st_nlink),
+        fields!(Stat, "stat", st_uid, st_gid, st_rdev, st_size, st_blksize),
         fields!(Stat, "stat", st_blocks, st_atime, st_mtime, st_ctime),
         fields!(EpollEvent, "epoll_event", events, data),
         fields!(SemaphoreSet, "semid64_ds", sem_otime, sem_ctime, sem_nsems),
         fields!(OpenHow, "open_how", flags, mode, resolve),
-        fields!(CloneArgs, "clone_args", pidfd, child_tid, parent_tid, exit_signal, stack, stack_size, tls, cgroup),
-        fields!(Action, "sigaction", flags as "sa_flags", restorer as "sa_restorer", mask as "sa_mask"),
-        fields!(Frame, "rt_sigframe", uc_flags as "uc", uc_stack as "uc.uc_stack", uc_sigmask as "uc.uc_sigmask"),
-        fields!(Frame, "rt_sigframe", fault_address as "uc.uc_mcontext", regs as "uc.uc_mcontext.regs"),
+        fields!(CloneArgs, "clone_args", pidfd, child_tid, parent_tid, exit_signal),
+        fields!(CloneArgs, "clone_args", stack, stack_size, tls, cgroup),
+        fields!(Action, "sigaction", flags as "sa_flags"),
+        fields!(Action, "sigaction", restorer as "sa_restorer", mask as "sa_mask"),
+        fields!(Frame, "rt_sigframe", uc_flags as "uc"),
+        fields!(Frame, "rt_sigframe", uc_stack as "uc.uc_stack", uc_sigmask as "uc.uc_sigmask"),
+        fields!(Frame, "rt_sigframe", fault_address as "uc.uc_mcontext"),
+        fields!(Frame, "rt_sigframe", regs as "uc.uc_mcontext.regs"),
         fields!(Frame, "rt_sigframe", sp as "uc.uc_mcontext.sp", pc as "uc.uc_mcontext.pc"),
         fields!(Frame, "rt_sigframe", pstate as "uc.uc_mcontext.pstate"),
         fields!(FpsimdRecord, "fpsimd_context", fpsr, fpcr, vregs),

@@ -1,30 +1,34 @@
-//! dbt's one host signal handler, and where it leaves signals for its thread.
+//! dbt's one host signal handler, and the inbox in which it leaves signals for its thread.
 //!
-//! A guest's handler can start only where the guest's state is exact, so the host's handler holds the signal and asks
-//! its thread to stop. It returns with all signals blocked: the kernel keeps the rest queued, in their order, until
-//! this one is delivered. The exceptions are the engine's signals. They can never be blocked on the host, so each has
-//! a place here in which it waits for as long as the guest blocks it.
+//! A guest's handler can start only where the guest's state is exact. So the host's handler *holds*
+//! the signal here and asks its thread to stop. It returns with all signals blocked, and the kernel
+//! keeps the others queued, in their order, until this one has been delivered. The engine's signals
+//! can never be blocked on the host. Each of them has its own place here, in which it waits for as
+//! long as the guest blocks it.
 //!
-//! No signal is lost before a blocking call. Such a call tests a flag in its last instructions, and a handler that
-//! lands between that test and the kernel cancels the call itself.
+//! A signal that comes just before a blocking call must not wait for that call to end. So such a
+//! call tests a flag in its last instructions, and a handler that lands between the test and the
+//! kernel cancels the call itself.
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicBool, Ordering, compiler_fence};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering, compiler_fence};
 
-use super::info::{SigInfo, SigSet};
+use super::kernel::{self, Argument, SysResult, Sysno, syscall};
 use crate::address::GuestAddr;
 use crate::engine::{self, ENGINE_SIGNALS};
 use crate::host::sys;
-use crate::linux::kernel::{self, SysResult, Sysno, syscall};
-use crate::linux::process::process;
+use crate::linux::abi::SA_RESTORER;
+use crate::linux::abi::signal::{Action, SigInfo, SigSet};
 
 /// A SIGTRAP with this `si_code` is dbt's own, and only stops its thread.
 const PAUSE_CODE: i32 = -0x6462;
 
 const NOTHING: SigInfo = SigInfo::new(0, 0, GuestAddr(0));
 
-/// Only its thread and that thread's handler touch it. The handler fills empty places, and the thread empties them.
+/// The held signals of one thread. The thread's signal handler fills empty places, and the thread
+/// empties them.
 #[derive(Clone)]
 pub struct Held {
     ordinary: Cell<SigInfo>,
@@ -47,12 +51,16 @@ impl Held {
     }
 }
 
+/// The descriptor whose input pauses a thread, or -1.
+static PAUSING_DESCRIPTOR: AtomicI32 = AtomicI32::new(-1);
+
 thread_local! {
     static HELD: Held = const { Held::empty() };
     static ATTENTION: AtomicBool = const { AtomicBool::new(false) };
 }
 
-/// Runs `access` on what the handler has written by now.
+/// Runs `access` on the inbox. The fences keep the compiler from moving it past the handler's
+/// writes.
 fn with_held<T>(access: impl FnOnce(&Held) -> T) -> T {
     compiler_fence(Ordering::SeqCst);
     let result = HELD.with(access);
@@ -60,7 +68,7 @@ fn with_held<T>(access: impl FnOnce(&Held) -> T) -> T {
     result
 }
 
-/// Whether anything has come since the last time. Cheap if not.
+/// Whether a signal may have become due since the last call. This is one load if none has.
 pub fn take_attention() -> bool {
     ATTENTION.with(|flag| flag.load(Ordering::Relaxed) && flag.swap(false, Ordering::Acquire))
 }
@@ -87,7 +95,7 @@ pub fn take(signal: i32) -> SigInfo {
     with_held(|held| held.place(signal).replace(NOTHING))
 }
 
-/// For a new process, which starts with nothing pending. Every signal must be blocked.
+/// Swaps the inbox for another, as a new process needs an empty one. Every signal must be blocked.
 pub fn exchange(other: Held) -> Held {
     with_held(|held| {
         held.ordinary.swap(&other.ordinary);
@@ -96,15 +104,84 @@ pub fn exchange(other: Held) -> Held {
     other
 }
 
-/// Makes a host syscall, or fails with [`kernel::RESTART`] if a signal is held or comes before it starts.
+/// Makes a host syscall, or fails with [`kernel::RESTART`] if a signal is held or comes before it
+/// starts.
 ///
 /// # Safety
 /// As for [`kernel::call`].
-pub unsafe fn call_unless_signalled(number: Sysno, args: &[u64; 6]) -> SysResult {
+#[inline]
+pub(super) unsafe fn call_unless_signalled(number: Sysno, args: &[u64; 6]) -> SysResult {
     // SAFETY: the caller's.
     kernel::decode(
         ATTENTION.with(|flag| unsafe { sys::cancellable_syscall(flag, number.id() as u64, args) }),
     )
+}
+
+pub fn set_host_mask(mask: SigSet) {
+    // SAFETY: the set has the kernel's layout, so the call cannot fail.
+    let _ = unsafe { syscall!(rt_sigprocmask, libc::SIG_SETMASK, &mask, 0, SigSet::BYTES) };
+}
+
+/// Fails with [`RESTART`] if a signal is due under the old mask.
+pub fn set_host_mask_unless_signalled(mask: SigSet) -> SysResult<()> {
+    let args = kernel::registers([libc::SIG_SETMASK as u64, (&mask).register(), 0, SigSet::BYTES]);
+    // SAFETY: the set has the kernel's layout.
+    unsafe { call_unless_signalled(Sysno::rt_sigprocmask, &args) }.map(drop)
+}
+
+/// Returns the host's mask as it was before.
+pub fn unblock_engine_signals() -> SigSet {
+    let mut old = SigSet::EMPTY;
+    // SAFETY: both sets have the kernel's layout.
+    let _ = unsafe {
+        syscall!(rt_sigprocmask, libc::SIG_UNBLOCK, &SigSet::ENGINE, &mut old, SigSet::BYTES)
+    };
+    old
+}
+
+/// What the host's kernel is to do with a signal.
+#[derive(Clone, Copy)]
+pub enum Disposition {
+    Default,
+    Ignore,
+    /// Hold it in the inbox.
+    Catch,
+}
+
+/// Sets the host's action for a signal, with these `SA_` flags, and returns the action before.
+pub fn install(signal: i32, disposition: Disposition, flags: u64) -> Action {
+    let plain = |handler: usize| Action { handler: handler as u64, flags, ..Action::default() };
+    exchange_action(
+        signal,
+        Some(&match disposition {
+            Disposition::Default => plain(libc::SIG_DFL),
+            Disposition::Ignore => plain(libc::SIG_IGN),
+            Disposition::Catch => Action {
+                handler: handler as *const () as u64,
+                flags: flags | (libc::SA_SIGINFO | libc::SA_ONSTACK) as u64 | SA_RESTORER,
+                restorer: sys::signal_return as *const () as u64,
+                mask: SigSet::ALL,
+            },
+        }),
+    )
+}
+
+pub fn host_action(signal: i32) -> Action {
+    exchange_action(signal, None)
+}
+
+/// The call fails only to change SIGKILL and SIGSTOP, whose actions stay as they are.
+fn exchange_action(signal: i32, new: Option<&Action>) -> Action {
+    let mut old = Action::default();
+    // SAFETY: both actions have the kernel's layout, and the only handler is the one below.
+    let _ = unsafe { syscall!(rt_sigaction, signal, new, &mut old, SigSet::BYTES) };
+    old
+}
+
+/// Sets whether input on a tool's descriptor acts as [`pause`].
+pub fn pause_on_input(descriptor: BorrowedFd, enabled: bool) -> SysResult<()> {
+    PAUSING_DESCRIPTOR.store(descriptor.as_raw_fd(), Ordering::Relaxed);
+    kernel::signal_on_input(descriptor, libc::SIGTRAP, enabled)
 }
 
 /// Stops a thread as a signal would, but gives it none.
@@ -116,7 +193,7 @@ pub fn pause(tid: i32) {
 
 /// # Safety
 /// Only the kernel calls it, as an `SA_SIGINFO` handler with every signal blocked.
-pub unsafe extern "C" fn handler(
+unsafe extern "C" fn handler(
     signal: i32,
     raw_info: *mut libc::siginfo_t,
     raw_context: *mut c_void,
@@ -154,12 +231,12 @@ pub unsafe extern "C" fn handler(
 }
 
 fn is_pause(info: &SigInfo) -> bool {
-    let is_tools = |descriptor| process().observers.descriptors.contains(&descriptor);
+    let is_tools = |descriptor| PAUSING_DESCRIPTOR.load(Ordering::Relaxed) == descriptor;
     info.signal == libc::SIGTRAP
         && (info.code == PAUSE_CODE || info.descriptor().is_some_and(is_tools))
 }
 
-/// A fault in dbt's own code: a guest's bad pointer, or a bug.
+/// Handles a fault in dbt's own code. It comes of a guest's bad pointer, or else of a bug.
 fn own_fault(info: &SigInfo, context: &mut libc::ucontext_t) {
     use std::io::Write;
 
@@ -174,7 +251,8 @@ fn own_fault(info: &SigInfo, context: &mut libc::ucontext_t) {
         "dbt: internal error: signal {signal} at host pc {:#x}, address {address}",
         pc.0
     );
-    // SAFETY: the line is that long. With the default action back, the fault ends the process when it comes again.
+    // SAFETY: the line is that long. With the default action back, the fault ends the process when
+    // it comes again.
     unsafe {
         libc::write(libc::STDERR_FILENO, line.get_ref().as_ptr().cast(), line.position() as usize);
         libc::signal(signal, libc::SIG_DFL);

@@ -1,10 +1,11 @@
-//! Reads and writes through a guest's pointers. A bad one gives EFAULT.
+//! Reads and writes through a guest's pointers. A bad pointer faults, and the signal handler turns
+//! that into EFAULT.
 
 use std::ffi::CString;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::kernel::{Errno, SysResult};
+use super::kernel::{Errno, SysResult, page_size};
 use crate::address::GuestAddr;
 use crate::host::sys;
 
@@ -35,7 +36,7 @@ pub fn read_extensible<T: FromBytes + IntoBytes>(
     if size < first_size {
         return Err(Errno::EINVAL);
     }
-    if size > super::kernel::page_size() {
+    if size > page_size() {
         return Err(Errno::E2BIG);
     }
     let mut bytes = vec![0; size_of::<T>().max(size as usize)];
@@ -79,7 +80,7 @@ pub fn read_path(from: GuestAddr) -> SysResult<CString> {
     read_string(from, libc::PATH_MAX as usize)
 }
 
-/// Ends at the first zero byte, as C would.
+/// A C string of the bytes before the first zero.
 pub fn c_string(bytes: impl Into<Vec<u8>>) -> CString {
     CString::new(bytes).unwrap_or_else(|error| {
         let end = error.nul_position();

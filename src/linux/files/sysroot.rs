@@ -4,8 +4,8 @@ use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path};
 
-use super::kernel::{self, Errno};
-use super::user::c_string;
+use crate::linux::sys::kernel::{self, Errno};
+use crate::linux::sys::user::c_string;
 
 /// Where distributions put the libraries of their cross compilers.
 const CROSS_ROOTS: [&str; 5] = [
@@ -16,10 +16,11 @@ const CROSS_ROOTS: [&str; 5] = [
     "/usr/aarch64-linux-musl",
 ];
 
-/// Top folders that describe the running machine. A sysroot's are never used.
+/// Top folders that describe the running machine. They are always the host's.
 const MACHINE_FOLDERS: [&[u8]; 3] = [b"dev", b"proc", b"sys"];
 
-/// Top folders that people work in. The host's files come first there, or an empty `tmp` would hide the real one.
+/// Top folders that people work in. The host's files come first there, so that an empty `tmp` in
+/// the sysroot does not hide the real one.
 const WORKING_FOLDERS: [&[u8]; 7] = [b"home", b"media", b"mnt", b"root", b"run", b"tmp", b"var"];
 
 /// As many symbolic links as the kernel follows in one path.
@@ -36,11 +37,12 @@ pub enum LastLink {
 pub struct Sysroot {
     /// Absolute, with no slash at the end.
     root: Vec<u8>,
+    /// Whether only `/lib` and its kin are looked for here.
     libraries_only: bool,
 }
 
 impl Sysroot {
-    /// `None` for the host's own root.
+    /// Gives `None` if `root` is the host's own root, which needs no redirection.
     pub fn new(root: &Path) -> Option<Self> {
         let root: path::PathBuf = path::absolute(root).ok()?.components().collect();
         root.parent()
@@ -80,7 +82,8 @@ impl Sysroot {
         self.walk(bytes, last).filter(|_| !is_hosts())
     }
 
-    /// Follows links name by name, because the kernel would take an absolute one out of the sysroot.
+    /// Follows links name by name, because the kernel would take an absolute one out of the
+    /// sysroot.
     fn walk(&self, path: &[u8], last: LastLink) -> Option<CString> {
         let names_folder = path.ends_with(b"/") || path.ends_with(b"/.");
         let mut ahead: Vec<Vec<u8>> = names(path).rev().map(Into::into).collect();

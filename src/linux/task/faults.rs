@@ -1,14 +1,13 @@
-//! The signal, code and syndrome that arm64 Linux gives for each thing that an instruction can do wrong.
+//! The signal, code and syndrome that arm64 Linux gives for each thing that an instruction can do
+//! wrong.
 
 use libc::{BUS_ADRALN, BUS_ADRERR, SIGBUS, SIGILL, SIGSEGV, SIGTRAP, TRAP_BRKPT};
 
-use super::deliver::force;
-use super::frame::Syndrome;
-use super::info::SigInfo;
+use super::{Task, deliver};
 use crate::engine::{Fault, FaultKind};
+use crate::linux::abi::signal::SigInfo;
 use crate::linux::abi::{ILL_ILLOPC, SEGV_ACCERR, SEGV_MAPERR};
-use crate::linux::process::process;
-use crate::linux::thread::Thread;
+use crate::linux::signals::frame::Syndrome;
 
 /// Parts of ESR_EL1.
 mod esr {
@@ -21,30 +20,39 @@ mod esr {
     pub const PC_ALIGNMENT: u64 = class(0x22);
     pub const DATA_ABORT: u64 = class(0x24);
     pub const WRITE: u64 = 1 << 6;
-    /// The two at the last level of the page tables.
+    /// The status codes of these two faults name the last level of the page tables.
     pub const TRANSLATION_FAULT: u64 = 0x07;
     pub const PERMISSION_FAULT: u64 = 0x0f;
     pub const ALIGNMENT_FAULT: u64 = 0x21;
 }
 
-pub fn undefined(thread: &mut Thread) {
-    force(thread, SigInfo::new(SIGILL, ILL_ILLOPC, thread.vcpu.state().pc), Syndrome::default());
+pub fn undefined(task: &mut Task) {
+    deliver::force(
+        task,
+        SigInfo::new(SIGILL, ILL_ILLOPC, task.vcpu.state().pc),
+        Syndrome::default(),
+    );
 }
 
-pub fn breakpoint(thread: &mut Thread) {
-    force(thread, SigInfo::new(SIGTRAP, TRAP_BRKPT, thread.vcpu.state().pc), Syndrome::default());
+pub fn breakpoint(task: &mut Task) {
+    deliver::force(
+        task,
+        SigInfo::new(SIGTRAP, TRAP_BRKPT, task.vcpu.state().pc),
+        Syndrome::default(),
+    );
 }
 
-pub fn fault(thread: &mut Thread, Fault { kind, address }: Fault) {
+pub fn fault(task: &mut Task, Fault { kind, address }: Fault) {
     let data_abort = |write| if write { esr::DATA_ABORT | esr::WRITE } else { esr::DATA_ABORT };
     let denied = |class| (SIGSEGV, SEGV_ACCERR, class | esr::PERMISSION_FAULT);
     let unmapped = |class| (SIGSEGV, SEGV_MAPERR, class | esr::TRANSLATION_FAULT);
-    let is_guests = || process().space().owned().contains(address.untagged());
+    let process = task.process;
+    let is_guests = || process.space().owned().contains(address.untagged());
     let (signal, code, esr) = match kind {
         FaultKind::Data { signal: SIGSEGV, code: SEGV_ACCERR, write } if is_guests() => {
             denied(data_abort(write))
         }
-        // An address that x86-64 cannot even form comes from its kernel as either signal.
+        // For a non-canonical address, an x86-64 kernel sends SIGSEGV or SIGBUS with `SI_KERNEL`.
         FaultKind::Data { signal: SIGSEGV, write, .. }
         | FaultKind::Data { code: libc::SI_KERNEL, write, .. } => unmapped(data_abort(write)),
         FaultKind::Data { signal, code, write } => {
@@ -61,5 +69,5 @@ pub fn fault(thread: &mut Thread, Fault { kind, address }: Fault) {
         FaultKind::MisalignedPc => (SIGBUS, BUS_ADRALN, esr::PC_ALIGNMENT),
     };
     let address = address.without_user_tag();
-    force(thread, SigInfo::new(signal, code, address), Syndrome { address, esr });
+    deliver::force(task, SigInfo::new(signal, code, address), Syndrome { address, esr });
 }

@@ -1,4 +1,5 @@
-//! Which files a dynamic linker is likely to load for a program. It reads no configuration, so it can miss some.
+//! Which files a dynamic linker is likely to load for a program. It reads no configuration, so it
+//! can miss some.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -9,8 +10,8 @@ use std::path::{Path, PathBuf};
 use goblin::elf::Elf;
 use goblin::elf::header::EM_AARCH64;
 
-use super::sysroot::{LastLink, Sysroot};
-use super::user::c_string;
+use crate::linux::files::sysroot::{LastLink, Sysroot};
+use crate::linux::sys::user::c_string;
 
 /// A library names no linker, and is taken to be for this one.
 const GLIBC_LINKER: &str = "/lib/ld-linux-aarch64.so.1";
@@ -49,7 +50,8 @@ impl Needs {
     }
 }
 
-/// The distribution's folder that a run with no `-L` would take the program's libraries from, if it needs one.
+/// The distribution's folder that a run with no `-L` would take the program's libraries from, if it
+/// needs one.
 pub fn sysroot_for(program: &Path) -> Option<PathBuf> {
     let Needs { linker, libraries, .. } = Needs::of(program)?;
     let linker = linker.or_else(|| (!libraries.is_empty()).then(|| GLIBC_LINKER.into()));

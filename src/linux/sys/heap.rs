@@ -1,4 +1,5 @@
-//! dbt's own heap. Unlike libc's, it can be held still across a raw `clone`, and it never moves the program break.
+//! dbt's own heap. Unlike libc's, it can be locked across a raw `clone`, and it never moves the
+//! program break.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
@@ -9,7 +10,7 @@ use dlmalloc::{Allocator, Dlmalloc};
 
 use super::kernel::{page_size, syscall};
 
-/// Untouched pages are free, and most runs then need one `mmap`.
+/// The heap grows by this much. Untouched pages cost nothing, and most runs need one `mmap`.
 const GROWTH_BYTES: usize = 1 << 20;
 
 /// The reserve that every process has. It counts towards `RLIMIT_AS` and `RLIMIT_DATA`.
@@ -28,13 +29,13 @@ static ARENA: Mutex<Dlmalloc<Pages>> = Mutex::new({
 });
 
 /// Nothing can allocate or free while the guard lives.
-pub(super) fn lock() -> MutexGuard<'static, Dlmalloc<Pages>> {
+pub fn lock() -> MutexGuard<'static, Dlmalloc<Pages>> {
     super::lock(&ARENA)
 }
 
-/// Where the heap grows. A guest that uses up the process's address space or mappings expects an errno and goes on, so
-/// dbt then lives on a reserve that it has had from the start.
-pub(super) struct Pages {
+/// The source of the heap's pages. A guest that uses up the address space or the number of mappings
+/// expects an errno and carries on, so dbt then draws on reserves that it mapped earlier.
+pub struct Pages {
     grown: Cell<usize>,
     large_reserve: Cell<Option<usize>>,
     has_small_reserve: Cell<bool>,
@@ -100,22 +101,22 @@ pub struct Heap;
 // SAFETY: each method has the contract of the one that it calls.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: as above.
+        // SAFETY: the caller keeps the contract of `GlobalAlloc`.
         unsafe { lock().malloc(layout.size(), layout.align()) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: as above.
+        // SAFETY: the caller keeps the contract of `GlobalAlloc`.
         unsafe { lock().calloc(layout.size(), layout.align()) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: as above.
+        // SAFETY: the caller keeps the contract of `GlobalAlloc`.
         unsafe { lock().free(block, layout.size(), layout.align()) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: as above.
+        // SAFETY: the caller keeps the contract of `GlobalAlloc`.
         unsafe { lock().realloc(block, layout.size(), layout.align(), size) }
     }
 }

@@ -1,0 +1,85 @@
+//! What to run: a program with its arguments, however dbt was told of it.
+
+use std::ffi::{CStr, CString};
+use std::os::fd::{OwnedFd, RawFd};
+
+use rustix::process::{DumpableBehavior, dumpable_behavior};
+
+use super::handover::{self, Carrier};
+use crate::linux::sys::startup::{self, StartVectors};
+
+/// How far a program's rights exceed those of whoever started it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Privilege {
+    Ordinary,
+    /// The caller may run the file but not read it.
+    Unreadable,
+    /// The kernel has set `AT_SECURE`, as it does for a set-ID program.
+    Raised,
+}
+
+pub struct Program {
+    /// As the user or the caller of execve spelled it. It is not looked up in `PATH`.
+    pub path: CString,
+    /// The file, if it is open already, as binfmt hands it over.
+    pub file: Option<OwnedFd>,
+}
+
+/// The three arguments of execve.
+pub struct Guest {
+    pub program: Program,
+    /// With the guest's `argv[0]`.
+    pub argv: Vec<&'static CStr>,
+    pub envp: Vec<&'static CStr>,
+}
+
+/// What a fresh dbt needs in order to take the same settings after the guest's execve.
+#[derive(Default)]
+pub struct Relaunch {
+    /// Comes back from [`Guest::handed_over`]. Paths in it must be absolute.
+    pub options: Vec<CString>,
+    /// `NAME=value` entries. They are all that the fresh dbt finds in its own environment.
+    pub variables: Vec<CString>,
+    /// binfmt_misc started this dbt and will start the next, even in a root that holds neither dbt
+    /// nor /proc.
+    pub through_kernel: bool,
+}
+
+impl Guest {
+    /// The guest, if binfmt_misc started dbt for one with the P or O flag. With neither flag, the
+    /// command line is an ordinary one.
+    pub fn from_binfmt(start: &mut StartVectors) -> Option<(Self, Privilege)> {
+        /// From `linux/binfmts.h`.
+        const AT_FLAGS_PRESERVE_ARGV0: u64 = 1;
+        let keeps_argv0 =
+            startup::auxiliary(libc::AT_FLAGS).unwrap_or(0) & AT_FLAGS_PRESERVE_ARGV0 != 0;
+        let file =
+            startup::auxiliary(libc::AT_EXECFD).and_then(|number| start.adopt(number as RawFd));
+        let path = *start.argv.get(1).filter(|_| keeps_argv0 || file.is_some())?;
+        let program = match (file, Carrier::take(start)) {
+            (file, None) => Program { path: path.into(), file },
+            (file, Some(carrier)) => {
+                let file = file.or_else(|| super::open(path, None).ok());
+                Program { path: carrier.name, file }
+            }
+        };
+        let privilege = if startup::auxiliary(libc::AT_SECURE) != Some(0) {
+            Privilege::Raised
+        } else if dumpable_behavior() != Ok(DumpableBehavior::Dumpable) {
+            Privilege::Unreadable
+        } else {
+            Privilege::Ordinary
+        };
+        let argv = start.argv[if keeps_argv0 { 2 } else { 1 }..].to_vec();
+        Some((Self { program, argv, envp: std::mem::take(&mut start.envp) }, privilege))
+    }
+
+    /// If a guest's execve started this dbt: the next guest, and [`Relaunch::options`].
+    pub fn handed_over(start: &mut StartVectors) -> Option<(Self, Vec<&'static CStr>)> {
+        let received = handover::receive(start)?;
+        if let Some(Carrier { file, name }) = Carrier::take(start) {
+            handover::pin_as_own_file(file, name);
+        }
+        Some(received)
+    }
+}

@@ -1,0 +1,358 @@
+//! dbt's own calls to the host's kernel. They bypass libc's wrappers, which would hide signals and
+//! flags that a guest is entitled to.
+
+use std::ffi::CStr;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::atomic::AtomicBool;
+use std::{io, mem};
+
+pub use syscalls::{Errno, Sysno};
+
+use crate::address::GuestAddr;
+use crate::host::sys;
+use crate::linux::abi::host;
+
+pub type SysResult<T = u64> = Result<T, Errno>;
+
+/// A signal arrived before the call began. The guest makes the call again after its handler.
+pub const RESTART: Errno = Errno::ERESTARTNOINTR;
+
+/// A value that a syscall takes in a register.
+pub trait Argument {
+    fn register(self) -> u64;
+}
+
+macro_rules! integer_arguments {
+    ($($integer:ty),*) => {$(
+        impl Argument for $integer {
+            fn register(self) -> u64 {
+                self as u64
+            }
+        }
+    )*};
+}
+
+integer_arguments!(i32, u32, i64, u64, usize);
+
+impl Argument for GuestAddr {
+    fn register(self) -> u64 {
+        self.0
+    }
+}
+
+impl<T: ?Sized> Argument for &T {
+    fn register(self) -> u64 {
+        std::ptr::from_ref(self).expose_provenance() as u64
+    }
+}
+
+impl<T: ?Sized> Argument for &mut T {
+    fn register(self) -> u64 {
+        std::ptr::from_mut(self).expose_provenance() as u64
+    }
+}
+
+impl<T: Argument> Argument for Option<T> {
+    fn register(self) -> u64 {
+        self.map_or(0, T::register)
+    }
+}
+
+pub fn registers<const N: usize>(given: [u64; N]) -> [u64; 6] {
+    std::array::from_fn(|index| given.get(index).copied().unwrap_or(0))
+}
+
+/// `syscall!(name, arguments...)` makes a host syscall, even if a signal is held for the guest. It
+/// is unsafe, as [`call`] is.
+macro_rules! syscall {
+    ($name:ident $(, $argument:expr)* $(,)?) => {{
+        use $crate::linux::sys::kernel;
+        let args = kernel::registers([$(kernel::Argument::register($argument)),*]);
+        kernel::call(kernel::Sysno::$name, &args)
+    }};
+}
+pub(in crate::linux) use syscall;
+
+/// # Safety
+/// The call must leave dbt's own memory and descriptors as Rust expects them.
+pub unsafe fn call(number: Sysno, args: &[u64; 6]) -> SysResult {
+    static NEVER: AtomicBool = AtomicBool::new(false);
+    loop {
+        // SAFETY: the caller guarantees it. The loop is needed because a signal handler can still
+        // cancel the call at its last instruction.
+        match decode(unsafe { sys::cancellable_syscall(&NEVER, number.id() as u64, args) }) {
+            Err(RESTART) => {}
+            result => return result,
+        }
+    }
+}
+
+pub fn decode(returned: i64) -> SysResult {
+    const MAX_ERRNO: i64 = 4095;
+    if (-MAX_ERRNO..0).contains(&returned) {
+        Err(Errno::new(-returned as i32))
+    } else {
+        Ok(returned as u64)
+    }
+}
+
+pub fn errno(error: io::Error) -> Errno {
+    Errno::from_io_error(error).unwrap_or(Errno::EIO)
+}
+
+pub fn page_size() -> u64 {
+    // SAFETY: it has no preconditions, and reads a variable of libc's.
+    unsafe { getpagesize() as u64 }
+}
+
+unsafe extern "C" {
+    fn getpagesize() -> i32;
+}
+
+/// Sleeps until a child or tracee has ended or has one of `events`. The guest's own `wait` can
+/// still collect that state.
+pub fn watch_child(pid: i32, events: i32) {
+    let options = events | libc::WEXITED | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: it is given no memory. Any other error means that the child is gone.
+    while unsafe { syscall!(waitid, libc::P_PID, pid, 0, options, 0) } == Err(Errno::EINTR) {}
+}
+
+pub fn pid() -> i32 {
+    std::process::id() as i32
+}
+
+pub fn tid() -> i32 {
+    // SAFETY: gettid has no preconditions.
+    unsafe { libc::gettid() }
+}
+
+/// Opens a file for dbt's own brief use.
+pub fn open(folder: RawFd, path: &CStr, flags: i32) -> SysResult<OwnedFd> {
+    // SAFETY: the path is a C string, and nothing else owns the new descriptor.
+    unsafe {
+        Ok(OwnedFd::from_raw_fd(syscall!(openat, folder, path, flags | libc::O_CLOEXEC)? as RawFd))
+    }
+}
+
+pub fn read_link(folder: RawFd, path: &CStr) -> SysResult<Vec<u8>> {
+    let mut target = Vec::<u8>::with_capacity(libc::PATH_MAX as usize);
+    // SAFETY: the kernel writes no more than the capacity, and says how much.
+    unsafe {
+        let length =
+            syscall!(readlinkat, folder, path, target.spare_capacity_mut(), target.capacity())?;
+        target.set_len(length as usize);
+    }
+    Ok(target)
+}
+
+/// Checks a permission as an `open` or `execve` would. An empty path names `folder` itself.
+pub fn access(folder: RawFd, path: &CStr, mode: i32) -> SysResult<()> {
+    let flags = libc::AT_EACCESS | libc::AT_EMPTY_PATH;
+    // SAFETY: the path is a C string.
+    match unsafe { syscall!(faccessat2, folder, path, mode, flags) } {
+        // Linux has had the call since 5.8, and an old container filter answers EPERM.
+        Err(Errno::ENOSYS | Errno::EPERM) => access_by_mode(folder, path, mode),
+        result => result.map(drop),
+    }
+}
+
+fn access_by_mode(folder: RawFd, path: &CStr, mode: i32) -> SysResult<()> {
+    use rustix::{fs, process};
+    let opened = (!path.is_empty()).then(|| open(folder, path, libc::O_PATH)).transpose()?;
+    let file = opened.as_ref().map_or(folder, AsRawFd::as_raw_fd);
+    // With equal ids the old call gives the same answer, and it knows of access control lists.
+    if process::getuid() == process::geteuid() && process::getgid() == process::getegid() {
+        let link = format!("/proc/thread-self/fd/{file}\0");
+        // SAFETY: the path is a C string.
+        match unsafe { syscall!(faccessat, libc::AT_FDCWD, link.as_bytes(), mode) } {
+            Err(Errno::ENOENT) => {}
+            result => return result.map(drop),
+        }
+    }
+    // SAFETY: the descriptor is open while this function runs.
+    let file = unsafe { BorrowedFd::borrow_raw(file) };
+    let failed = |error: rustix::io::Errno| Errno::new(error.raw_os_error());
+    let (status, mount) = (fs::fstat(file).map_err(failed)?, fs::fstatvfs(file).map_err(failed)?);
+    let mut groups = process::getgroups().map_err(failed)?.into_iter().chain([process::getegid()]);
+    let mut granted = match process::geteuid().as_raw() {
+        0 => 0o6 | u32::from(status.st_mode & 0o111 != 0),
+        user if user == status.st_uid => status.st_mode >> 6,
+        _ if groups.any(|group| group.as_raw() == status.st_gid) => status.st_mode >> 3,
+        _ => status.st_mode,
+    } as i32;
+    if mount.f_flag.contains(fs::StatVfsMountFlags::NOEXEC) {
+        granted &= !libc::X_OK;
+    }
+    if mode & !granted == 0 { Ok(()) } else { Err(Errno::EACCES) }
+}
+
+/// Makes a syscall whose arguments are all plain numbers, and that cannot affect dbt's memory.
+macro_rules! plain_syscall {
+    ($($call:tt)*) => {
+        // SAFETY: the call is given no pointer of dbt's.
+        unsafe { syscall!($($call)*) }
+    };
+}
+
+/// Zero asks for no signal.
+pub fn signal_at_parents_death(signal: i32) {
+    let _ = plain_syscall!(prctl, libc::PR_SET_PDEATHSIG, signal);
+}
+
+/// Zero if the parent is outside this process's pid namespace.
+pub fn parent_pid() -> i32 {
+    plain_syscall!(getppid).unwrap_or_default() as i32
+}
+
+/// False if there is no such thread. Signal 0 only asks.
+pub fn send_signal(process: i32, tid: i32, signal: i32) -> bool {
+    plain_syscall!(tgkill, process, tid, signal).is_ok()
+}
+
+/// Sends a signal to the calling thread.
+pub fn raise(signal: i32) {
+    send_signal(pid(), tid(), signal);
+}
+
+/// Has the kernel clear this word of the guest's, and wake its futex, when the calling thread ends.
+/// libc does not miss its own word, because nothing joins one of dbt's threads.
+pub fn clear_at_thread_exit(word: GuestAddr) {
+    let _ = plain_syscall!(set_tid_address, word);
+}
+
+/// Gives the calling thread its own copy of what `flags` name.
+pub fn unshare(flags: i32) {
+    let _ = plain_syscall!(unshare, flags);
+}
+
+/// The `CLONE_NEW` flag of the namespace that a descriptor refers to.
+pub fn namespace_kind(descriptor: RawFd) -> SysResult<i32> {
+    plain_syscall!(ioctl, descriptor, libc::NS_GET_NSTYPE).map(|kind| kind as i32)
+}
+
+/// Fails if the process may lock no memory at all.
+pub fn check_memory_locking() -> SysResult<()> {
+    plain_syscall!(mlock, 0, 0).map(drop)
+}
+
+pub fn stays_open_across_exec(descriptor: RawFd) -> bool {
+    plain_syscall!(fcntl, descriptor, libc::F_GETFD) == Ok(0)
+}
+
+/// Sets whether input on a descriptor sends `signal` to this process.
+pub fn signal_on_input(descriptor: BorrowedFd, signal: i32, enabled: bool) -> SysResult<()> {
+    /// From `asm-generic/fcntl.h`.
+    const F_SETSIG: i32 = 10;
+    let flags = if enabled { libc::O_ASYNC } else { 0 };
+    for (command, value) in [(F_SETSIG, signal), (libc::F_SETOWN, pid()), (libc::F_SETFL, flags)] {
+        plain_syscall!(fcntl, descriptor.as_raw_fd(), command, value)?;
+    }
+    Ok(())
+}
+
+/// Closes a descriptor that no Rust object will use again, such as one that was opened for the
+/// guest.
+pub fn close(descriptor: RawFd) {
+    let _ = plain_syscall!(close, descriptor);
+}
+
+/// Makes one of the guest's descriptors refer to `file`. Of `flags`, only `O_CLOEXEC` counts.
+pub fn replace(descriptor: RawFd, file: &OwnedFd, flags: i32) -> SysResult<()> {
+    plain_syscall!(dup3, file.as_raw_fd(), descriptor, flags & libc::O_CLOEXEC).map(drop)
+}
+
+/// dbt's own copy of one of the guest's descriptors.
+pub fn duplicate(descriptor: RawFd) -> SysResult<OwnedFd> {
+    // SAFETY: nothing else owns the new descriptor.
+    unsafe {
+        Ok(OwnedFd::from_raw_fd(syscall!(fcntl, descriptor, libc::F_DUPFD_CLOEXEC, 0)? as RawFd))
+    }
+}
+
+pub fn blank_status() -> libc::stat {
+    // SAFETY: the structure holds only integers.
+    unsafe { mem::zeroed() }
+}
+
+/// The status of the file at `path`, or of `folder` itself if the path is empty.
+pub fn status(folder: RawFd, path: &CStr) -> SysResult<libc::stat> {
+    let mut status = blank_status();
+    let empty = libc::AT_EMPTY_PATH as u64;
+    let args = registers([folder as u64, path.register(), (&mut status).register(), empty]);
+    // SAFETY: the path is a C string, and the kernel writes one `stat`.
+    unsafe { call(host::numbers::fstatat, &args) }.map(|_| status)
+}
+
+pub fn is_in_proc(descriptor: RawFd) -> bool {
+    // SAFETY: `statfs` holds only integers, and the kernel writes one.
+    unsafe {
+        let mut system: libc::statfs = mem::zeroed();
+        syscall!(fstatfs, descriptor, &mut system).is_ok()
+            && system.f_type == libc::PROC_SUPER_MAGIC
+    }
+}
+
+/// The length of a System V memory segment.
+pub fn segment_length(id: i32) -> SysResult<u64> {
+    // SAFETY: `shmid_ds` holds only integers, and the kernel writes one.
+    unsafe {
+        let mut segment: libc::shmid_ds = mem::zeroed();
+        syscall!(shmctl, id, libc::IPC_STAT, &mut segment).map(|_| segment.shm_segsz as u64)
+    }
+}
+
+/// The program break as the kernel knows it. It belongs to dbt's libc, and the guest has another.
+pub fn host_break() -> u64 {
+    // SAFETY: this only reads the break.
+    unsafe { libc::sbrk(0) as u64 }
+}
+
+pub fn name_thread(name: &CStr) {
+    // SAFETY: the name is a C string.
+    let _ = unsafe { syscall!(prctl, libc::PR_SET_NAME, name) };
+}
+
+/// A `timespec` or a `timeval`.
+pub type Time = [i64; 2];
+
+#[derive(Clone, Copy)]
+pub enum ClockQuery {
+    Time(i32),
+    Resolution(i32),
+    TimeOfDay,
+}
+
+/// Asks the host's vDSO, so there is usually no syscall.
+#[inline]
+pub fn read_clock(query: ClockQuery) -> SysResult<Time> {
+    let mut time = Time::default();
+    let place = &raw mut time;
+    // SAFETY: each call writes two words.
+    let result = unsafe {
+        match query {
+            ClockQuery::Time(clock) => libc::clock_gettime(clock, place.cast()),
+            ClockQuery::Resolution(clock) => libc::clock_getres(clock, place.cast()),
+            ClockQuery::TimeOfDay => libc::gettimeofday(place.cast(), std::ptr::null_mut()),
+        }
+    };
+    if result == 0 { Ok(time) } else { Err(Errno::last()) }
+}
+
+/// Ends the calling thread alone. Its stack is not freed.
+pub fn exit_thread(status: i32) -> ! {
+    loop {
+        let _ = plain_syscall!(exit, status);
+    }
+}
+
+pub fn exit_group(status: i32) -> ! {
+    // SAFETY: _exit has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+/// Whether a read of the descriptor would return at once.
+pub fn is_readable(descriptor: RawFd) -> bool {
+    let mut request = libc::pollfd { fd: descriptor, events: libc::POLLIN, revents: 0 };
+    // SAFETY: `request` is the one entry that the call is told of.
+    unsafe { libc::poll(&mut request, 1, 0) > 0 }
+}
