@@ -10,7 +10,7 @@ use crate::command_line::{NAMELESS, SHOW};
 use crate::harness::{Build, End, Folder, Run, dbt_binary, dbt_runner, guest, installed};
 
 /// Runs `script` as the root of a user namespace, with mounts of its own.
-fn unshared(folder: &Folder, script: &str) -> Run {
+pub fn unshared(folder: &Folder, script: &str) -> Run {
     folder
         .shell(r#"exec unshare --map-root-user --mount sh -ec "$0""#)
         .args([format!("PATH=$PATH:/usr/sbin\n{script}")])
@@ -56,7 +56,7 @@ pub fn with_private_registry(folder: &Folder, script: &str) -> Option<Run> {
 /// Runs `script` with an empty registry of its own and with many users.
 fn with_registry_and_users(folder: &Folder, script: &str) -> Option<Run> {
     if !rustix::process::geteuid().is_root() {
-        note("set-ID programs are tested only as root");
+        note("only root can run the tests that need several users");
         return None;
     }
     has_private_registry()
@@ -177,6 +177,26 @@ fn set_id_programs_get_their_ids_and_none_of_their_callers_settings() {
         DBT_SYSROOT=(unset)\nQEMU_LD_PREFIX=(unset)\nA=1\n";
     if let Some(run) = with_registry_and_users(&folder_with_show(), script) {
         assert_eq!(run.finish().prints(expected).succeeds().stderr, "");
+    }
+}
+
+/// Buildah needs no container runtime with `chroot` isolation, and keeps its state under /run and /var.
+#[test]
+fn buildah_builds_an_image_for_arm64() {
+    let folder = folder_with_show();
+    let build = "buildah build --platform linux/arm64 -t app .";
+    drop(folder.documented(build));
+    let steps = "FROM scratch\nCOPY show /\nRUN [\"/show\", \"exec\", \"/show\", \"uname\"]\n";
+    fs::write(folder.join("Containerfile"), steps).unwrap();
+    let script = format!(
+        r#"
+        for folder in /run /var/lib /var/tmp /var/cache; do mount -t tmpfs none $folder; done
+        export BUILDAH_ISOLATION=chroot STORAGE_DRIVER=vfs
+        dbt binfmt install
+        {build}"#
+    );
+    if let Some(run) = with_registry_and_users(&folder, &script) {
+        run.finish().succeeds().stdout_has("\naarch64 ");
     }
 }
 

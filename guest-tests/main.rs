@@ -17,6 +17,8 @@ mod instructions;
 mod linux;
 mod looking_inside;
 mod module_order;
+mod packaging;
+mod promises;
 mod qemu_options;
 mod recipes;
 mod roms;

@@ -42,8 +42,9 @@ impl Folder {
     /// As [`Self::shell`], for a script that the manual must have word for word.
     #[track_caller]
     pub fn documented(&self, script: &str) -> Run {
-        let manual = fs::read_to_string(repository("docs/usage.md")).unwrap();
-        assert!(manual.contains(script), "docs/usage.md does not have:\n{script}");
+        let pages = ["docs/usage.md", "docs/containers.md"];
+        let manual = pages.map(|page| fs::read_to_string(repository(page)).unwrap()).concat();
+        assert!(manual.contains(script), "none of {pages:?} has:\n{script}");
         self.shell(script)
     }
 

@@ -153,6 +153,9 @@ impl Run {
                 command.env_remove(name);
             }
         }
+        // Only a store that the test names is used again, and no builder may outlive its test.
+        let keeps_store = self.variables.iter().any(|(name, _)| name == "DBT_CACHE_DIR");
+        command.env("DBT_CACHE_BUILD", if keeps_store { "at-exit" } else { "never" });
         command.env("DBT_CACHE_DIR", scratch.join("store")).envs(self.variables.iter().cloned());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
