@@ -30,6 +30,12 @@ impl CodeCache {
         [budget, &outcomes[0], &outcomes[1]]
     }
 
+    /// Whether a first translation has used up its runs. It also stops when its thread is asked to.
+    pub fn is_hot(&self, key: Key) -> bool {
+        let budget = self.entry(key).and_then(|entry| entry.budget);
+        budget.is_some_and(|budget| budget.load(Relaxed).cast_signed() < 0)
+    }
+
     /// Lets a hot first translation run this often before it asks again to be optimized.
     pub fn postpone_optimizing(&mut self, key: Key, runs: u32) {
         if let Some(&id) = self.indices.get(&key) {

@@ -169,6 +169,9 @@ impl Vcpu {
         mut arrival: Arrival,
     ) -> Result<(MutexGuard<'static, Regions>, Found), FaultKind> {
         let mut regions = self.engine.lock();
+        if arrival == Arrival::Hot && !regions.cache.is_hot(key) {
+            arrival = Arrival::Resumed;
+        }
         loop {
             let mut draft = match regions.find_or_begin(key, arrival)? {
                 Work::Done(found) => return Ok((regions, found)),

@@ -8,6 +8,7 @@ mod loops;
 mod machine;
 mod moves;
 mod operation;
+mod quick;
 mod registers;
 mod state;
 #[cfg(test)]
@@ -17,6 +18,7 @@ pub use allocation::{Allocation, Holders, Location, Snapshot, Step};
 pub use allocator::Allocator;
 pub use check::check;
 pub use machine::{Constraints, Convention, HostReg, Machine, Operands, RegMask};
+pub use quick::QuickAllocator;
 
 /// Which value gives up its register when none is free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]

@@ -18,7 +18,7 @@ use crate::guest::model::CpuModel;
 use crate::host::code::Code;
 use crate::host::{Backend, FeatureError};
 use crate::ir::{self, Builder, FlagsPass, Graph, GuestSet, Layout, Liveness, Region};
-use crate::regalloc::{self, Allocation, Allocator, Policy};
+use crate::regalloc::{self, Allocation, Allocator, Policy, QuickAllocator};
 
 /// After a region of more operations than this, the buffers are given back.
 const OUTSIZED_OPS: usize = 1 << 14;
@@ -53,6 +53,7 @@ struct Buffers {
     flags: FlagsPass,
     liveness: Liveness,
     allocator: Allocator,
+    quick_allocator: QuickAllocator,
     layout: Layout,
     code: Code,
     safepoints: safepoints::Writer,
@@ -103,8 +104,8 @@ impl<B: Backend> Translator<B> {
         let mut clock = stats::Clock::start(self.stats.as_mut());
         buffers.discovery.build(request, self.cpu, &mut buffers.builder);
         buffers.is_optimized = matches!(request.scope, Scope::Optimized(_));
-        buffers.flags.is_exact = request.precise_faults || !buffers.is_optimized;
-        if buffers.flags.is_exact {
+        buffers.flags.is_exact = request.precise_faults;
+        if request.precise_faults && buffers.is_optimized {
             keep_dead_state(&mut buffers.builder.region);
         }
         clock.lap(Phase::Lift);
@@ -117,6 +118,38 @@ impl<B: Backend> Translator<B> {
 
     /// Turns the lifted region into host code.
     pub fn complete(&mut self) {
+        if self.buffers.is_optimized {
+            self.optimize()
+        } else {
+            self.complete_quickly()
+        }
+        if let Some(stats) = &mut self.stats {
+            stats.add(self.buffers.is_optimized, &self.buffers.translation());
+        }
+    }
+
+    /// The first tier analyses nothing, and emits its blocks in the order in which they were lifted.
+    fn complete_quickly(&mut self) {
+        let Buffers { builder, flags, quick_allocator, code, safepoints, holds_threads, .. } =
+            &mut *self.buffers;
+        let (backend, region) = (&mut self.backend, &mut builder.region);
+        let mut clock = stats::Clock::start(self.stats.as_mut());
+
+        *holds_threads = polls::is_left_and_resumed(region);
+        if !B::HOLDS_GUEST_FLAGS {
+            flags.run_eagerly(region, |region, op| backend.clobbers_flags(region, op));
+        }
+        let allocation = quick_allocator.allocate(region, backend);
+        if cfg!(debug_assertions) && self.checks_itself {
+            keep_dead_state(region);
+            check(region, backend, allocation);
+        }
+        backend.emit(region, allocation, &region.order, code);
+        safepoints.write(region, allocation, None, backend.convention(), &code.safepoints);
+        clock.lap(Phase::Emit);
+    }
+
+    fn optimize(&mut self) {
         let buffers = &mut *self.buffers;
         let Buffers { builder, graph, flags, liveness, allocator, layout, code, .. } = buffers;
         let (backend, checks) = (&mut self.backend, cfg!(debug_assertions) && self.checks_itself);
@@ -130,14 +163,11 @@ impl<B: Backend> Translator<B> {
             flags.run(region, graph, |region, op| backend.clobbers_flags(region, op));
         }
         liveness.compute(region);
-        if checks && let Err(fault) = ir::verify(region) {
-            panic!("{fault}, in\n{region}");
-        }
         clock.lap(Phase::Analyse);
 
         let allocation = allocator.allocate(region, graph, liveness, backend, self.policy);
-        if checks && let Err(fault) = regalloc::check(region, backend, allocation) {
-            panic!("{fault}, in\n{region}");
+        if checks {
+            check(region, backend, allocation);
         }
         clock.lap(Phase::Allocate);
 
@@ -151,10 +181,6 @@ impl<B: Backend> Translator<B> {
             &code.safepoints,
         );
         clock.lap(Phase::Emit);
-
-        if let Some(stats) = &mut self.stats {
-            stats.add(self.buffers.is_optimized, &self.buffers.translation());
-        }
     }
 
     pub fn translation(&self) -> Translation<'_> {
@@ -162,13 +188,17 @@ impl<B: Backend> Translator<B> {
     }
 }
 
-/// Makes every safepoint a use of every register, and every exit a use of the flags, since a handler
-/// may go on at code that reads them. Such a use needs the value only to be somewhere.
+/// Has the verifier and the allocator's checker judge a translation.
+fn check(region: &Region, backend: &impl Backend, allocation: &Allocation) {
+    ir::verify(region).unwrap_or_else(|flaw| panic!("{flaw}, in\n{region}"));
+    regalloc::check(region, backend, allocation)
+        .unwrap_or_else(|fault| panic!("{fault}, in\n{region}"));
+}
+
+/// Makes every safepoint a use of every register, since a handler may go on at code that reads it.
 fn keep_dead_state(region: &mut Region) {
     region.sites.iter_mut().for_each(|site| site.reads = GuestSet::ALL);
-    for block in &mut region.blocks {
-        (block.reads, block.flags_dead_after) = (GuestSet::ALL, false);
-    }
+    region.blocks.iter_mut().for_each(|block| block.reads = GuestSet::ALL);
 }
 
 impl Buffers {
@@ -178,7 +208,10 @@ impl Buffers {
             safepoints: self.safepoints.bytes(),
             origin: self.discovery.origin(),
             region: &self.builder.region,
-            allocation: self.allocator.allocation(),
+            allocation: match self.is_optimized {
+                true => self.allocator.allocation(),
+                false => self.quick_allocator.allocation(),
+            },
             holds_threads: self.holds_threads,
         }
     }

@@ -1,11 +1,10 @@
 //! Chooses the callees to inline: PLT stubs, and small functions that call nothing.
 
 use super::walk::edge_counts;
-use super::{Discovery, Request, Scope};
+use super::{Discovery, Job};
 use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::guest::decode::decode;
-use crate::guest::model::CpuModel;
 
 /// A stub this short is taken in wherever it is called.
 const MOST_STUB_INSTRUCTIONS: u32 = 6;
@@ -16,14 +15,8 @@ const WARM_RUNS: u32 = 32;
 impl Discovery {
     /// Whether the paths of a callee that have run are short, and keep x30. Any other path will
     /// leave the region by a call to the middle of the function.
-    pub(super) fn is_worth_inlining(
-        &mut self,
-        request: &Request,
-        cpu: &CpuModel,
-        callee: GuestAddr,
-        runs: u32,
-    ) -> bool {
-        let Scope::Optimized(profile) = request.scope else { return false };
+    pub(super) fn is_worth_inlining(&mut self, job: &Job, callee: GuestAddr, runs: u32) -> bool {
+        let profile = job.profile;
         let mut budget = if runs >= WARM_RUNS { MOST_INSTRUCTIONS } else { MOST_STUB_INSTRUCTIONS };
         self.targets.clear();
         self.targets.push(callee);
@@ -31,12 +24,12 @@ impl Discovery {
         while let Some(mut pc) = self.targets.get(searched).copied() {
             searched += 1;
             let onward = loop {
-                let Some(word) = request.source.word(pc).filter(|_| budget > 0) else {
+                let Some(word) = job.source.word(pc).filter(|_| budget > 0) else {
                     return false;
                 };
                 let next = pc + INSTRUCTION_BYTES;
                 budget -= 1;
-                let instruction = decode(word, cpu);
+                let instruction = decode(word, job.cpu);
                 match instruction.flow(pc) {
                     Flow::Next if !instruction.writes_link() => pc = next,
                     Flow::Jump(target) => break [Some(target), None],

@@ -1,18 +1,16 @@
 //! Lifts the graph's blocks in order, and their branches.
 
-use super::{Discovery, Node, NodeId, Profile, Request, Role, Scope};
+use super::{Discovery, Job, Node, NodeId, Role};
 use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES, Test};
 use crate::guest::decode::Instruction;
-use crate::guest::model::CpuModel;
-use crate::ir::{BlockId, Builder, Counter, GuestReg, Op, Opcode, Trap, Type, Value};
+use crate::ir::{BlockId, Builder, GuestReg, Op, Opcode, Trap, Type, Value};
 
 const HOT_RUNS: u32 = 100;
 
 struct Lifting<'a> {
     graph: &'a mut Discovery,
-    request: &'a Request<'a>,
-    cpu: &'static CpuModel,
+    job: &'a Job<'a>,
     ir: &'a mut Builder,
     /// Of the block being lifted.
     position: usize,
@@ -20,15 +18,13 @@ struct Lifting<'a> {
 }
 
 impl Discovery {
-    pub(super) fn lift(&mut self, request: &Request, cpu: &'static CpuModel, ir: &mut Builder) {
-        ir.begin_region(request.entry, request.mode, request.relocatable);
+    pub(super) fn lift(&mut self, job: &Job, ir: &mut Builder) {
+        ir.begin_region(job.entry, job.mode, job.relocatable);
         let has_hot_loop = || self.spans.iter().any(|span| span.frequency >= HOT_RUNS as f32);
-        let is_hot =
-            |profile: &dyn Profile| profile.runs(request.entry) >= HOT_RUNS || has_hot_loop();
-        ir.region.is_hot = matches!(request.scope, Scope::Optimized(profile) if is_hot(profile));
+        ir.region.is_hot = job.profile.runs(job.entry) >= HOT_RUNS || has_hot_loop();
         ir.untag_addresses = self.origin.untags_addresses;
-        let entry = ir.new_block(request.entry, 1.0);
-        let mut lifting = Lifting { graph: self, request, cpu, ir, position: 0, block: entry };
+        let entry = ir.new_block(job.entry, 1.0);
+        let mut lifting = Lifting { graph: self, job, ir, position: 0, block: entry };
         lifting.lift_entry();
         for position in 0..lifting.graph.spans.len() {
             lifting.position = position;
@@ -46,7 +42,7 @@ impl Lifting<'_> {
             first.block = Some(BlockId::ENTRY);
             return;
         }
-        let header = self.ir.new_block(self.request.entry, first.frequency);
+        let header = self.ir.new_block(self.job.entry, first.frequency);
         first.block = Some(header);
         self.ir.begin_block(BlockId::ENTRY, false);
         self.ir.end_block(Op::new(Opcode::Jump, Type::I64, [], ()), &[header]);
@@ -58,9 +54,7 @@ impl Lifting<'_> {
         let Some(block) = span.block else { return };
         self.block = block;
         self.ir.begin_block(block, span.latch.is_some());
-        self.count();
-        if self.position == 0 && !matches!(self.request.scope, Scope::Step) || span.latch.is_some()
-        {
+        if self.position == 0 || span.latch.is_some() {
             self.ir.emit(Opcode::Poll, Type::I64, [], ());
         }
         let mut id = span.first;
@@ -80,26 +74,11 @@ impl Lifting<'_> {
         }
     }
 
-    fn count(&mut self) {
-        if !matches!(self.request.scope, Scope::First) {
-            return;
-        }
-        let first = self.graph.spans[self.position].first;
-        if self.position == 0 {
-            self.ir.emit(Opcode::CountEntry, Type::I64, [], ());
-        } else if let Some(branch) = self.graph.nodes.iter().rfind(|node| node.successor_count == 2)
-            && let Some(edge) = branch.successors.iter().position(|successor| *successor == first)
-        {
-            self.graph.origin.counted_branch = Some(branch.pc);
-            self.ir.emit(Opcode::Count, Type::I64, [], [Counter::Taken, Counter::NotTaken][edge]);
-        }
-    }
-
     /// Returns whether the block goes on.
     fn lift_node(&mut self, node: &Node) -> bool {
         match node.role {
             Role::Instruction(instruction, Flow::Next | Flow::Stop) => {
-                let trap = instruction.lift(self.ir, self.cpu, node.pc);
+                let trap = instruction.lift(self.ir, self.job.cpu, node.pc);
                 return trap.inspect(|(trap, pc)| self.trap(*trap, *pc)).is_none();
             }
             Role::Instruction(_, Flow::Jump(_)) => return true,
@@ -122,15 +101,15 @@ impl Lifting<'_> {
                 self.leave(node, target, Some(node.pc + INSTRUCTION_BYTES));
             }
             Role::Instruction(instruction, Flow::CallTo { .. }) => {
-                let target = instruction.target(self.ir, self.cpu, node.pc);
+                let target = instruction.target(self.ir, self.job.cpu, node.pc);
                 self.link(node.pc);
                 self.leave(node, target, Some(node.pc + INSTRUCTION_BYTES));
             }
-            Role::Instruction(_, Flow::Return) if !matches!(self.request.scope, Scope::Step) => {
+            Role::Instruction(_, Flow::Return) => {
                 self.end(Op::new(Opcode::Return, Type::I64, [], ()), &[]);
             }
-            Role::Instruction(instruction, Flow::JumpTo { .. } | Flow::Return) => {
-                let target = instruction.target(self.ir, self.cpu, node.pc);
+            Role::Instruction(instruction, Flow::JumpTo { .. }) => {
+                let target = instruction.target(self.ir, self.job.cpu, node.pc);
                 self.ir.end_instruction();
                 self.leave(node, target, node.returns_to);
             }
@@ -151,7 +130,7 @@ impl Lifting<'_> {
     }
 
     fn branch(&mut self, node: &Node, instruction: Instruction, test: Test) {
-        let (op, negated) = instruction.test(self.ir, self.cpu, node.pc, test);
+        let (op, negated) = instruction.test(self.ir, self.job.cpu, node.pc, test);
         let [first, second] = [usize::from(negated), usize::from(!negated)];
         self.ir.region[self.block].first_share = node.share(first);
         self.end(op, &[node.successors[first], node.successors[second]]);
@@ -160,12 +139,9 @@ impl Lifting<'_> {
     fn leave(&mut self, node: &Node, target: Value, returns_to: Option<GuestAddr>) {
         if let Some(target) = self.ir.region.target(target) {
             self.ir.region[self.block].flags_dead_after =
-                self.graph.are_flags_dead_at(self.request, self.cpu, target, returns_to);
+                self.graph.are_flags_dead_at(self.job, target, returns_to);
         }
         let op = match returns_to {
-            _ if matches!(self.request.scope, Scope::Step) => {
-                Op::new(Opcode::Trap, Type::I64, [target], Trap::Dispatch)
-            }
             Some(address) => {
                 Op::new(Opcode::Call, Type::I64, [target, self.ir.address(address)], ())
             }

@@ -1,10 +1,9 @@
 //! Looks past a region's exit to learn whether the flags are dead there, which saves storing them.
 
-use super::{Discovery, Request, Scope};
+use super::{Discovery, Job};
 use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::guest::decode::decode;
-use crate::guest::model::CpuModel;
 use crate::ir::GuestReg;
 
 const MOST_INSTRUCTIONS: u32 = 128;
@@ -18,36 +17,36 @@ impl Discovery {
     /// is the value of x30 at `start`, if it is known, and lets the search follow a return.
     pub(super) fn are_flags_dead_at(
         &mut self,
-        request: &Request,
-        cpu: &CpuModel,
+        job: &Job,
         start: GuestAddr,
         link: Option<GuestAddr>,
     ) -> bool {
-        if !matches!(request.scope, Scope::Optimized(_)) {
+        if job.precise_faults {
+            // A fault on the way would show the flags.
             return false;
         }
         let known = self.origin.sources.len();
         self.origin.sources.push(start..start);
-        let dead = self.all_paths_set_flags(request, cpu, (start, link));
+        let dead = self.all_paths_set_flags(job, (start, link));
         if !dead {
             self.origin.sources.truncate(known);
         }
         dead
     }
 
-    fn all_paths_set_flags(&mut self, request: &Request, cpu: &CpuModel, start: Path) -> bool {
+    fn all_paths_set_flags(&mut self, job: &Job, start: Path) -> bool {
         self.paths.clear();
         self.paths.push(start);
         let (mut searched, mut budget) = (0, MOST_INSTRUCTIONS);
         while let Some((mut pc, mut link)) = self.paths.get(searched).copied() {
             searched += 1;
             loop {
-                let Some(word) = request.source.word(pc).filter(|_| budget > 0) else {
+                let Some(word) = job.source.word(pc).filter(|_| budget > 0) else {
                     return false;
                 };
                 budget -= 1;
                 self.origin.depend_on(pc);
-                let (instruction, next) = (decode(word, cpu), pc + INSTRUCTION_BYTES);
+                let (instruction, next) = (decode(word, job.cpu), pc + INSTRUCTION_BYTES);
                 let effects = instruction.effects();
                 link = link.filter(|_| !effects.writes.contains(GuestReg::LINK));
                 match (instruction.flow(pc), link) {

@@ -1,6 +1,6 @@
 //! Finds the instructions of a region, and lifts them as a graph of blocks.
 //!
-//! A first translation is one block that counts its runs and the ways that its branch goes. An
+//! A first translation is straight code that counts its runs and the ways that its branch goes. An
 //! optimized region follows the branches that were taken, and takes in the small functions that it
 //! calls.
 
@@ -8,6 +8,7 @@ mod frequency;
 mod inlining;
 mod lifting;
 mod lookahead;
+mod straight;
 mod walk;
 
 use rustc_hash::FxHashMap;
@@ -44,7 +45,7 @@ pub trait Profile {
 pub enum Scope<'a> {
     /// One instruction, and then a trap.
     Step,
-    /// One block, with counters.
+    /// Straight code up to a branch, with counters.
     First,
     Optimized(&'a dyn Profile),
 }
@@ -60,6 +61,21 @@ pub struct Request<'a> {
     /// Whether a fault must show even dead registers. A JIT's handler may go on at code that reads
     /// them.
     pub precise_faults: bool,
+}
+
+/// A request for an optimized region, with what it is made from.
+struct Job<'a> {
+    request: &'a Request<'a>,
+    profile: &'a dyn Profile,
+    cpu: &'static CpuModel,
+}
+
+impl<'a> std::ops::Deref for Job<'a> {
+    type Target = Request<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        self.request
+    }
 }
 
 type NodeId = u32;
@@ -159,11 +175,16 @@ impl Discovery {
         self.origin.sources.clear();
         (self.origin.instructions, self.origin.counted_branch, self.origin.untags_addresses) =
             (0, None, false);
-        self.walk(request, cpu);
+        let Scope::Optimized(profile) = request.scope else {
+            self.origin.lifted_sources = 1;
+            return straight::lift(request, cpu, builder, &mut self.origin);
+        };
+        let job = Job { request, profile, cpu };
+        self.walk(&job);
         self.origin.lifted_sources = self.origin.sources.len();
         self.order_blocks();
         self.estimate_frequencies();
-        self.lift(request, cpu, builder);
+        self.lift(&job, builder);
     }
 
     pub fn origin(&self) -> &Origin {

@@ -1,13 +1,11 @@
 //! Follows the guest's branches to make a graph of single instructions, and orders its blocks.
 
-use super::{Discovery, Node, NodeId, Profile, Request, Role, Scope, Span};
+use super::{Discovery, Job, Node, NodeId, Profile, Role, Span};
 use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::guest::decode::decode;
-use crate::guest::model::CpuModel;
 
-const MOST_FIRST_INSTRUCTIONS: u32 = 128;
-const MOST_OPTIMIZED_INSTRUCTIONS: u32 = 2048;
+const MOST_INSTRUCTIONS: u32 = 2048;
 /// A region's tables hold guest addresses as 32-bit distances from its entry.
 const REACH: u64 = 1 << 30;
 
@@ -24,22 +22,18 @@ pub struct Pending {
 }
 
 impl Discovery {
-    pub(super) fn walk(&mut self, request: &Request, cpu: &CpuModel) {
+    pub(super) fn walk(&mut self, job: &Job) {
         self.nodes.clear();
         self.seen.clear();
-        let runs = if let Scope::Optimized(profile) = request.scope {
-            profile.runs(request.entry)
-        } else {
-            0
-        };
+        let runs = job.profile.runs(job.entry);
         self.pending.push(Pending {
             from: None,
-            pc: request.entry,
+            pc: job.entry,
             returns_to: None,
             runs: runs.max(1),
         });
         while let Some(edge) = self.pending.pop() {
-            let (id, is_new) = self.node_for(request, cpu, &edge);
+            let (id, is_new) = self.node_for(job, &edge);
             let mut is_joined = !is_new;
             if let Some((from, index)) = edge.from {
                 let from = &mut self.nodes[from as usize];
@@ -47,24 +41,18 @@ impl Discovery {
                 is_joined |= from.successor_count == 2 || from.leaves_region();
             }
             self.nodes[id as usize].starts_block |= is_joined || edge.from.is_none();
-            if is_new && let Some(last) = self.follow_straight(request, cpu, id, edge) {
-                self.expand(request, cpu, last, edge.runs);
+            if is_new && let Some(last) = self.follow_straight(job, id, edge) {
+                self.expand(job, last, edge.runs);
             }
         }
     }
 
     /// Adds the straight-line instructions that follow a new node, up to the first branch or exit.
     /// Returns that one's node, or `None` if they run into code that the region already has.
-    fn follow_straight(
-        &mut self,
-        request: &Request,
-        cpu: &CpuModel,
-        mut id: NodeId,
-        mut edge: Pending,
-    ) -> Option<NodeId> {
+    fn follow_straight(&mut self, job: &Job, mut id: NodeId, mut edge: Pending) -> Option<NodeId> {
         while let Role::Instruction(_, Flow::Next) = self.node(id).role {
             edge.pc = edge.pc + INSTRUCTION_BYTES;
-            let (next, is_new) = self.node_for(request, cpu, &edge);
+            let (next, is_new) = self.node_for(job, &edge);
             let node = &mut self.nodes[id as usize];
             (node.successors[0], node.successor_count) = (next, 1);
             if !is_new {
@@ -78,20 +66,17 @@ impl Discovery {
 
     /// The node that an edge goes to, and whether it is new.
     #[inline(always)]
-    fn node_for(&mut self, request: &Request, cpu: &CpuModel, edge: &Pending) -> (NodeId, bool) {
+    fn node_for(&mut self, job: &Job, edge: &Pending) -> (NodeId, bool) {
         let (id, key) = (self.nodes.len() as NodeId, (edge.pc, edge.returns_to));
-        let is_optimized = matches!(request.scope, Scope::Optimized(_));
-        if is_optimized && let Some(known) = self.seen.get(&key) {
+        if let Some(known) = self.seen.get(&key) {
             return (*known, false);
         }
-        let role = self.role_at(request, cpu, edge);
+        let role = self.role_at(job, edge);
         if !matches!(role, Role::Exit) {
             self.origin.instructions += 1;
             self.origin.depend_on(edge.pc);
-            self.origin.untags_addresses |= request.source.uses_tags(edge.pc);
-            if is_optimized {
-                self.seen.insert(key, id);
-            }
+            self.origin.untags_addresses |= job.source.uses_tags(edge.pc);
+            self.seen.insert(key, id);
         }
         self.nodes.push(Node {
             pc: edge.pc,
@@ -107,19 +92,14 @@ impl Discovery {
     }
 
     #[inline(always)]
-    fn role_at(&mut self, request: &Request, cpu: &CpuModel, edge: &Pending) -> Role {
-        let limit = match request.scope {
-            Scope::Step => 1,
-            Scope::First => MOST_FIRST_INSTRUCTIONS,
-            Scope::Optimized(_) => MOST_OPTIMIZED_INSTRUCTIONS,
-        };
+    fn role_at(&mut self, job: &Job, edge: &Pending) -> Role {
         let is_wanted = edge.runs > 0
-            && self.origin.instructions < limit
-            && edge.pc.0.abs_diff(request.entry.0) < REACH;
-        let Some(word) = is_wanted.then(|| request.source.word(edge.pc)).flatten() else {
+            && self.origin.instructions < MOST_INSTRUCTIONS
+            && edge.pc.0.abs_diff(job.entry.0) < REACH;
+        let Some(word) = is_wanted.then(|| job.source.word(edge.pc)).flatten() else {
             return Role::Exit;
         };
-        let instruction = decode(word, cpu);
+        let instruction = decode(word, job.cpu);
         match (instruction.flow(edge.pc), edge.returns_to) {
             // An inlined function's return is a jump only while x30 is as the call left it.
             (Flow::Call(_) | Flow::CallTo { .. } | Flow::Stop, Some(_)) => Role::Exit,
@@ -129,23 +109,19 @@ impl Discovery {
     }
 
     /// Queues a node's edges, the likeliest last so that it is followed first.
-    fn expand(&mut self, request: &Request, cpu: &CpuModel, id: NodeId, runs: u32) {
+    fn expand(&mut self, job: &Job, id: NodeId, runs: u32) {
         let Node { pc, returns_to, role, .. } = *self.node(id);
-        let profile =
-            if let Scope::Optimized(profile) = request.scope { Some(profile) } else { None };
         let next = pc + INSTRUCTION_BYTES;
         let edge = |pc, returns_to, runs| Pending { from: Some((id, 0)), pc, returns_to, runs };
         let jump = |target, runs| {
-            let follows =
-                |profile: &dyn Profile| returns_to.is_some() || !profile.starts_region(target);
-            edge(target, returns_to, if profile.is_some_and(follows) { runs } else { 0 })
+            let follows = returns_to.is_some() || !job.profile.starts_region(target);
+            edge(target, returns_to, if follows { runs } else { 0 })
         };
         let queued = self.pending.len();
         match role {
             Role::Instruction(_, Flow::Jump(target)) => self.pending.push(jump(target, runs)),
             Role::Instruction(_, Flow::Branch(_, target)) => {
-                let counts =
-                    profile.map_or([0; 2], |profile| edge_counts(profile, pc, [target, next]));
+                let counts = edge_counts(job.profile, pc, [target, next]);
                 let mut edges = [
                     jump(target, counts[0]),
                     Pending { from: Some((id, 1)), ..jump(next, counts[1]) },
@@ -157,13 +133,12 @@ impl Discovery {
                 self.nodes[id as usize].first_share = first_share(counts);
             }
             Role::Instruction(_, Flow::Call(callee))
-                if self.is_worth_inlining(request, cpu, callee, runs) =>
+                if self.is_worth_inlining(job, callee, runs) =>
             {
                 self.nodes[id as usize].role = Role::InlinedCall;
                 self.pending.push(edge(callee, Some(next), runs));
             }
-            Role::Instruction(_, Flow::Call(_) | Flow::CallTo { .. })
-                if matches!(request.scope, Scope::Step) => {}
+
             Role::Instruction(_, Flow::Call(_) | Flow::CallTo { .. }) => {
                 self.pending.push(edge(next, returns_to, runs));
             }

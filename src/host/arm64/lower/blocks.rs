@@ -1,7 +1,7 @@
 //! Emits a region's blocks in order, and the branches and moves between them.
 
 use super::{Emitter, Placed};
-use crate::host::arm64::assembler::{OutOfReach, Test, emit};
+use crate::host::arm64::assembler::{Label, OutOfReach, Test, emit};
 use crate::host::arm64::registers::{SCRATCH, at};
 use crate::host::code::{Code, Link, Symbol};
 use crate::host::context::Context;
@@ -98,9 +98,7 @@ impl Emitter<'_> {
                     cold.safepoint(op);
                     emit!(cold.asm; brk 0);
                 });
-                let limit = Context::limit_offset(op.opcode) as u32;
-                emit!(self.asm; ldr x16, [context, limit]; sub x16, sp, x16);
-                self.asm.jump_if(Test::BitClear(SCRATCH[0], 63, false), stop);
+                self.jump_if_stopped(op.opcode, stop);
             }
             Opcode::Count => {
                 self.load_counter(op.detail());
@@ -111,12 +109,19 @@ impl Emitter<'_> {
                     cold.load_int(SCRATCH[0], cold.region.entry.0);
                     cold.trap(Trap::Hot);
                 });
+                self.jump_if_stopped(Opcode::Poll, hot);
                 self.load_counter(Counter::Entry);
                 emit!(self.asm; sub w17, w17, 1; str w17, [x16]);
                 self.asm.jump_if(Test::BitClear(SCRATCH[1], 31, false), hot);
             }
             other => unreachable!("{other:?} ends a block"),
         }
+    }
+
+    fn jump_if_stopped(&mut self, poll: Opcode, target: Label) {
+        let limit = Context::limit_offset(poll) as u32;
+        emit!(self.asm; ldr x16, [context, limit]; sub x16, sp, x16);
+        self.asm.jump_if(Test::BitClear(SCRATCH[0], 63, false), target);
     }
 
     /// Leaves its address in x16 and its value in w17. The relocation fills in the `add` too.

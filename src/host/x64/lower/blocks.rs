@@ -93,9 +93,7 @@ impl Emitter<'_> {
                     cold.safepoint(op);
                     cold.asm.nop(1);
                 });
-                let limit = in_context(Context::limit_offset(op.opcode));
-                self.asm.alu(Alu::Cmp, Size::D64, Gpr::RSP, limit);
-                self.asm.jump_if(Cc::B, stop);
+                self.jump_if_stopped(op.opcode, stop);
             }
             Opcode::Count => self.asm.unary(INC, Size::S32, counter(op.detail())),
             Opcode::CountEntry => {
@@ -103,11 +101,17 @@ impl Emitter<'_> {
                     cold.asm.mov_imm(Gpr::RAX, cold.region.entry.0);
                     cold.trap(Trap::Hot);
                 });
+                self.jump_if_stopped(Opcode::Poll, hot);
                 self.asm.alu_imm(Alu::Sub, Size::S32, counter(Counter::Entry), 1);
                 self.asm.jump_if(Cc::S, hot);
             }
             other => unreachable!("{other:?} ends a block"),
         }
+    }
+
+    fn jump_if_stopped(&mut self, poll: Opcode, target: Label) {
+        self.asm.alu(Alu::Cmp, Size::D64, Gpr::RSP, in_context(Context::limit_offset(poll)));
+        self.asm.jump_if(Cc::B, target);
     }
 
     /// One edge gets the conditional jump, and the other follows it.

@@ -27,6 +27,11 @@ fn count_before_event(ops: &[Op]) -> usize {
         .count()
 }
 
+/// The index of the first operation that reads or sets the flags.
+fn first_use(ops: &[Op]) -> Option<usize> {
+    ops.iter().position(|op| op.has(Effects::READS_FLAGS | Effects::WRITES_FLAGS))
+}
+
 fn first_event(ops: &[Op]) -> Option<&Op> {
     ops.get(count_before_event(ops))
 }
@@ -66,10 +71,7 @@ impl FlagsPass {
         clobbers: impl Fn(&Region, &Op) -> bool,
     ) {
         self.estimate_needs(region, graph);
-        std::mem::swap(&mut self.source, &mut region.ops);
-        std::mem::swap(&mut self.source_order, &mut region.order);
-        region.ops.clear();
-        region.order.clear();
+        self.take_source(region);
         self.exits.clear();
         self.exits.resize(region.blocks.len(), [Places::HOME; 2]);
         for position in 0..self.source_order.len() {
@@ -97,6 +99,27 @@ impl FlagsPass {
         if region.order.len() != self.source_order.len() {
             graph.compute(region);
         }
+    }
+
+    /// For the first tier: saves the flags as soon as they are set, which needs no look ahead.
+    pub fn run_eagerly(&mut self, region: &mut Region, clobbers: impl Fn(&Region, &Op) -> bool) {
+        if first_use(&region.ops).is_none() {
+            return;
+        }
+        self.take_source(region);
+        for &block in &self.source_order {
+            let source = &self.source[region[block].op_range()];
+            let mut rewriter = Rewriter::begin(region, block, Places::HOME);
+            rewriter.rewrite_eagerly(source, &clobbers);
+            rewriter.end();
+        }
+    }
+
+    fn take_source(&mut self, region: &mut Region) {
+        std::mem::swap(&mut self.source, &mut region.ops);
+        std::mem::swap(&mut self.source_order, &mut region.order);
+        region.ops.clear();
+        region.order.clear();
     }
 
     fn estimate_needs(&mut self, region: &Region, graph: &Graph) {

@@ -1,7 +1,7 @@
 //! Follows the flags through one block, and adds the operations that keep them.
 
 use super::places::{Places, form_of, recipe_of, split, without_flags};
-use super::{REMOTE, count_before_event, count_watched, need_at};
+use super::{REMOTE, count_before_event, count_watched, first_use, need_at};
 use crate::ir::{
     Block, BlockId, Class, Condition, Detail, Effects, Family, FlagsAt, FlagsForm, FlagsRecipe, Op,
     Opcode, Region, StateField, Type, Value, eval,
@@ -140,10 +140,33 @@ impl<'a> Rewriter<'a> {
         }
     }
 
+    /// Keeps the flags in their home at all times, and also in the host's while those last.
+    pub fn rewrite_eagerly(&mut self, mut ops: &[Op], clobbers: &impl Fn(&Region, &Op) -> bool) {
+        while let Some(index) = first_use(ops) {
+            let (before, mut op) = (&ops[..index], ops[index]);
+            // What lies between is not told to keep the host's flags, so it may well change them.
+            if !before.is_empty() {
+                self.places = Places::HOME;
+            }
+            self.region.ops.extend_from_slice(before);
+            if op.has(Effects::READS_FLAGS) {
+                op.aux = self.ready_for(&op).pack() as u16;
+            }
+            self.push(op);
+            if op.has(Effects::WRITES_FLAGS) {
+                self.places = Places { home: false, host: Some(form_of(&op)), recipe: None };
+                self.bring_home();
+            } else if clobbers(self.region, &op) {
+                self.places = Places::HOME;
+            }
+            ops = &ops[index + 1..];
+        }
+        self.region.ops.extend_from_slice(ops);
+    }
+
     /// Whether these operations change the host's flags and then read the guest's.
     fn is_lost_before_reader(&self, ops: &[Op], clobbers: &impl Fn(&Region, &Op) -> bool) -> bool {
-        let event = ops.iter().position(|op| op.has(Effects::READS_FLAGS | Effects::WRITES_FLAGS));
-        event.is_some_and(|at| {
+        first_use(ops).is_some_and(|at| {
             ops[at].has(Effects::READS_FLAGS)
                 && ops[..at].iter().any(|op| clobbers(self.region, op))
         })
