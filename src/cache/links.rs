@@ -23,20 +23,21 @@ impl CodeCache {
         stub: HostAddr,
         target: EntryId,
     ) {
-        let previous = self.entries[target.0 as usize].last_link.replace(self.links.len() as u32);
+        let previous =
+            self.entries.values[target.0 as usize].last_link.replace(self.links.len() as u32);
         self.links.push(Link { field, stub, aimed_at: stub, owner, target, previous });
     }
 
     /// Brings the branches to an entry up to date, and drops those of dead regions from its list.
     pub(super) fn aim_links_to(&mut self, entry: EntryId) {
-        let mut next = self.entries[entry.0 as usize].last_link.take();
+        let mut next = self.entries.values[entry.0 as usize].last_link.take();
         while let Some(index) = next {
             let Link { owner, previous, .. } = self.links[index as usize];
             next = previous;
             if self.region(owner).is_dead {
                 continue;
             }
-            let head = &mut self.entries[entry.0 as usize].last_link;
+            let head = &mut self.entries.values[entry.0 as usize].last_link;
             self.links[index as usize].previous = head.replace(index);
             // A hidden region's links are brought up to date when it is shown again.
             if self.region(owner).can_run() {
@@ -51,7 +52,7 @@ impl CodeCache {
 
     fn aim(&mut self, index: u32) {
         let Link { field, stub, aimed_at, owner, target, .. } = self.links[index as usize];
-        let wanted = match self.runnable(&self.entries[target.0 as usize]) {
+        let wanted = match self.runnable(&self.entries.values[target.0 as usize]) {
             Some(region) if !self.region(owner).is_dead => region.code,
             _ => stub,
         };

@@ -48,6 +48,8 @@ struct Chunk {
     /// The code at the start that a flush keeps.
     permanent_bytes: usize,
     code_end: usize,
+    /// The end of the pages for code that have been asked for.
+    populated_end: usize,
     tables_start: usize,
     /// Where the tables end and the records start.
     code_bytes: usize,
@@ -80,6 +82,7 @@ impl Chunk {
             map: slot.get_or_init(|| map),
             permanent_bytes: 0,
             code_end: 0,
+            populated_end: UNIT,
             tables_start: code_bytes,
             code_bytes,
             most_records: record_bytes / size_of::<Record>(),
@@ -106,7 +109,18 @@ impl Chunk {
         self.map.host_base + self.code_end
     }
 
+    /// Past its first unit, a chunk gets pages a unit at a time, which costs less than their faults.
+    fn populate(&mut self, end: usize) {
+        while self.populated_end < end {
+            let start = self.map.host_base + self.populated_end;
+            // SAFETY: this changes no contents. If the kernel is too old for it, the faults come.
+            unsafe { libc::madvise(start.0 as _, UNIT, libc::MADV_POPULATE_WRITE) };
+            self.populated_end += UNIT;
+        }
+    }
+
     fn append_code(&mut self, bytes: &[u8]) {
+        self.populate(self.code_end + bytes.len());
         self.write(self.code_end, bytes);
         runtime::code_written(self.next_code(), bytes.len());
         self.code_end = (self.code_end + bytes.len()).next_multiple_of(Code::ALIGNMENT);

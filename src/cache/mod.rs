@@ -9,6 +9,7 @@
 //! but comes back if that code does. JITs open and close their pages all the time.
 
 mod dependencies;
+mod index;
 mod links;
 mod lookup;
 mod map;
@@ -19,15 +20,14 @@ use std::io;
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 
-use rustc_hash::FxHashMap;
-
 use self::dependencies::Dependencies;
+use self::index::AddressMap;
 use self::links::Link;
 pub use self::lookup::{Key, LookupTable};
 pub use self::map::{CodeMap, Located, Record};
 pub use self::memory::CacheMaps;
 use self::memory::CodeMemory;
-use crate::address::{GuestAddr, GuestRange, HostAddr};
+use crate::address::{GuestRange, HostAddr};
 use crate::host::code::Symbol;
 use crate::ir::Counter;
 use crate::translate::Translation;
@@ -68,6 +68,12 @@ struct Entry {
     was_hot: bool,
     /// The head of the list of links to it.
     last_link: Option<u32>,
+}
+
+/// A key as an address, whose high bits tell the modes apart.
+fn address_of(key: Key) -> u64 {
+    let (pc, mode) = key.split();
+    pc.0 ^ mode.key_bits()
 }
 
 impl Entry {
@@ -111,13 +117,12 @@ pub struct Withdrawn {
 pub struct CodeCache {
     memory: CodeMemory,
     hot_threshold: u32,
-    indices: FxHashMap<Key, EntryId>,
-    entries: Vec<Entry>,
+    entries: AddressMap<Entry>,
     regions: Vec<Region>,
     links: Vec<Link>,
     dependencies: Dependencies,
     /// How often each conditional branch was taken, and how often not.
-    outcomes: FxHashMap<GuestAddr, &'static [AtomicU32; 2]>,
+    outcomes: AddressMap<&'static [AtomicU32; 2]>,
     /// The regions that the current call is working on.
     affected: Vec<RegionId>,
     pub flushes: u64,
@@ -129,12 +134,11 @@ impl CodeCache {
         Ok(Self {
             memory: CodeMemory::new(bytes)?,
             hot_threshold: hot_threshold.min(i32::MAX as u32),
-            indices: FxHashMap::default(),
-            entries: Vec::new(),
+            entries: AddressMap::default(),
             regions: Vec::new(),
             links: Vec::new(),
             dependencies: Dependencies::default(),
-            outcomes: FxHashMap::default(),
+            outcomes: AddressMap::default(),
             affected: Vec::new(),
             flushes: 0,
             discarded: 0,
@@ -151,14 +155,11 @@ impl CodeCache {
     }
 
     fn entry(&self, key: Key) -> Option<&Entry> {
-        self.indices.get(&key).map(|id| &self.entries[id.0 as usize])
+        self.entries.get(address_of(key))
     }
 
     fn entry_id(&mut self, key: Key) -> EntryId {
-        *self.indices.entry(key).or_insert_with(|| {
-            self.entries.push(Entry::new(key));
-            EntryId(self.entries.len() as u32 - 1)
-        })
+        EntryId(self.entries.index_or_insert(address_of(key), || Entry::new(key)) as u32)
     }
 
     fn region(&self, id: RegionId) -> &Region {
@@ -176,7 +177,7 @@ impl CodeCache {
     /// Notes that something other than a direct branch has come here. Returns whether that is news.
     pub fn mark_root(&mut self, key: Key) -> bool {
         let id = self.entry_id(key);
-        !std::mem::replace(&mut self.entries[id.0 as usize].is_root, true)
+        !std::mem::replace(&mut self.entries.values[id.0 as usize].is_root, true)
     }
 
     /// Starts to watch the guest code that a region is being made from.
@@ -205,7 +206,7 @@ impl CodeCache {
             return Err(Refusal::Stale);
         }
         let Region { entry, tier, .. } = *self.region(id);
-        let rival = self.runnable(&self.entries[entry.0 as usize]);
+        let rival = self.runnable(&self.entries.values[entry.0 as usize]);
         let is_outdone = tier == Tier::First && rival.is_some();
         let room = match self.region(id).can_run() && !is_outdone {
             true => self.memory.make_room(translation, Counter::ALL.len()),
@@ -225,7 +226,7 @@ impl CodeCache {
         let region = &mut self.regions[id.0 as usize];
         (region.code, region.links) = (code, first_link..self.links.len() as u32);
         region.holds_threads = translation.holds_threads;
-        self.entries[entry.0 as usize].region = Some(id);
+        self.entries.values[entry.0 as usize].region = Some(id);
         self.aim_links_from(id);
         self.aim_links_to(entry);
         Ok(code)
@@ -258,7 +259,8 @@ impl CodeCache {
             }
             self.discarded += 1;
             withdrawn.holds_threads |= region.holds_threads;
-            let (entry_id, entry) = (region.entry, &mut self.entries[region.entry.0 as usize]);
+            let (entry_id, entry) =
+                (region.entry, &mut self.entries.values[region.entry.0 as usize]);
             if entry.region == Some(id) {
                 *entry = Entry { last_link: entry.last_link, ..Entry::new(entry.key) };
                 withdrawn.keys.push(entry.key);
@@ -279,7 +281,7 @@ impl CodeCache {
             let entry = self.region(id).entry;
             // Hidden regions stay chained to each other, so no thread may stay among them.
             withdrawn.holds_threads = true;
-            withdrawn.keys.push(self.entries[entry.0 as usize].key);
+            withdrawn.keys.push(self.entries.values[entry.0 as usize].key);
             self.aim_links_to(entry);
         }
     }
@@ -295,7 +297,7 @@ impl CodeCache {
             let Region { entry, code, .. } = *self.region(id);
             self.aim_links_from(id);
             self.aim_links_to(entry);
-            let entry = &self.entries[entry.0 as usize];
+            let entry = &self.entries.values[entry.0 as usize];
             if entry.is_root && entry.region == Some(id) {
                 found_by_lookup(entry.key, code);
             }
@@ -305,7 +307,7 @@ impl CodeCache {
     /// Forgets everything. The engine first has every thread leave translated code.
     pub fn flush(&mut self) {
         self.memory.clear();
-        self.indices.clear();
+
         self.entries.clear();
         self.regions.clear();
         self.links.clear();

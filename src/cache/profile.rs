@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::{CodeCache, Entry, EntryId, Key, Tier};
+use super::{CodeCache, Entry, EntryId, Key, Tier, address_of};
 use crate::address::GuestAddr;
 use crate::ir::{Counter, Mode};
 use crate::translate::{Profile, Translation};
@@ -20,10 +20,11 @@ impl CodeCache {
         translation: &Translation,
     ) -> [&'static AtomicU32; Counter::ALL.len()] {
         let [budget] = self.memory.new_counters([self.hot_threshold]);
-        self.entries[entry.0 as usize].budget = Some(budget);
+        self.entries.values[entry.0 as usize].budget = Some(budget);
         let Some(branch) = translation.origin.counted_branch else { return [budget; _] };
         let memory = &mut self.memory;
-        let outcomes = self.outcomes.entry(branch).or_insert_with(|| memory.new_counters([0; 2]));
+        let index = self.outcomes.index_or_insert(branch.0, || memory.new_counters([0; 2]));
+        let outcomes = &mut self.outcomes.values[index];
         if !memory.can_reach(&outcomes[0]) {
             *outcomes = memory.new_counters(counts(outcomes));
         }
@@ -38,8 +39,8 @@ impl CodeCache {
 
     /// Lets a hot first translation run this often before it asks again to be optimized.
     pub fn postpone_optimizing(&mut self, key: Key, runs: u32) {
-        if let Some(&id) = self.indices.get(&key) {
-            let entry = &mut self.entries[id.0 as usize];
+        if let Some(index) = self.entries.index_of(address_of(key)) {
+            let entry = &mut self.entries.values[index];
             entry.was_hot = true;
             entry.budget.inspect(|budget| budget.store(runs.min(i32::MAX as u32), Relaxed));
         }
@@ -67,7 +68,7 @@ impl Profile for Counted<'_> {
     }
 
     fn outcomes(&self, pc: GuestAddr) -> [u32; 2] {
-        self.cache.outcomes.get(&pc).map_or([0; 2], |counters| counts(counters))
+        self.cache.outcomes.get(pc.0).map_or([0; 2], |counters| counts(counters))
     }
 
     fn starts_region(&self, pc: GuestAddr) -> bool {

@@ -86,6 +86,9 @@ impl Registers<'_> {
         for (index, op) in ops() {
             if op.has(Effects::LEAVES) {
                 self.leave(index, op);
+            } else if matches!(op.opcode, Opcode::Count | Opcode::CountEntry | Opcode::SaveFlags) {
+                // These are a third of all operations, and no machine needs a register for them.
+                self.output.steps.push(Step::bare(index));
             } else if op.opcode == Opcode::Move {
                 self.copy(index, op, |constant| machine.stores_constant(region, constant));
             } else if !self.is_dead(op) {
@@ -117,6 +120,11 @@ impl Registers<'_> {
             && !op.has(effects)
     }
 
+    fn locations(&self, Op { args: [first, second, third], .. }: &Op) -> [Location; 3] {
+        [self.location(*first), self.location(*second), self.location(*third)]
+    }
+
+    #[inline(always)]
     fn location(&self, value: Value) -> Location {
         match value.kind() {
             ValueKind::Guest(guest) => match self.convention.register_of(guest) {
@@ -160,7 +168,7 @@ impl Registers<'_> {
         let is_safepoint = op.has(Effects::SAFEPOINT);
         let kills = if is_safepoint { constraints.kills } else { RegMask::EMPTY };
         let allowed = constraints.allowed - kills;
-        let mut args = op.args.map(|arg| self.location(arg));
+        let mut args = self.locations(op);
         // Those that are in registers are locked first, so that no other takes their places.
         for arg in args {
             if let Location::Reg(reg) = arg {
@@ -240,7 +248,7 @@ impl Registers<'_> {
     }
 
     fn leave(&mut self, index: u32, op: &Op) {
-        let mut args = op.args.map(|arg| self.location(arg));
+        let mut args = self.locations(op);
         if op.args[0].is_variable() {
             let target = Location::Reg(self.convention.branch_target);
             self.emit_move(Class::Int, target, std::mem::replace(&mut args[0], target));
