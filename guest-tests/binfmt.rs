@@ -88,6 +88,7 @@ fn a_registered_dbt_serves_a_root_that_holds_nothing_but_the_guest() {
         bash -c 'exec -a other ./show --help'
         DBT_KERNEL_RELEASE=6.1.1 chroot . /show uname
         chroot . /show exec /show again
+        unset DBT_CACHE_BUILD
         for run in 1 2 3; do DBT_CACHE_DIR=/store DBT_STATS=1 chroot . /show exit 0 2>stats; done
         test -d store
         grep -c 'images loaded from the store *1$' stats

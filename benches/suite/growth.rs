@@ -1,4 +1,5 @@
-//! The translator's speed by phase and its memory, and how both grow with a function's size and with a program's.
+//! The translator's speed by phase and its memory, and how both grow with a function's size and
+//! with a program's.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -1,6 +1,8 @@
-//! `cargo bench [-- WORD...]`. Each word picks a section or a workload. `DBT_*` variables reach dbt.
+//! `cargo bench [-- WORD...]`. Each word picks a section or a workload. `DBT_*` variables reach
+//! dbt.
 //!
-//! Tables go to stdout as Markdown, and the figures to a JSON file from which `benches/chart` draws.
+//! Tables go to stdout as Markdown, and the figures to a JSON file from which `benches/chart`
+//! draws.
 
 mod allocators;
 mod growth;

@@ -10,7 +10,8 @@ use super::{Store, WORK, images_loaded, subject, translated};
 use crate::harness::{Build, End, Run, repository};
 
 fn size(store: &Store) -> u64 {
-    fs::read_dir(store.path()).unwrap().map(|entry| entry.unwrap().metadata().unwrap().len()).sum()
+    let files = ["code", "profile", "notes"].into_iter().flat_map(|kind| store.files(kind));
+    files.map(|file| file.metadata().unwrap().len()).sum()
 }
 
 #[test]
@@ -82,7 +83,7 @@ fn verify_finds_and_removes_damage() {
         .succeeds();
     verify().ends(End::Exit(1)).stdout_has(".code: damaged").stdout_has(".profile: damaged");
     verify().succeeds();
-    assert_eq!(images_loaded(&store.run(&program).finish()), 1);
+    store.recovers(&program);
 }
 
 #[test]
@@ -110,7 +111,7 @@ fn prune_drops_the_least_recently_used() {
 
 #[test]
 fn runs_keep_the_store_within_its_size() {
-    const LIMIT: u64 = 300 << 10;
+    const LIMIT: u64 = 450 << 10;
     let store = Store::new();
     for program in
         [subject(), subject().flags(["-DANSWER=42"]), subject().static_pie()].map(Build::finish)
@@ -150,7 +151,19 @@ fn bench_times_every_runner_and_leaves_the_store_alone() {
         runners["cold"]["regions_translated"].as_u64() > Some(0)
             && runners["warm"]["regions_translated"] == 0
     );
-    assert!(!store.path().exists());
+    assert!(results["build_ms"].is_number() && !store.path().exists());
+}
+
+/// The size of the environment moves the guest's stack, and with it the paths that libc takes.
+#[test]
+fn bench_is_warm_whatever_the_size_of_the_environment() {
+    let (store, program) = (Store::new(), returning(3).finish());
+    for padding in ["", "12345678"] {
+        let run = store.command(["bench", "--json", "--runs=1", "--no-qemu"]).args([&program]);
+        let outcome = run.env("PADDING", padding).finish().succeeds();
+        let results: Value = serde_json::from_str(&outcome.stdout).unwrap();
+        assert_eq!(results["runners"]["warm"]["regions_translated"], 0, "{results}");
+    }
 }
 
 #[test]

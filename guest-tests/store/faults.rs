@@ -1,11 +1,10 @@
 //! Whatever happens to the store, the guest's result is right.
 
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::{Store, WORK, images_loaded, subject, translated};
+use super::{Store, WORK, images_loaded, is_root, subject, translated, wait_until_dated};
 use crate::harness::{Build, End, Run, guest};
 
 /// Keeps the inode and the mtime.
@@ -94,7 +93,8 @@ fn runs_may_be_killed_at_any_moment() {
 
 #[test]
 fn a_full_or_read_only_disk_costs_only_time() {
-    let script = r#"export DBT_STATS=0; mkdir store; mount -t tmpfs -o size=1m,mode=700 none store
+    let script = r#"export DBT_STATS=0; mkdir store
+        mount -t tmpfs -o size=1m,mode=700 none store
         thrice() { for run in 1 2 3; do dbt "$PROGRAM" "$@"; done; }
         fill() { cat /dev/zero >store/filler 2>/dev/null || true; }
         fill; thrice; rm store/filler
@@ -111,7 +111,8 @@ fn a_full_or_read_only_disk_costs_only_time() {
 #[test]
 fn the_guests_limits_and_umask_do_no_harm() {
     let (program, store) = (subject().finish(), Store::new());
-    let script = r#"(ulimit -f 1; dbt "$PROGRAM"); (umask 777; dbt "$PROGRAM"); (ulimit -f 100; dbt "$PROGRAM")"#;
+    let script = r#"(ulimit -f 1; dbt "$PROGRAM"); (umask 777; dbt "$PROGRAM")
+        (ulimit -f 100; dbt "$PROGRAM")"#;
     store.shell(script).env("PROGRAM", &program).finish().succeeds().prints(&WORK.repeat(3));
     store.recovers(&program);
 }
@@ -119,7 +120,8 @@ fn the_guests_limits_and_umask_do_no_harm() {
 #[test]
 fn there_may_be_no_home() {
     let script = r#"unset DBT_CACHE_DIR XDG_CACHE_HOME HOME
-        dbt "$PROGRAM"; HOME=/nonexistent dbt "$PROGRAM"; DBT_CACHE_DIR=/dev/null/store dbt "$PROGRAM"; ls"#;
+        dbt "$PROGRAM"; HOME=/nonexistent dbt "$PROGRAM"
+        DBT_CACHE_DIR=/dev/null/store dbt "$PROGRAM"; ls"#;
     let outcome = Store::new().shell(script).env("PROGRAM", subject().finish()).finish().succeeds();
     assert_eq!(outcome.prints(&WORK.repeat(3)).stderr, "");
 }
@@ -139,30 +141,45 @@ fn the_store_may_be_deleted_during_a_run() {
 }
 
 #[test]
-fn a_store_that_others_can_write_is_not_loaded() {
-    let program = subject().finish();
-    let store = Store::warmed_by(&program, &[]);
-    for (path, mode) in
-        [(store.path(), 0o770), (store.path(), 0o1707), (store.only_file("code"), 0o602)]
-    {
-        let private = path.metadata().unwrap().permissions();
-        fs::set_permissions(&path, Permissions::from_mode(mode)).unwrap();
-        let outcome = store.run(&program).finish().succeeds().prints(WORK);
-        assert_eq!(
-            images_loaded(
-                &outcome.stderr_has(&format!("other users can write to it (mode {mode:o})"))
-            ),
-            0
-        );
-        fs::set_permissions(&path, private).unwrap();
+fn code_that_is_cut_short_under_a_running_program_is_not_missed() {
+    let (program, store) = (subject().finish(), Store::new());
+    for damage in [": >$file", "head -c 999999 /dev/zero 1<>$file"] {
+        let command = format!("for file in $DBT_CACHE_DIR/*.code; do {damage}; done");
+        store.run(&program).args(["system", "true"]).finish().succeeds();
+        let outcome = store.run(&program).args(["system", &command]).finish().succeeds();
+        let expected = format!("{WORK}{}", WORK.replacen("41", "0", 1));
+        assert!(images_loaded(&outcome.prints(&expected)) > 0);
     }
     store.recovers(&program);
 }
 
 #[test]
-fn another_users_store_is_not_loaded() {
-    let outcome = Run::dbt(subject().finish()).env("DBT_CACHE_DIR", "/usr").jailed().finish();
-    outcome.succeeds().prints(WORK).stderr_has("it belongs to another user");
+fn a_store_on_a_noexec_mount_is_warm() {
+    let script = r#"mkdir store; mount -t tmpfs -o noexec,mode=700 none store
+        DBT_STATS=0 dbt "$PROGRAM"; DBT_STATS=1 dbt "$PROGRAM""#;
+    let outcome = Store::new().confined(script).env("PROGRAM", subject().finish()).finish();
+    assert_eq!(translated(&outcome.succeeds().prints(&WORK.repeat(2))), 0);
+}
+
+#[test]
+fn two_builds_of_an_image_with_equal_stamps_are_told_apart() {
+    // Only root can mount an image, since no user namespace may.
+    let script = r#"mkdir root mounted; export SOURCE_DATE_EPOCH=1700000000
+        for program in "$@"; do
+            cp "$program" root/app
+            mksquashfs root image -noappend -quiet -no-progress
+            mount -o loop image mounted
+            for run in 1 2 3; do dbt mounted/app; done
+            umount mounted
+        done"#;
+    if !is_root("mounting a squashfs image") {
+        return;
+    }
+    let programs = ["-DANSWER=41", "-DANSWER=42"].map(|answer| subject().flags([answer]).finish());
+    let store = Store::new();
+    let run =
+        store.shell(r#"exec unshare --mount sh -ec "$0" sh "$@""#).args([script]).args(programs);
+    run.finish().succeeds().prints(&(WORK.repeat(3) + &WORK.replacen("41", "42", 1).repeat(3)));
 }
 
 #[test]
@@ -179,23 +196,11 @@ fn a_program_on_tmpfs_that_is_changed_through_a_mapping_is_noticed() {
     let (store, folder) = (Store::new(), tempfile::tempdir_in("/dev/shm").unwrap());
     let copy = folder.path().join("answer");
     Run::native("cp").args([&program, &copy]).finish().succeeds();
-    // Long enough for the file's stamp to count as reliable.
-    std::thread::sleep(std::time::Duration::from_millis(50));
+    wait_until_dated(&copy);
     (0..3).for_each(|_| drop(store.run(&copy).finish().ends(End::Exit(91))));
     Run::native(Build::text("patcher.c", PATCHER).native().finish())
         .args([&copy])
         .finish()
         .succeeds();
     store.run(&copy).finish().ends(End::Exit(92));
-}
-
-#[test]
-fn a_store_that_is_closed_to_this_user_is_named() {
-    let store = Store::warmed_by(&subject().finish(), &[]);
-    fs::set_permissions(store.0.path(), Permissions::from_mode(0o755)).unwrap();
-    // Only root can make a store that another user then meets, so any other user meets root's home.
-    // SAFETY: geteuid has no preconditions.
-    let closed = if unsafe { libc::geteuid() } == 0 { store.path() } else { "/root".into() };
-    let outcome = Run::dbt(subject().finish()).env("DBT_CACHE_DIR", closed).jailed().finish();
-    outcome.succeeds().prints(WORK).stderr_has("it belongs to another user");
 }

@@ -1,7 +1,7 @@
 use std::fs::{self, File};
 
-use super::{Store, WORK, images_loaded, subject, translated};
-use crate::harness::{Build, End, Folder, Run, SYSROOT, wait_for};
+use super::{Store, WORK, images_loaded, subject, translated, wait_until_dated};
+use crate::harness::{Build, End, Folder, Run, SYSROOT};
 
 #[test]
 fn a_warm_run_translates_nothing_and_writes_nothing() {
@@ -34,6 +34,7 @@ fn a_pie_is_warm_at_another_address() {
         Run::dbt(&program)
             .options(["--stats"])
             .env("DBT_CACHE_DIR", store.join("store"))
+            .env("DBT_CACHE_BUILD", "at-exit")
             .finish()
             .succeeds()
     };
@@ -123,10 +124,7 @@ fn a_program_replaced_in_place_is_another_program() {
     let store = Store::new();
     let program = store.0.join("program");
     fs::copy(old, &program).unwrap();
-    wait_for("a note of the program", || {
-        store.run(&program).finish().succeeds();
-        store.files("seen").pop()
-    });
+    wait_until_dated(&program);
     store.recovers(&program);
 
     let before = program.metadata().unwrap();
@@ -145,8 +143,8 @@ fn each_setting_that_changes_code_has_its_own_from_the_one_profile() {
     for (index, option) in
         ["--regalloc=block-local", "--regalloc=non-local", "--cpu=cortex-a53"].iter().enumerate()
     {
-        let first = store.run(&program).options([option]).finish().prints(WORK);
-        assert!(translated(&first) > 0 && images_loaded(&first) == 1, "{first}");
+        let runs = [(); 2].map(|()| store.run(&program).options([option]).finish().prints(WORK));
+        assert_eq!(runs.each_ref().map(images_loaded), [0, 1]);
         assert_eq!((store.files("code").len(), store.files("profile").len()), (index + 2, 1));
     }
 }
@@ -159,7 +157,8 @@ fn fifty_processes_on_an_empty_store_lose_nothing() {
     let running: Vec<_> =
         letters().map(|letter| run(letter.to_string().repeat(50)).start()).collect();
     running.into_iter().for_each(|run| drop(run.finish().succeeds().prints(WORK)));
-    run("A".repeat(50)).finish().succeeds();
+    // A run with something new has all that is in the profile built.
+    store.run(&program).args(["round"]).finish().succeeds();
     assert_eq!(translated(&run(letters().collect()).finish().succeeds()), 0);
     store.command(["cache", "verify"]).finish().succeeds();
 }
@@ -202,11 +201,30 @@ fn stored_code_keeps_the_registers_of_a_landing_pad() {
 
 #[test]
 fn a_relative_store_stays_where_it_is_across_an_exec() {
-    let source = "#include <unistd.h>\nint main(int count, char **words) { return count > 1 && !chdir(words[1]) && execl(words[0], words[0], NULL); }";
+    let source = "#include <unistd.h>
+        int main(int count, char **words) {
+            return count > 1 && !chdir(words[1]) && execl(words[0], words[0], NULL);
+        }";
     let store = Store::new();
     fs::create_dir(store.0.join("below")).unwrap();
     let run =
         Run::dbt(Build::text("descend.c", source).finish()).args(["below"]).folder(store.0.path());
     run.env("DBT_CACHE_DIR", "store").finish().succeeds();
     assert!(store.path().exists() && !store.0.join("below/store").exists());
+}
+
+/// perf looks in a map only for addresses in anonymous memory.
+#[test]
+fn the_perf_map_names_stored_code_where_perf_will_look() {
+    let (program, store) = (subject().finish(), Store::new());
+    let run =
+        || store.run(&program).options(["--perf-map"]).args(["system", "cat /proc/$PPID/maps"]);
+    let [_, (warm, map)] = [(); 2].map(|()| {
+        let running = run().start();
+        let path = format!("/tmp/perf-{}.map", running.pid);
+        let finished = (running.finish().succeeds(), fs::read_to_string(&path).unwrap());
+        fs::remove_file(path).map(|()| finished).unwrap()
+    });
+    assert!(images_loaded(&warm) == 1 && !warm.stdout.contains(".code"), "{warm}");
+    assert!(map.lines().any(|line| line.contains(" compare+0x0 ") && !line.ends_with("[first]")));
 }

@@ -1,4 +1,5 @@
-//! Short processes that learn, rebuild and use one store at the same time, while it is now and then emptied.
+//! Short processes that learn, rebuild and use one store at the same time, while it is now and then
+//! emptied.
 
 use fastrand::Rng;
 

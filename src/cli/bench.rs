@@ -22,7 +22,8 @@ Examples:
   dbt bench --native ./app-x86 --runs 20 ./app input.txt
   DBT_REGALLOC=non-local dbt bench --json ./app      DBT_* variables reach each run
 
-A cold run has an empty store, a second run builds code from the cold run's profile, and a warm run finds that code.
+A cold run has an empty store. A second run follows at once, while its code is still being built.
+A warm run finds all its code in the store.
 The program reads nothing on stdin. Your own store is neither read nor changed.";
 
 /// Time a program, cold and warm, beside QEMU and a native twin
@@ -47,7 +48,8 @@ pub struct Args {
     no_qemu: bool,
 
     /// How many times to time each
-    #[arg(long, value_name = "COUNT", default_value = "5", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "COUNT", default_value = "5")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
 
     /// Print the results as JSON
@@ -55,7 +57,8 @@ pub struct Args {
     json: bool,
 
     /// The sysroot, for both dbt and QEMU
-    #[arg(short = 'L', long, env = "DBT_SYSROOT", value_name = "DIR", value_hint = ValueHint::DirPath)]
+    #[arg(short = 'L', long, env = "DBT_SYSROOT", value_name = "DIR")]
+    #[arg(value_hint = ValueHint::DirPath)]
     sysroot: Option<PathBuf>,
 
     /// The CPU that the guest sees, under both dbt and QEMU

@@ -3,58 +3,125 @@
 use std::cmp::Reverse;
 use std::env;
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::{self, PathBuf};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{self, Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
+use clap::ValueHint;
 use indicatif::{HumanBytes, HumanDuration};
+use rustix::process::geteuid;
+use tempfile::NamedTempFile;
 
 use super::{Failure, size, warm};
+use crate::store::pack::Pack;
+use crate::store::places::Location;
+use crate::store::travel::{self, Moved};
 use crate::store::upkeep::{self, Removed, Summary};
-use crate::store::{self, Folder};
+use crate::store::{Building, Folder, IfMissing, Settings};
 
 pub const FOLDER_VARIABLE: &str = "DBT_CACHE_DIR";
 
 #[derive(clap::Args)]
-pub struct StoreOptions {
+pub struct Size {
     /// How large the translation store may grow before what was least recently used is dropped
-    #[arg(long, env = "DBT_CACHE_SIZE", value_name = "SIZE", default_value = "2G", value_parser = size::parse)]
+    #[arg(long, env = "DBT_CACHE_SIZE", value_name = "SIZE", default_value = "2G")]
+    #[arg(value_parser = size::parse)]
     cache_size: u64,
 }
 
-impl StoreOptions {
-    pub fn settings(&self, may_write: bool) -> Option<store::Settings> {
-        Some(store::Settings { folder: folder()?, may_write, most_bytes: self.cache_size })
+#[derive(clap::Args)]
+pub struct StoreOptions {
+    #[command(flatten)]
+    size: Size,
+
+    /// When stored code is built from what a run has counted
+    #[arg(long, env = "DBT_CACHE_BUILD", value_name = "WHEN", value_enum, default_value = "auto")]
+    cache_build: BuildTime,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum BuildTime {
+    Auto,
+    AtExit,
+    Never,
+}
+
+/// Who started this dbt to run a guest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Starter {
+    User,
+    /// Another dbt, whose guest called exec.
+    Guest,
+    /// binfmt_misc.
+    Kernel,
+}
+
+impl Size {
+    /// The settings of a command that writes to the store.
+    pub fn settings(&self) -> Settings {
+        Settings { most_bytes: self.cache_size, ..user_settings() }
     }
 }
 
-fn folder() -> Option<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    if let Some(named) = variable(FOLDER_VARIABLE) {
-        return path::absolute(named).ok();
+impl StoreOptions {
+    /// The settings of a run that the user started.
+    pub fn settings(&self, may_write: bool) -> Option<Settings> {
+        let building = match self.cache_build {
+            BuildTime::Auto => Building::InBackground,
+            BuildTime::AtExit => Building::Always,
+            BuildTime::Never => Building::Never,
+        };
+        Some(Settings { may_write, building, ..self.size.settings() })
     }
-    // `sudo` may keep a user's HOME, where a store of root's would be in the way of that user's own.
-    // SAFETY: geteuid has no preconditions.
-    let is_root = unsafe { libc::geteuid() } == 0;
+}
+
+impl Starter {
+    /// Fits a run's settings to the way that it was started.
+    pub fn adapt(self, settings: &mut Settings) {
+        // A builder that outlived the run could become the child of a guest further up, or keep a
+        // container's root from being unmounted. And it would die with a namespace's first process.
+        let may_outlive = || self == Self::User && std::process::id() != 1;
+        if settings.building == Building::InBackground && !may_outlive() {
+            settings.building = Building::WhenWorthWaiting;
+        }
+        settings.is_interpreter = self == Self::Kernel;
+        if settings.is_interpreter && variable(FOLDER_VARIABLE).is_none() {
+            settings.if_missing = IfMissing::Leave;
+        }
+    }
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn user_settings() -> Settings {
+    let (named, is_root) = (variable(FOLDER_VARIABLE), geteuid().is_root());
+    // `sudo` may keep a user's HOME, where a store of root's would be in the way of the user's own.
     let is_usable = |home: &PathBuf| home.metadata().is_ok_and(|home| !is_root || home.uid() == 0);
-    let in_home = || {
-        Some(variable("HOME").filter(|home| home.is_absolute() && is_usable(home))?.join(".cache"))
-    };
-    Some(
-        variable("XDG_CACHE_HOME")
-            .filter(|cache| cache.is_absolute())
-            .or_else(in_home)?
-            .join("dbt"),
-    )
+    let home = || variable("HOME").filter(|home| home.is_absolute() && is_usable(home));
+    let caches = || variable("XDG_CACHE_HOME").filter(|caches| caches.is_absolute());
+    let usual = || Some(caches().or_else(|| Some(home()?.join(".cache")))?.join("dbt"));
+    let is_for_all = is_root && named.is_some();
+    Settings {
+        folder: named.map_or_else(usual, |named| path::absolute(named).ok()),
+        if_missing: if is_for_all { IfMissing::MakePublic } else { IfMissing::MakePrivate },
+        is_interpreter: false,
+        may_write: true,
+        most_bytes: u64::MAX,
+        building: Building::Never,
+    }
 }
 
 const EXAMPLES: &str = "\
 Examples:
   dbt cache warm /usr/aarch64-linux-gnu/lib    translate a folder of libraries now
-  dbt cache list
+  dbt cache status
   dbt cache prune --cache-size 100M
+  dbt cache export store.dbt                   and on another machine: dbt cache import store.dbt
 
-The store is in $DBT_CACHE_DIR, or else in dbt under $XDG_CACHE_HOME or ~/.cache.";
+The store is in $DBT_CACHE_DIR, or else in dbt under $XDG_CACHE_HOME or ~/.cache.
+Each command first waits for any code that is being built in the background.";
 
 /// Manage the translations that dbt keeps between runs
 #[derive(clap::Args)]
@@ -66,13 +133,31 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    Warm(warm::Args),
+    /// Say which stores are in use, and exit with 1 if yours is refused
+    Status,
+    /// Translate programs and libraries now, on all cores, so that even their first run is warm
+    Warm(warm::Warm),
+    /// Make a copy of dbt that carries translations into every container, for `binfmt install`
+    Prepare(warm::Prepare),
     /// Show the programs and libraries in the store, the most recently used first
     List,
+    /// Write the store to one file
+    Export {
+        #[arg(value_hint = ValueHint::FilePath)]
+        file: PathBuf,
+    },
+    /// Add an exported file, or another store's folder, to the store. Trust it as you would a
+    /// program
+    Import {
+        #[arg(value_name = "FILE|DIR", value_hint = ValueHint::AnyPath)]
+        source: PathBuf,
+        #[command(flatten)]
+        size: Size,
+    },
     /// Read all of the store, remove damaged code, and exit with 1 if anything was damaged
     Verify,
     /// Remove what was least recently used until the store is within its size
-    Prune(StoreOptions),
+    Prune(Size),
     /// Remove all that dbt has put in the store
     Clear,
 }
@@ -80,28 +165,144 @@ enum Action {
 impl Args {
     pub fn execute(self) -> Result<(), Failure> {
         match self.action {
+            Action::Status => status(),
             Action::Warm(args) => args.execute(),
+            Action::Prepare(args) => args.execute(),
             Action::List => list(),
+            Action::Export { file } => export(&file),
+            Action::Import { source, size } => import(&source, &size.settings()),
             Action::Verify => verify(),
-            Action::Prune(options) => prune(options.cache_size),
+            Action::Prune(size) => prune(size.cache_size),
             Action::Clear => prune(0),
         }
     }
 }
 
-pub fn no_folder() -> Failure {
-    Failure::new(format_args!(
-        "there is no folder for the translation store: set {FOLDER_VARIABLE}, or HOME to your own"
-    ))
+fn path_of(settings: &Settings) -> Result<&Path, Failure> {
+    let advice = format_args!("set {FOLDER_VARIABLE}, or HOME to your own");
+    let none =
+        || Failure::new(format_args!("there is no folder for the translation store: {advice}"));
+    settings.folder.as_deref().ok_or_else(none)
+}
+
+/// Opens the user's store in order to add to it.
+pub fn create(settings: &Settings) -> Result<Folder, Failure> {
+    let about = Failure::about(path_of(settings)?.display());
+    let is_own = |folder: &Folder| folder.is_own;
+    let roots = || io::Error::other("it belongs to root, so you can only read it");
+    let folder = settings.open_folder().and_then(|at| Some(at).filter(is_own).ok_or_else(roots));
+    folder.and_then(|folder| upkeep::wait_for_builders(&folder).map(|_| folder)).map_err(about)
+}
+
+/// Opens the user's store, unless it has not been made yet.
+pub fn open() -> Result<Option<Folder>, Failure> {
+    let settings = user_settings();
+    let path = path_of(&settings)?;
+    match Folder::open(path).and_then(|at| upkeep::wait_for_builders(&at).map(|_| at)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        opened => opened.map(Some).map_err(Failure::about(path.display())),
+    }
 }
 
 /// A store that has not been made yet counts as an empty one.
 fn on_store<T: Default>(action: impl FnOnce(&Folder) -> io::Result<T>) -> Result<T, Failure> {
-    let path = folder().ok_or_else(no_folder)?;
-    match Folder::open(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(T::default()),
-        opened => opened.and_then(|folder| action(&folder)).map_err(Failure::about(path.display())),
+    let (done, path) = (open()?.as_ref().map(action), user_settings().folder.unwrap_or_default());
+    done.unwrap_or_else(|| Ok(T::default())).map_err(Failure::about(path.display()))
+}
+
+/// Writes a file under another name, and renames it when it is whole.
+pub fn write_whole<T>(
+    path: &Path,
+    mode: u32,
+    write: impl FnOnce(&std::fs::File) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let about = || Failure::about(path.display());
+    if path.metadata().is_ok_and(|old| !old.is_file()) {
+        return Err(about()(io::Error::other("not a regular file")));
     }
+    let folder = path::absolute(path).map_err(about())?.with_file_name("");
+    let mut builder = tempfile::Builder::new();
+    let draft: NamedTempFile =
+        builder.permissions(PermissionsExt::from_mode(mode)).tempfile_in(folder).map_err(about())?;
+    let result = write(draft.as_file())?;
+    draft.persist(path).map(|_| result).map_err(|failure| about()(failure.error))
+}
+
+/// How much a store holds. Also gives the reasons why files in it are refused.
+fn describe(folder: &Folder) -> io::Result<(String, Vec<String>)> {
+    let builders = upkeep::wait_for_builders(folder)?;
+    let images = Vec::from_iter(upkeep::list(folder)?.into_values());
+    let built = images.iter().filter(|image| image.regions > 0).count();
+    let bytes = HumanBytes(images.iter().map(|image| image.bytes).sum());
+    let busy = if builders > 0 { format!(", {builders} still being built") } else { String::new() };
+    let text = format!("{} images, {built} with code{busy}, {bytes}", images.len());
+    Ok((text, images.into_iter().filter_map(|image| image.refusal).collect()))
+}
+
+fn status() -> Result<(), Failure> {
+    let (mut out, mut refusals) = (io::stdout().lock(), Vec::new());
+    if let Some(path) = user_settings().folder {
+        let state = match Folder::open(&path).and_then(|at| Ok((at.is_own, describe(&at)?))) {
+            Ok((is_own, (contents, refused))) => {
+                refusals = refused;
+                let access = if is_own { "" } else { ", read-only since it belongs to root" };
+                format!("in use{access}: {contents}")
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => "not made yet".into(),
+            Err(error) => {
+                writeln!(out, "store      {}: not used: {error}", path.display())?;
+                return Err(Failure::new("the translation store is refused"));
+            }
+        };
+        writeln!(out, "store      {}: {state}", path.display())?;
+        refusals.iter().try_for_each(|refusal| writeln!(out, "  not used: {refusal}"))?;
+    } else {
+        writeln!(out, "store      none: set {FOLDER_VARIABLE}, or HOME to your own")?;
+    }
+    let purpose = "for runs through binfmt that have no store, and beside a store of root's";
+    match Location::in_memory() {
+        Some(memory) => {
+            let (contents, _) = describe(&memory.open()?)?;
+            writeln!(out, "in memory  {}: {purpose}: {contents}", memory.path().display())?;
+        }
+        None => writeln!(out, "in memory  none yet; it is {purpose}")?,
+    }
+    match Pack::of_own_file().map(|layer| layer.members()).transpose()? {
+        Some(members) => {
+            let bytes = HumanBytes(members.iter().map(|(_, place)| place.end - place.start).sum());
+            let count = members.len();
+            writeln!(
+                out,
+                "prepared   in this dbt, for runs through binfmt: {count} images, {bytes}"
+            )?;
+        }
+        None => writeln!(out, "prepared   none in this dbt")?,
+    }
+    let refused = || Failure::new("some files of the translation store are refused");
+    if refusals.is_empty() { Ok(()) } else { Err(refused()) }
+}
+
+fn export(path: &Path) -> Result<(), Failure> {
+    let folder = open()?;
+    let write =
+        |file: &_| travel::export(folder.as_ref(), file).map_err(Failure::about(path.display()));
+    let moved = write_whole(path, 0o644, write)?;
+    report("exported", &moved)
+}
+
+fn import(source: &Path, settings: &Settings) -> Result<(), Failure> {
+    let moved = travel::import(source, &create(settings)?, settings.most_bytes);
+    let moved = moved.map_err(Failure::about(source.display()))?;
+    report("imported", &moved)?;
+    let damage = || Failure::new(format_args!("{} files were not whole", moved.damaged.len()));
+    if moved.damaged.is_empty() { Ok(()) } else { Err(damage()) }
+}
+
+fn report(verb: &str, Moved { files, bytes, damaged }: &Moved) -> Result<(), Failure> {
+    damaged
+        .iter()
+        .try_for_each(|name| writeln!(io::stderr(), "dbt: {name}: damaged, and left out"))?;
+    Ok(writeln!(io::stdout(), "{verb} {files} files, {}", HumanBytes(*bytes))?)
 }
 
 fn list() -> Result<(), Failure> {
@@ -109,7 +310,7 @@ fn list() -> Result<(), Failure> {
         (io::stdout().lock(), Vec::from_iter(on_store(upkeep::list)?.into_values()));
     images.sort_by_key(|image| Reverse(image.last_use));
     writeln!(out, "{:>11} {:>9} {:>9} {:>12}  IMAGE", "SIZE", "BLOCKS", "REGIONS", "LAST USE")?;
-    for Summary { path, blocks, regions, bytes, last_use } in &images {
+    for Summary { path, blocks, regions, bytes, last_use, .. } in &images {
         let age = (UNIX_EPOCH + Duration::from_secs(last_use.max(&0).cast_unsigned()))
             .elapsed()
             .unwrap_or_default();
@@ -121,7 +322,7 @@ fn list() -> Result<(), Failure> {
         out,
         "{} images, {total}, in {}",
         images.len(),
-        folder().unwrap_or_default().display()
+        user_settings().folder.unwrap_or_default().display()
     )?)
 }
 

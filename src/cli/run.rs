@@ -9,7 +9,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, ValueHint};
 
-use super::cache::FOLDER_VARIABLE;
+use super::cache::{FOLDER_VARIABLE, Starter};
 use super::options::{DebugOptions, EngineOptions, SystemOptions, TranslationOptions};
 use super::{Failure, os_str, qemu};
 use crate::host::{Backend, NativeBackend};
@@ -81,7 +81,15 @@ pub fn with_options(
 
 fn launch(guest: Guest, args: Args, relaunch: Relaunch) -> Result<(), Failure> {
     check_host_features(&args)?;
-    let (engine, mut observers) = (args.engine.settings(args.translation), args.debug.observers()?);
+    let (mut engine, mut observers) =
+        (args.engine.settings(args.translation), args.debug.observers()?);
+    let starter = match guest.program.file {
+        _ if relaunch.through_kernel => Starter::Kernel,
+        // The dbt of a guest that calls exec opens the next program.
+        Some(_) => Starter::Guest,
+        None => Starter::User,
+    };
+    engine.store.iter_mut().for_each(|store| starter.adapt(store));
     observers.descriptors.extend(engine.stats.map(AsRawFd::as_raw_fd));
     match linux::run(Launch {
         guest,

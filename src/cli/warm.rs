@@ -1,4 +1,4 @@
-//! `dbt cache warm`.
+//! `dbt cache warm` and `dbt cache prepare`, which translate whole files ahead of time.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -9,77 +9,152 @@ use clap::ValueHint;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Failure;
-use super::cache::{StoreOptions, no_folder};
+use super::cache::{self, Size};
 use super::options::TranslationOptions;
-use crate::host::NativeBackend;
+use crate::host::{Backend, NativeBackend};
 use crate::linux;
-use crate::store::{self, Folder, Store};
-use crate::translate::Translator;
+use crate::store::pack::{self, Pack};
+use crate::store::{self, Settings, Store};
+use crate::translate::Options;
 
-/// Translate programs and libraries now, on all cores, so that even their first run is warm
 #[derive(clap::Args)]
-pub struct Args {
-    /// AArch64 programs or libraries, with the libraries that they name, or folders to search for such files
+struct Inputs {
+    /// AArch64 programs or libraries, with the libraries that they name, or folders to search for
+    /// such files
     #[arg(required = true, value_name = "PROGRAM|DIR")]
     paths: Vec<PathBuf>,
 
     /// Look for the libraries of each PROGRAM in DIR first
-    #[arg(short = 'L', long, env = "DBT_SYSROOT", value_name = "DIR", value_hint = ValueHint::DirPath)]
+    #[arg(short = 'L', long, env = "DBT_SYSROOT", value_name = "DIR")]
+    #[arg(value_hint = ValueHint::DirPath)]
     sysroot: Option<PathBuf>,
 
     #[command(flatten)]
-    store: StoreOptions,
+    size: Size,
 
     #[command(flatten)]
     translation: TranslationOptions,
 }
 
+#[derive(clap::Args)]
+pub struct Warm {
+    #[command(flatten)]
+    inputs: Inputs,
+}
+
+#[derive(clap::Args)]
+pub struct Prepare {
+    /// Where to write the copy of dbt
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    output: PathBuf,
+
+    #[command(flatten)]
+    inputs: Inputs,
+}
+
 /// A file with code, and how many bytes of it.
 type Found = (PathBuf, u64);
 
-impl Args {
+impl Warm {
     pub fn execute(self) -> Result<(), Failure> {
+        let (found, settings) = (self.inputs.find()?, self.inputs.size.settings());
+        let folder = cache::create(&settings)?;
+        let store = self.inputs.store(settings)?;
+        translate_each(&found, |file| store.warm(&folder, file))?.report()
+    }
+}
+
+impl Prepare {
+    pub fn execute(self) -> Result<(), Failure> {
+        if Pack::of_own_file().is_some() {
+            return Err(Failure::new("this dbt has a prepared layer already; use the plain one"));
+        }
+        let (found, settings) = (self.inputs.find()?, self.inputs.size.settings());
+        // The user's store only adds real counts to the guesses.
+        let profiles = settings.folder.is_some().then(cache::open).transpose()?.flatten();
+        let (store, about) =
+            (self.inputs.store(settings)?, || Failure::about(self.output.display()));
+        let write = |mut copy: &File| {
+            io::copy(&mut File::open(std::env::current_exe()?)?, &mut copy).map_err(about())?;
+            let mut layer = pack::Writer::new(copy);
+            let add = |file: &File| store.prepare(&mut layer, profiles.as_ref(), file);
+            let tally = translate_each(&found, add)?;
+            // Runs map the layer without checking it.
+            layer.finish().and_then(|()| copy.sync_all()).map(|()| tally).map_err(about())
+        };
+        cache::write_whole(&self.output, 0o755, write)?.report()
+    }
+}
+
+impl Inputs {
+    fn find(&self) -> Result<Vec<Found>, Failure> {
         let mut found = Vec::new();
         for path in &self.paths {
+            let path = &linux::file_in_sysroot(path, self.sysroot.as_deref());
+            let first = found.len();
             search(path, &mut found).map_err(Failure::about(format!("{path:?}")))?;
-            for library in linux::libraries_of(path, self.sysroot.as_deref()) {
+            // Under a sysroot, the programs of a folder such as its `bin` bring their libraries
+            // too.
+            let follows = self.sysroot.is_some() || !path.is_dir();
+            let programs =
+                Vec::from_iter(found[first..].iter().map(|(program, _)| program.as_path()));
+            let libraries =
+                follows.then(|| linux::libraries_of(&programs, self.sysroot.as_deref()));
+            for library in libraries.into_iter().flatten() {
                 found.extend(with_code(library)?);
             }
         }
         let mut seen = HashSet::new();
         found.retain(|(path, _)| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
-        let (settings, options) =
-            (self.store.settings(true).ok_or_else(no_folder)?, self.translation.into());
-        let folder =
-            Folder::create(&settings.folder).map_err(Failure::about(settings.folder.display()))?;
-        let translators =
-            (0..std::thread::available_parallelism()?.get()).map(|_| Translator::new(&options));
-        let mut translators: Vec<Translator<NativeBackend>> =
-            translators.collect::<Result<_, _>>().map_err(Failure::new)?;
-        let store = Store::new(settings, &options, translators[0].backend());
+        Ok(found)
+    }
 
-        let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes} {wide_msg}")
-            .expect("it is well formed");
-        let bar = ProgressBar::new(found.iter().map(|(_, bytes)| bytes).sum()).with_style(style);
-        let (mut regions, mut failures) = (0, 0);
-        for (path, bytes) in &found {
-            bar.set_message(format!("{path:?}"));
-            match File::open(path).and_then(|file| store.warm(&folder, &file, &mut translators)) {
-                Ok(count) => regions += count,
-                Err(error) => {
-                    failures += 1;
-                    bar.suspend(|| writeln!(io::stderr(), "dbt: {path:?}: {error}"))?;
-                }
+    fn store(self, settings: Settings) -> Result<Store, Failure> {
+        let options = Options::from(self.translation);
+        let backend = NativeBackend::new(options.host_features.as_deref(), options.policy);
+        Ok(Store::new(settings, &options, &backend.map_err(Failure::new)?))
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    files: u64,
+    regions: u64,
+    failures: u64,
+}
+
+/// `translate` returns the number of regions. A file that it fails on is named and passed over.
+fn translate_each(
+    found: &[Found],
+    mut translate: impl FnMut(&File) -> io::Result<u64>,
+) -> io::Result<Tally> {
+    let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes} {wide_msg}");
+    let bar = ProgressBar::new(found.iter().map(|(_, bytes)| bytes).sum());
+    bar.set_style(style.expect("it is well formed"));
+    let mut tally = Tally::default();
+    for (path, bytes) in found {
+        bar.set_message(format!("{path:?}"));
+        match File::open(path).and_then(|file| translate(&file)) {
+            Ok(regions) => {
+                (tally.files, tally.regions) = (tally.files + 1, tally.regions + regions)
             }
-            bar.inc(*bytes);
+            Err(error) => {
+                tally.failures += 1;
+                bar.suspend(|| writeln!(io::stderr(), "dbt: {path:?}: {error}"))?;
+            }
         }
-        bar.finish_and_clear();
-        writeln!(io::stdout(), "translated {regions} regions in {} files", found.len() - failures)?;
-        if failures == 0 {
-            Ok(())
-        } else {
-            Err(Failure::new(format_args!("{failures} files were not translated")))
-        }
+        bar.inc(*bytes);
+    }
+    bar.finish_and_clear();
+    Ok(tally)
+}
+
+impl Tally {
+    fn report(self) -> Result<(), Failure> {
+        let Self { files, regions, failures } = self;
+        writeln!(io::stdout(), "translated {regions} regions in {files} files")?;
+        let failure = || Failure::new(format_args!("{failures} files were not translated"));
+        if failures == 0 { Ok(()) } else { Err(failure()) }
     }
 }
 
@@ -98,7 +173,8 @@ fn search(path: &Path, found: &mut Vec<Found>) -> io::Result<()> {
     }
 }
 
-/// Follows no link, since one in a sysroot may lead out of it. What the user cannot read, the user cannot run.
+/// Follows no link, since one in a sysroot may lead out of it. It passes over what the user cannot
+/// read, which the user cannot run with a store either.
 fn search_folder(folder: &Path, found: &mut Vec<Found>) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;

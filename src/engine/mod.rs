@@ -109,7 +109,8 @@ impl Engine {
                 io::Error::new(error.kind(), format!("cannot map the code cache: {error}"))
             })?;
         let store = settings.store.clone().map(|store| Store::new(store, &options, backend));
-        let (stored, stored_maps) = (StoredImages::new(store), &*Box::leak(Box::default()));
+        let (stored, stored_maps) =
+            (StoredImages::new(store, settings.perf_map.is_some()), &*Box::leak(Box::default()));
         Ok(Box::leak(Box::new(Self {
             routines: cache.add_permanent(|base| runtime::assemble_routines(backend, base)),
             convention: backend.convention().clone(),
@@ -152,15 +153,8 @@ impl Engine {
         let kind =
             if backing.is_some() { CodeKind::File(range.start) } else { CodeKind::Generated };
         regions.add_code(&range, kind);
-        if let Some(backing) = backing
-            && !self.has_exact_faults()
-        {
-            regions.stored.attach_file(
-                &range,
-                backing,
-                regions.translators.spare(),
-                self.stored_maps,
-            );
+        if let Some(backing) = backing {
+            regions.stored.attach_file(&range, backing, self.stored_maps);
         }
         self.note_shared_code(regions);
     }

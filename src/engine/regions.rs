@@ -93,7 +93,7 @@ impl Regions {
     }
 
     pub fn find_or_begin(&mut self, key: Key, arrival: Arrival) -> Result<Work, FaultKind> {
-        self.stored.prepare(key, self.translators.spare(), self.stored_maps);
+        self.stored.prepare(key, self.stored_maps);
         if let Some(code) = self.stored.find(key) {
             return Ok(Work::Done(Found { code, is_looked_up: true }));
         }
@@ -250,9 +250,11 @@ impl Regions {
         };
     }
 
+    #[allow(unsafe_code)]
     pub fn require_exact_faults(&mut self) {
         self.exact_faults = true;
-        self.detach_stored(&(GuestAddr(0)..GuestAddr(u64::MAX)));
+        // SAFETY: as above.
+        unsafe { self.stored.require_exact_faults(self.stored_maps, || self.threads.evacuate()) };
         // This also voids any optimized region that another thread is making.
         self.withdraw(|cache, withdrawn| cache.discard_tier(Tier::Optimized, withdrawn));
         self.threads.send_out();

@@ -1,4 +1,7 @@
-//! The images that the store knows: finds their code, and notes what the cache had to translate for them.
+//! The engine's side of the store: finds the stored code of the images that the guest has mapped,
+//! and notes what the cache has had to translate for them.
+
+#![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -7,18 +10,23 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use super::{CodeSpan, FileBacking};
+use super::{CodeSpan, Engine, FileBacking};
 use crate::address::{GuestAddr, GuestRange, HostAddr};
 use crate::cache::{CodeCache, CodeMap, Key, Located};
-use crate::host::NativeBackend;
 use crate::ir::Mode;
-use crate::store::{Image, ImageProfile, Place, Store, Text};
-use crate::translate::{Profile, Translator};
+use crate::store::{Block, Counts, Ending, Image, Known, Place, Store, Text, Work};
+use crate::translate::Profile;
+
+/// A process looks for newer code at each fork whose number is a power of two up to this, and from
+/// then on at this interval.
+const FORKS_BETWEEN_LOOKS: u64 = 32;
 
 struct Attached {
     image: Image,
-    /// What has been met since the last save, with no counts yet.
+    /// What has been met since the last save. The counts are read from the cache when it is saved.
     lessons: Vec<Lesson>,
+    /// How many of them have been saved early, with the counts that they had then.
+    shared: usize,
 }
 
 /// A block that the cache has translated, or has been asked for by a lookup.
@@ -33,57 +41,91 @@ pub struct StoredImages {
     store: Option<Store>,
     /// By the end of their text.
     images: BTreeMap<GuestAddr, Attached>,
-    /// With its bytes, until it is attached.
+    /// The vDSO's place and bytes, until it is attached.
     vdso: Option<(GuestRange, Vec<u8>)>,
-    /// Over the whole run.
+    forks: u64,
+    /// All stored regions that the run has had, if a perf map was asked for.
+    spans: Option<Vec<CodeSpan>>,
+    /// These two are totals over the whole run.
     pub images_loaded: u64,
     pub regions_loaded: u64,
 }
 
 impl Attached {
+    fn range(&self) -> &GuestRange {
+        &self.image.known.range
+    }
+
     fn place(&self, key: Key) -> Option<Place> {
         let (pc, mode) = key.split();
-        self.image
-            .range
-            .contains(&pc)
-            .then(|| Place { offset: (pc - self.image.range.start) as u32, mode })
+        self.range().contains(&pc).then(|| Place { offset: (pc - self.range().start) as u32, mode })
+    }
+
+    fn counts(&self, cache: &CodeCache) -> Counts {
+        let (start, mut counts) = (self.range().start, Counts::default());
+        counts.blocks.reserve(self.lessons.len());
+        for &Lesson { place, is_root, counted_branch } in &self.lessons {
+            let counted = cache.profile(place.mode);
+            let block = Block { runs: counted.runs(start + place.offset.into()).max(1), is_root };
+            match counts.blocks.last_mut() {
+                // A block that is first reached by a lookup gives two lessons in a row.
+                Some((last, known)) if *last == place => known.merge(block),
+                _ => counts.blocks.push((place, block)),
+            }
+            let outcomes = |pc| ((pc - start) as u32, counted.outcomes(pc));
+            counts.branches.extend(counted_branch.map(outcomes));
+        }
+        counts
     }
 
     fn save(&mut self, store: &Store, cache: &CodeCache) {
-        let (start, mut run) = (self.image.range.start, ImageProfile::default());
-        run.blocks.reserve(self.lessons.len());
-        for Lesson { place, is_root, counted_branch } in self.lessons.drain(..) {
-            let counted = cache.profile(place.mode);
-            let block = run.blocks.entry(place).or_default();
-            block.runs = counted.runs(start + place.offset.into()).max(1);
-            block.is_root |= is_root;
-            run.branches
-                .extend(counted_branch.map(|pc| ((pc - start) as u32, counted.outcomes(pc))));
+        let counts = self.counts(cache);
+        store.save(&mut self.image, counts);
+        (self.lessons, self.shared) = (Vec::new(), 0);
+    }
+
+    /// Saves the lessons and keeps them, so that their final counts are saved as well.
+    fn share(&mut self, store: &Store, cache: &CodeCache) {
+        if std::mem::replace(&mut self.shared, self.lessons.len()) < self.lessons.len() {
+            let counts = self.counts(cache);
+            store.save_early(&mut self.image, counts);
         }
-        if !run.blocks.is_empty() {
-            store.save(&self.image, run);
+    }
+}
+
+impl Engine {
+    /// The builds that are due as the program ends. [`Engine::finish`] must come first.
+    pub fn store_work(&self, ending: Ending) -> Option<Work> {
+        let StoredImages { store, images, .. } = &mut self.lock().stored;
+        let images = images.values_mut().map(|attached| &mut attached.image);
+        store.as_mut()?.finish(images.collect(), ending)
+    }
+
+    /// The guest is about to fork. Now and then, this takes up the code that its earlier children
+    /// have had built, so that the children of a server do not each translate the same.
+    pub fn refresh_stored_code(&self) {
+        let regions = &mut *self.lock();
+        for known in regions.stored.outdated_at_fork(&regions.cache) {
+            regions.invalidate(&known.range);
+            let image = regions.stored.store.as_mut().and_then(|store| store.attach_again(known));
+            regions.stored.insert(image, self.stored_maps);
         }
     }
 }
 
 impl StoredImages {
-    pub fn new(store: Option<Store>) -> Self {
-        Self { store, ..Self::default() }
+    pub fn new(mut store: Option<Store>, has_perf_map: bool) -> Self {
+        store.iter_mut().for_each(|store| store.copies_code = has_perf_map);
+        Self { store, spans: has_perf_map.then(Vec::new), ..Self::default() }
     }
 
-    pub fn attach_file(
-        &mut self,
-        mapping: &GuestRange,
-        backing: FileBacking,
-        translator: &mut Translator<NativeBackend>,
-        maps: &StoredMaps,
-    ) {
+    pub fn attach_file(&mut self, mapping: &GuestRange, backing: FileBacking, maps: &StoredMaps) {
         // SAFETY: the descriptor is open, and is not closed here.
         let file = ManuallyDrop::new(unsafe { File::from_raw_fd(backing.file.as_raw_fd()) });
         if let Some((text, start)) =
             self.store.as_ref().and_then(|_| Text::mapped(&file, backing.offset, mapping))
         {
-            self.attach(&text, start, translator, maps);
+            self.attach(&text, start, maps);
         }
     }
 
@@ -92,37 +134,42 @@ impl StoredImages {
     }
 
     /// Attaches the vDSO when it is first run, since many programs never call it.
-    pub fn prepare(
-        &mut self,
-        key: Key,
-        translator: &mut Translator<NativeBackend>,
-        maps: &StoredMaps,
-    ) {
+    pub fn prepare(&mut self, key: Key, maps: &StoredMaps) {
         if let Some((range, bytes)) = self.vdso.take_if(|(range, _)| range.contains(&key.split().0))
         {
-            self.attach(&Text::provided(&bytes, "[vdso]"), range.start, translator, maps);
+            self.attach(&Text::provided(&bytes, "[vdso]"), range.start, maps);
         }
     }
 
-    fn attach(
-        &mut self,
-        text: &Text,
-        start: GuestAddr,
-        translator: &mut Translator<NativeBackend>,
-        maps: &StoredMaps,
-    ) {
-        let Some(image) =
-            self.store.as_mut().and_then(|store| store.attach(text, start, translator))
-        else {
-            return;
-        };
+    fn attach(&mut self, text: &Text, start: GuestAddr, maps: &StoredMaps) {
+        let image = self.store.as_mut().and_then(|store| store.attach(text, start));
+        self.insert(image, maps);
+    }
+
+    fn insert(&mut self, image: Option<Image>, maps: &StoredMaps) {
+        let Some(image) = image else { return };
         if let Some(code) = &image.code {
             self.images_loaded += 1;
-            self.regions_loaded += code.code_map().records().len() as u64;
-            // SAFETY: `detach` clears the list before it drops any code.
+            self.regions_loaded += u64::from(code.header.regions);
+            self.spans.iter_mut().for_each(|spans| spans.extend(spans_of(code.code_map())));
+            // SAFETY: the list is cleared before any code is dropped.
             unsafe { maps.push(code.code_map()) };
         }
-        self.images.insert(image.range.end, Attached { image, lessons: Vec::new() });
+        self.images
+            .insert(image.known.range.end, Attached { image, lessons: Vec::new(), shared: 0 });
+    }
+
+    fn outdated_at_fork(&mut self, cache: &CodeCache) -> Vec<Known> {
+        self.forks += 1;
+        let is_turn =
+            self.forks.is_power_of_two() || self.forks.is_multiple_of(FORKS_BETWEEN_LOOKS);
+        let Some(store) = self.store.as_ref().filter(|_| is_turn && self.forks > 1) else {
+            return Vec::new();
+        };
+        // The children's code is reached through the parent's, which a builder has to know of.
+        self.images.values_mut().for_each(|attached| attached.share(store, cache));
+        let images = self.images.values().map(|attached| &attached.image);
+        store.outdated(images)
     }
 
     pub fn find(&self, key: Key) -> Option<HostAddr> {
@@ -131,15 +178,15 @@ impl StoredImages {
     }
 
     pub fn learn(&mut self, key: Key, is_root: bool, counted_branch: Option<GuestAddr>) {
-        if self.store.as_ref().is_some_and(Store::is_learning)
-            && let Some((_, attached)) = self.images.range_mut(key.split().0 + 1..).next()
+        if let Some((_, attached)) = self.images.range_mut(key.split().0 + 1..).next()
+            && attached.image.is_learning()
             && let Some(place) = attached.place(key)
         {
             attached.lessons.push(Lesson { place, is_root, counted_branch });
         }
     }
 
-    /// Must come before the cache drops its counters.
+    /// Saves the counts of what has been met. It must come before the cache drops its counters.
     pub fn save(&mut self, cache: &CodeCache) {
         if let Some(store) = &self.store {
             self.images.values_mut().for_each(|attached| attached.save(store, cache));
@@ -148,13 +195,21 @@ impl StoredImages {
 
     /// A forked child leaves it to its parent to save what was met before.
     pub fn forget_lessons(&mut self) {
-        self.images.values_mut().for_each(|attached| attached.lessons.clear());
+        self.store.iter_mut().for_each(Store::note_fork);
+        for Attached { image, lessons, shared } in self.images.values_mut() {
+            image.forget_losses();
+            lessons.clear();
+            *shared = 0;
+        }
+        self.forks = 0;
     }
 
-    /// Saves and forgets the images that overlap `range`. If any has code, it first calls `evacuate`.
+    /// Saves and forgets the images that overlap `range`. If any has code, it first calls
+    /// `evacuate`.
     ///
     /// # Safety
-    /// After `evacuate`, no thread is in translated code or will use an address of such code that it learned before.
+    /// After `evacuate`, no thread is in translated code, or will use an address of such code that
+    /// it learned before.
     pub unsafe fn detach(
         &mut self,
         range: &GuestRange,
@@ -163,21 +218,50 @@ impl StoredImages {
         evacuate: impl FnOnce(),
     ) {
         self.vdso.take_if(|(vdso, _)| vdso.start < range.end && range.start < vdso.end);
-        let Some(store) = &self.store else { return };
+        let Some(store) = &mut self.store else { return };
         let after = self.images.range(range.start + 1..);
         let ends: Vec<_> = after
-            .take_while(|(_, next)| next.image.range.start < range.end)
+            .take_while(|(_, next)| next.range().start < range.end)
             .map(|(end, _)| *end)
             .collect();
         let mut detached: Vec<_> = ends.iter().filter_map(|end| self.images.remove(end)).collect();
-        detached.iter_mut().for_each(|attached| attached.save(store, cache));
+        for attached in &mut detached {
+            attached.save(store, cache);
+            store.retire(&mut attached.image);
+        }
         if detached.iter().any(|attached| attached.image.code.is_some()) {
             evacuate();
-            // SAFETY: only a thread in translated code reads the list, and what is put back stays attached.
-            unsafe {
-                maps.clear();
-                self.code_maps().for_each(|map| maps.push(map));
-            }
+            // SAFETY: by the contract.
+            unsafe { self.relist(maps) };
+        }
+    }
+
+    /// The guest now handles faults, so it gives up all code that does not keep them exact. If it
+    /// has any, this first calls `evacuate`.
+    ///
+    /// # Safety
+    /// As for [`Self::detach`].
+    pub unsafe fn require_exact_faults(&mut self, maps: &StoredMaps, evacuate: impl FnOnce()) {
+        let Some(store) = &mut self.store else { return };
+        store.require_exact_faults();
+        let images = self.images.values_mut().map(|attached| &mut attached.image);
+        let inexact: Vec<_> = images.filter_map(|image| store.take_inexact_code(image)).collect();
+        if !inexact.is_empty() {
+            evacuate();
+            // SAFETY: by the contract.
+            unsafe { self.relist(maps) };
+        }
+    }
+
+    /// Makes `maps` list just the code that is attached now.
+    ///
+    /// # Safety
+    /// No thread is in translated code.
+    unsafe fn relist(&self, maps: &StoredMaps) {
+        // SAFETY: only a thread in translated code reads the list, and this code stays attached.
+        unsafe {
+            maps.clear();
+            self.code_maps().for_each(|map| maps.push(map));
         }
     }
 
@@ -186,20 +270,22 @@ impl StoredImages {
     }
 
     pub fn spans(&self) -> impl Iterator<Item = CodeSpan> {
-        self.code_maps().flat_map(|map| {
-            map.records().iter().map(|record| CodeSpan {
-                start: map.host_base + record.code as usize,
-                bytes: record.code_bytes as usize,
-                entry: map.guest_base + record.entry,
-                is_optimized: true,
-            })
-        })
+        self.spans.iter().flatten().copied()
     }
 
     /// The cache's counts, with stored regions as places where its own regions should stop.
     pub fn beside(&self, counted: impl Profile, mode: Mode) -> impl Profile {
         Beside { counted, stored: self, mode }
     }
+}
+
+fn spans_of(map: &CodeMap) -> impl Iterator<Item = CodeSpan> {
+    map.records().iter().map(|record| CodeSpan {
+        start: map.host_base + record.code as usize,
+        bytes: record.code_bytes as usize,
+        entry: map.guest_base + record.entry,
+        is_optimized: true,
+    })
 }
 
 struct Beside<'a, P> {
@@ -222,7 +308,8 @@ impl<P: Profile> Profile for Beside<'_, P> {
     }
 }
 
-/// The maps of all attached code, as a list that signal handlers can search. It is changed under the engine's lock.
+/// The maps of all attached code, as a list that signal handlers can search. It is changed only
+/// under the engine's lock.
 #[derive(Default)]
 pub struct StoredMaps(AtomicPtr<Node>);
 

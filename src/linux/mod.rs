@@ -77,7 +77,7 @@ pub use inspect::{
 };
 pub use launch::{Launch, LaunchError, run};
 pub use loader::guest::{Guest, Privilege, Program, Relaunch};
-pub use loader::libraries::{libraries_of, sysroot_for};
+pub use loader::libraries::{file_in_sysroot, libraries_of, sysroot_for};
 pub use observe::{
     Arg, Call, CrashReporter, Debugger, Observers, Resume, Returns, ThreadView, Tracer,
 };

@@ -1,15 +1,23 @@
-//! Translates the regions that a [`Plan`] chooses, on as many threads as there are translators.
+//! Translates the regions that a file of code lacks, on one thread or on several.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::sync::Mutex;
+use std::thread;
 
 use rustc_hash::FxHashSet;
 
-use super::plan::{Copies, Plan};
-use super::profile::Place;
+use super::assembly::Assembly;
+use super::code::Traits;
+use super::plan::Plan;
+use super::profile::{ImageProfile, Place};
+use super::text::Contents;
 use crate::host::NativeBackend;
 use crate::host::code::{Link, Relocation};
-use crate::translate::{Request, Scope, Translator};
+use crate::translate::{Options, Request, Scope, Translator};
+
+/// A thread is worth starting for this many regions that are known to be wanted.
+const ROOTS_PER_THREAD: usize = 16;
 
 /// A region's code, yet to be placed.
 pub struct Built {
@@ -21,53 +29,112 @@ pub struct Built {
     pub safepoints: Vec<u8>,
 }
 
-pub fn build(plan: &Plan, translators: &mut [Translator<NativeBackend>]) -> Vec<Built> {
-    let (roots, claimed) = (plan.roots(), &Mutex::default());
-    if let [translator] = translators {
-        return build_from(&roots, plan, translator, claimed);
-    }
-    let shares = roots.chunks(roots.len().div_ceil(translators.len()).max(1)).zip(translators);
-    std::thread::scope(|scope| {
-        let workers: Vec<_> = shares
-            .map(|(roots, translator)| {
-                scope.spawn(move || build_from(roots, plan, translator, claimed))
-            })
-            .collect();
-        workers.into_iter().flat_map(|worker| worker.join().expect("a panic aborts")).collect()
-    })
+/// The means for a build, and how far it may go.
+#[derive(Clone)]
+pub struct Workshop {
+    pub options: Options,
+    pub threads: usize,
+    /// The guest instructions that may be translated for one image. The rest wait for a later
+    /// build.
+    pub most_instructions: u64,
 }
 
-fn build_from(
-    roots: &[Place],
+/// Which of the regions that a file has already are translated again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Replace {
+    /// Those that leave for a path which has become warm since.
+    Outgrown,
+    /// All that have run.
+    Counted,
+}
+
+/// The work that the threads share.
+struct Queue {
+    /// By [`Plan::turn_of`].
+    pending: BTreeSet<(bool, Place)>,
+    /// The entries that have code or are being given it.
+    claimed: FxHashSet<Place>,
+    instructions_left: u64,
+}
+
+impl Queue {
+    fn new(plan: &Plan, assembly: &Assembly, replace: Replace, instructions_left: u64) -> Self {
+        let is_kept = |entry: &Place| replace == Replace::Outgrown || plan.runs(*entry) == 0;
+        let mut claimed: FxHashSet<_> = assembly.entries().filter(is_kept).collect();
+        let mut wanted = Vec::from_iter(plan.roots());
+        for (owner, target) in assembly.loose_ends().filter(|(_, target)| plan.runs(*target) > 0) {
+            let entry = if plan.belongs_inside(target) { owner } else { target };
+            claimed.remove(&entry);
+            wanted.push(entry);
+        }
+        let wanted = wanted.into_iter().filter(|entry| !claimed.contains(entry));
+        Self {
+            pending: wanted.map(|entry| plan.turn_of(entry)).collect(),
+            claimed,
+            instructions_left,
+        }
+    }
+
+    fn next(&mut self) -> Option<Place> {
+        let (_, entry) = (self.instructions_left > 0).then(|| self.pending.pop_first())??;
+        self.claimed.insert(entry);
+        Some(entry)
+    }
+}
+
+impl Workshop {
+    /// Adds to `assembly` what `profile` calls for. Returns whether all of that is now in it.
+    pub fn extend(
+        &self,
+        assembly: &mut Assembly,
+        text: &Contents,
+        profile: &ImageProfile,
+        replace: Replace,
+    ) -> io::Result<bool> {
+        let plan = Plan::new(text, profile);
+        let queue = Queue::new(&plan, assembly, replace, self.most_instructions);
+        let helpers = (queue.pending.len() / ROOTS_PER_THREAD).min(self.threads - 1);
+        let (queue, is_exact) = (Mutex::new(queue), assembly.header.has(Traits::EXACT));
+        let work = || {
+            let mut translator = Translator::new(&self.options).map_err(io::Error::other)?;
+            io::Result::Ok(translate_queued(&queue, &plan, &mut translator, is_exact))
+        };
+        let regions = thread::scope(|scope| {
+            // The work gets done with however many threads the system allows.
+            let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
+            let helpers: Vec<_> = (0..helpers).map_while(start).collect();
+            let mut regions = work()?;
+            for helper in helpers {
+                regions.append(&mut helper.join().expect("a panic aborts")?);
+            }
+            io::Result::Ok(regions)
+        })?;
+        assembly.add(text, regions);
+        assembly.header.profile_blocks = profile.blocks.len() as u64;
+        Ok(queue.into_inner().expect("a panic aborts").pending.is_empty())
+    }
+}
+
+fn translate_queued(
+    queue: &Mutex<Queue>,
     plan: &Plan,
     translator: &mut Translator<NativeBackend>,
-    claimed: &Mutex<FxHashSet<Place>>,
+    is_exact: bool,
 ) -> Vec<Built> {
-    let (text, mut copies, mut built) = (plan.text, Copies::default(), Vec::new());
-    let mut pending: BTreeSet<_> = roots.iter().map(|root| plan.turn_of(*root)).collect();
-    while let Some((_, entry)) = pending.pop_first() {
-        if !claimed.lock().expect("a panic aborts").insert(entry) {
-            continue;
-        }
+    let (text, mut built) = (plan.text, Vec::new());
+    let lock = || queue.lock().expect("a panic aborts");
+    let next = || lock().next();
+    while let Some(entry) = next() {
         let translation = translator.translate(&Request {
             entry: text.address(entry.offset),
             mode: entry.mode,
-            scope: Scope::Optimized(&plan.advice_for(entry, &copies)),
+            scope: Scope::Optimized(&plan.advice_for(entry)),
             source: text,
             relocatable: !text.is_fixed,
-            precise_faults: false,
+            precise_faults: is_exact,
         });
-        copies.add(text, translation.origin);
-        let code = translation.code;
-        let targets = code
-            .links
-            .iter()
-            .filter_map(|link| Some(Place { offset: text.offset(link.target)?, ..entry }));
-        pending.extend(
-            targets
-                .filter(|target| plan.follows(*target, translation.origin))
-                .map(|target| plan.turn_of(target)),
-        );
+        let (code, origin) = (translation.code, translation.origin);
+        plan.note_region(origin);
         built.push(Built {
             entry,
             is_hot: plan.is_hot(entry, translation.region.blocks.iter().map(|block| block.pc)),
@@ -76,6 +143,12 @@ fn build_from(
             links: code.links.clone(),
             safepoints: translation.safepoints.to_vec(),
         });
+        let place = |link: &Link| Some(Place { offset: text.offset(link.target)?, ..entry });
+        let targets = code.links.iter().filter_map(place);
+        let Queue { pending, claimed, instructions_left } = &mut *lock();
+        *instructions_left = instructions_left.saturating_sub(origin.instructions.into());
+        let wanted = targets.filter(|to| !claimed.contains(to) && plan.follows(*to, origin));
+        pending.extend(wanted.map(|target| plan.turn_of(target)));
     }
     built
 }

@@ -1,10 +1,12 @@
-//! The store's folder, and the few ways in which its files are read and written.
+//! A store's folder, and the few ways in which its files are read and written.
 //!
-//! It is opened and checked anew for each use: a guest must find no descriptor of ours, and may change its user or root.
+//! The folder is opened and checked anew for each use, because a guest must find no descriptor of
+//! dbt's, and may change its user or its root at any time.
 
 use std::fs::{DirBuilder, File, Metadata, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,41 +14,23 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, Stat, Timespec, Timestamps};
 use rustix::process::{Resource, getrlimit};
 
 use super::name::Name;
+use super::trust::{self, Exposure};
 
-const OTHERS_MAY_WRITE: u32 = 0o022;
 const PRIVATE_FILE: Mode = Mode::RUSR.union(Mode::WUSR);
-const PRIVATE_FOLDER: u32 = 0o700;
+const PUBLIC_FILE: Mode = PRIVATE_FILE.union(Mode::RGRP).union(Mode::ROTH);
+pub const PRIVATE_FOLDER: u32 = 0o700;
+pub const PUBLIC_FOLDER: u32 = 0o755;
 
-/// Why nothing may be loaded from a folder or a file.
-#[derive(Debug, thiserror::Error)]
-pub enum Exposure {
-    #[error("it belongs to another user (uid {0})")]
-    Owner(u32),
-    #[error("other users can write to it (mode {0:o}); `chmod go-w` makes it private")]
-    Writable(u32),
+pub struct Folder {
+    file: File,
+    user: u32,
+    /// False for a folder of root's that another user reads.
+    pub is_own: bool,
+    pub device: u64,
 }
 
-impl Exposure {
-    fn check(metadata: &Metadata) -> io::Result<()> {
-        // SAFETY: it has no preconditions.
-        let exposure = if metadata.uid() != unsafe { libc::geteuid() } {
-            Self::Owner(metadata.uid())
-        } else if metadata.mode() & OTHERS_MAY_WRITE != 0 {
-            Self::Writable(metadata.mode() & !libc::S_IFMT)
-        } else {
-            return Ok(());
-        };
-        Err(io::Error::new(ErrorKind::PermissionDenied, exposure))
-    }
-
-    pub fn is_cause_of(error: &io::Error) -> bool {
-        error.get_ref().is_some_and(|cause| cause.is::<Self>())
-    }
-}
-
-pub struct Folder(File);
-
-/// A file that this process has locked. The lock is given up by name, as a child may have inherited the descriptor.
+/// A file that this process has locked. Dropping it unlocks it for every process that has inherited
+/// the descriptor.
 pub struct Locked(pub File);
 
 impl Drop for Locked {
@@ -55,109 +39,146 @@ impl Drop for Locked {
     }
 }
 
+impl AsFd for Folder {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
 impl Folder {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let folder = File::from(
-            fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).map_err(
-                |error| {
-                    // Another user's store is closed to us, and its owner is the cause worth naming.
-                    path.metadata()
-                        .ok()
-                        .and_then(|metadata| Exposure::check(&metadata).err())
-                        .unwrap_or(error.into())
-                },
-            )?,
-        );
-        Exposure::check(&folder.metadata()?).map(|()| Self(folder))
+        Self::open_with(path, OFlags::empty())
     }
 
-    pub fn create(path: &Path) -> io::Result<Self> {
-        Self::open(path).or_else(|error| match error.kind() {
-            ErrorKind::NotFound => DirBuilder::new()
-                .recursive(true)
-                .mode(PRIVATE_FOLDER)
-                .create(path)
-                .and_then(|()| Self::open(path)),
-            _ => Err(error),
-        })
+    /// Opens a folder in a place where other users could have put a symbolic link.
+    pub fn open_in_common_ground(path: &Path) -> io::Result<Self> {
+        Self::open_with(path, OFlags::NOFOLLOW)
     }
 
-    fn open_file(&self, name: Name, flags: OFlags) -> io::Result<(File, Metadata)> {
+    fn open_with(path: &Path, flags: OFlags) -> io::Result<Self> {
+        let flags = flags | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let explain = |error| match error {
+            rustix::io::Errno::ACCESS => match path.metadata() {
+                Ok(folder) if folder.uid() != trust::user() => {
+                    Exposure::Closed(folder.uid()).into()
+                }
+                _ => io::Error::from(error),
+            },
+            _ => error.into(),
+        };
+        let file = File::from(fs::open(path, flags, Mode::empty()).map_err(explain)?);
+        let (metadata, user) = (file.metadata()?, trust::user());
+        trust::check(&file, &metadata, user)?;
+        Ok(Self { file, user, is_own: metadata.uid() == user, device: metadata.dev() })
+    }
+
+    /// Opens the folder, and first makes it with `mode` if it is missing.
+    pub fn create(path: &Path, mode: u32) -> io::Result<Self> {
+        match Self::open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                DirBuilder::new().recursive(true).mode(mode).create(path)?;
+                Self::open(path)
+            }
+            opened => opened,
+        }
+    }
+
+    fn open_file(&self, name: Name, flags: OFlags, mode: Mode) -> io::Result<(File, Metadata)> {
         let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
-        let file = File::from(fs::openat(&self.0, name.to_string(), flags, PRIVATE_FILE)?);
+        let file = File::from(fs::openat(self, name.to_string(), flags, mode)?);
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             return Err(io::Error::new(ErrorKind::InvalidData, "not a regular file"));
         }
-        Exposure::check(&metadata).map(|()| (file, metadata))
+        trust::check(&file, &metadata, self.user).map(|()| (file, metadata))
     }
 
     pub fn read(&self, name: Name) -> io::Result<(File, Metadata)> {
-        self.open_file(name, OFlags::RDONLY)
+        self.open_file(name, OFlags::RDONLY, Mode::empty())
     }
 
-    /// Reads a file without that counting as a use.
+    /// Opens a file to read it. Where the kernel allows, that does not count as a use of it.
     pub fn inspect(&self, name: Name) -> io::Result<(File, Metadata)> {
-        self.open_file(name, OFlags::RDONLY | OFlags::NOATIME)
+        self.open_file(name, OFlags::RDONLY | OFlags::NOATIME, Mode::empty())
+            .or_else(|_| self.read(name))
+    }
+
+    fn edit_with(
+        &self,
+        name: Name,
+        flags: OFlags,
+        is_public: bool,
+    ) -> io::Result<(File, Metadata)> {
+        let mode = if is_public { PUBLIC_FILE } else { PRIVATE_FILE };
+        let (file, metadata) = self.open_file(name, flags | OFlags::RDWR | OFlags::CREATE, mode)?;
+        let given = Mode::from_raw_mode(metadata.mode());
+        if !given.contains(PRIVATE_FILE) {
+            // The guest's umask has taken the owner's own rights.
+            fs::fchmod(&file, given | PRIVATE_FILE)?;
+        }
+        Ok((file, metadata))
+    }
+
+    /// Opens a file to read and write it, and makes it if it is missing.
+    pub fn edit(&self, name: Name, is_public: bool) -> io::Result<(File, Metadata)> {
+        self.edit_with(name, OFlags::empty(), is_public)
+    }
+
+    /// As [`Self::edit`], for a file that is only appended to.
+    pub fn extend(&self, name: Name, is_public: bool) -> io::Result<(File, Metadata)> {
+        self.edit_with(name, OFlags::APPEND, is_public)
     }
 
     pub fn stat(&self, name: Name) -> io::Result<Stat> {
-        Ok(fs::statat(&self.0, name.to_string(), AtFlags::SYMLINK_NOFOLLOW)?)
+        Ok(fs::statat(self, name.to_string(), AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
-    /// Opens a file, or makes it, to read and append as its only user. Gives up if another keeps it for `patience`.
-    pub fn lock(&self, name: Name, patience: Duration) -> io::Result<Locked> {
-        const PAUSE: Duration = Duration::from_millis(1);
-        for _ in 0..=patience.as_micros() / PAUSE.as_micros() {
-            let (file, metadata) =
-                self.open_file(name, OFlags::RDWR | OFlags::CREATE | OFlags::APPEND)?;
-            if !Mode::from_raw_mode(metadata.mode()).contains(PRIVATE_FILE) {
-                // The umask is the guest's.
-                fs::fchmod(&file, PRIVATE_FILE)?;
-            }
-            match file.try_lock() {
-                // Whoever had the lock before may have renamed or replaced the file.
-                Ok(()) if self.stat(name).is_ok_and(|named| named.st_ino == metadata.ino()) => {
-                    return Ok(Locked(file));
-                }
-                Ok(()) => {}
-                Err(TryLockError::WouldBlock) => std::thread::sleep(PAUSE.min(patience)),
-                Err(TryLockError::Error(error)) => return Err(error),
-            }
+    /// The size of a file, or zero if there is none.
+    pub fn size(&self, name: Name) -> u64 {
+        self.stat(name).map_or(0, |stat| stat.st_size as u64)
+    }
+
+    /// As [`Self::edit`], and locks the file. Fails with [`ErrorKind::WouldBlock`] if another
+    /// process still has the lock after `patience`.
+    pub fn lock(&self, name: Name, is_public: bool, patience: Duration) -> io::Result<Locked> {
+        retry(patience, || {
+            let (file, metadata) = self.edit(name, is_public)?;
+            file.try_lock()?;
+            // The process that had the lock before may have renamed or replaced the file.
+            let is_named = self.stat(name).is_ok_and(|named| named.st_ino == metadata.ino());
+            is_named.then(|| Locked(file)).ok_or(ErrorKind::WouldBlock.into())
+        })
+    }
+
+    /// Waits for up to `patience` until no process has the file locked. Returns whether none has.
+    pub fn wait_for(&self, name: Name, patience: Duration) -> bool {
+        let is_locked =
+            |file: &File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        let look = || match self.inspect(name) {
+            Ok((file, _)) if is_locked(&file) => Err(ErrorKind::WouldBlock.into()),
+            _ => Ok(()),
+        };
+        retry(patience, look).is_ok()
+    }
+
+    /// Puts the draft of `name` in its place, so that readers see the old file or the new one.
+    ///
+    /// Where the file system can, the two are swapped and the old one is then removed. That never
+    /// adds a name to the folder, so a builder cannot get in the way of an `rm -r` of the store.
+    pub fn replace_with_draft(&self, name: Name) -> io::Result<()> {
+        let (draft, finished) = (name.draft().to_string(), name.to_string());
+        match fs::renameat_with(self, &draft, self, &finished, fs::RenameFlags::EXCHANGE) {
+            Ok(()) => self.remove(name.draft()),
+            Err(error @ rustix::io::Errno::NOENT) => Err(error.into()),
+            Err(_) => Ok(fs::renameat(self, &draft, self, &finished)?),
         }
-        Err(io::Error::new(ErrorKind::WouldBlock, "another process is writing it"))
     }
 
-    /// An empty file that [`Self::publish`] will turn into `name`. What a killed writer left is used again.
-    pub fn draft(&self, name: Name, patience: Duration) -> io::Result<Locked> {
-        let draft = self.lock(name.draft(), patience)?;
-        if draft.0.metadata()?.len() != 0 {
-            draft.0.set_len(0)?;
-        }
-        Ok(draft)
-    }
-
-    /// Readers see the old file or all of the new one.
-    pub fn publish(&self, name: Name, draft: &Locked, bytes: &[u8]) -> io::Result<()> {
-        let renamed =
-            || Ok(fs::renameat(&self.0, name.draft().to_string(), &self.0, name.to_string())?);
-        draft.append(bytes).and_then(|()| renamed()).inspect_err(|_| _ = self.remove(name.draft()))
-    }
-
+    /// It is no error if the file has gone already.
     pub fn remove(&self, name: Name) -> io::Result<()> {
-        Ok(fs::unlinkat(&self.0, name.to_string(), AtFlags::empty())?)
-    }
-
-    /// A note is a short text kept as a symbolic link's target, which takes one syscall to read and is never torn.
-    pub fn note(&self, name: Name) -> Option<String> {
-        fs::readlinkat(&self.0, name.to_string(), Vec::new()).ok()?.into_string().ok()
-    }
-
-    /// A note only saves work, so it is no loss if this fails.
-    pub fn set_note(&self, name: Name, text: &str) {
-        let link = || fs::symlinkat(text, &self.0, name.to_string());
-        if link() == Err(rustix::io::Errno::EXIST) && self.remove(name).is_ok() {
-            let _ = link();
+        match fs::unlinkat(self, name.to_string(), AtFlags::empty()) {
+            Err(rustix::io::Errno::NOENT) => Ok(()),
+            removed => Ok(removed?),
         }
     }
 
@@ -165,38 +186,71 @@ impl Folder {
         let [last_access, last_modification] =
             [fs::UTIME_NOW, fs::UTIME_OMIT].map(|tv_nsec| Timespec { tv_sec: 0, tv_nsec });
         let times = Timestamps { last_access, last_modification };
-        let _ = fs::utimensat(&self.0, name.to_string(), &times, AtFlags::SYMLINK_NOFOLLOW);
+        let _ = fs::utimensat(self, name.to_string(), &times, AtFlags::SYMLINK_NOFOLLOW);
+    }
+
+    /// Whether a new file of this size could be written now.
+    pub fn has_room_for(&self, bytes: u64) -> bool {
+        // A tmpfs with no limit reports no blocks at all.
+        let is_full =
+            |disk: fs::StatVfs| disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < bytes;
+        check_size_limit(bytes).is_ok() && !fs::fstatvfs(self).is_ok_and(is_full)
     }
 
     /// The files that dbt made, as far as their names tell.
     pub fn names(&self) -> io::Result<Vec<Name>> {
-        let entries = fs::Dir::read_from(&self.0)?.collect::<Result<Vec<_>, _>>()?;
-        Ok(entries
-            .iter()
-            .filter_map(|entry| Name::parse(entry.file_name().to_str().ok()?))
-            .collect())
+        let entries = fs::Dir::read_from(self)?.collect::<Result<Vec<_>, _>>()?;
+        let parse = |entry: &fs::DirEntry| Name::parse(entry.file_name().to_str().ok()?);
+        Ok(entries.iter().filter_map(parse).collect())
     }
 }
 
-impl Locked {
-    pub fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        self.check_limit(bytes.len() as u64)?;
-        (&self.0).write_all(bytes)
-    }
-
-    /// Fails now if there is no room for this much more, before the work of making it is done.
-    pub fn reserve(&self, bytes: u64) -> io::Result<()> {
-        self.check_limit(bytes)?;
-        match fs::fallocate(&self.0, fs::FallocateFlags::KEEP_SIZE, 0, bytes) {
-            Err(error @ (rustix::io::Errno::NOSPC | rustix::io::Errno::DQUOT)) => Err(error.into()),
-            _ => Ok(()),
+/// Repeats `attempt` for up to `patience`, while it fails with [`ErrorKind::WouldBlock`].
+fn retry<T>(patience: Duration, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    const PAUSE: Duration = Duration::from_millis(2);
+    for pauses_left in (0..=patience.as_micros() / PAUSE.as_micros()).rev() {
+        match attempt() {
+            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+            Err(_) if pauses_left > 0 => std::thread::sleep(PAUSE),
+            Err(_) => {}
+            done => return done,
         }
     }
+    Err(io::Error::new(ErrorKind::WouldBlock, "another process is writing it"))
+}
 
-    /// A write past the limit on file sizes would send the guest a SIGXFSZ.
-    fn check_limit(&self, bytes: u64) -> io::Result<()> {
-        let length = self.0.metadata()?.len() + bytes;
-        let fits = getrlimit(Resource::Fsize).current.is_none_or(|most| length <= most);
-        if fits { Ok(()) } else { Err(ErrorKind::FileTooLarge.into()) }
+/// Fails if a file may not grow to `bytes`. A write past the limit would send the guest a SIGXFSZ.
+fn check_size_limit(bytes: u64) -> io::Result<()> {
+    let fits = getrlimit(Resource::Fsize).current.is_none_or(|most| bytes <= most);
+    if fits { Ok(()) } else { Err(ErrorKind::FileTooLarge.into()) }
+}
+
+pub fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    check_size_limit(offset + bytes.len() as u64)?;
+    file.write_all_at(bytes, offset)
+}
+
+/// Appends to a file from [`Folder::extend`]. Records that processes append at once do not mix.
+pub fn append(mut file: &File, bytes: &[u8]) -> io::Result<()> {
+    check_size_limit(file.metadata()?.len() + bytes.len() as u64)?;
+    file.write_all(bytes)
+}
+
+/// An empty vector with room for `bytes`. Running out of memory is an error, and not an abort.
+pub fn buffer(bytes: u64) -> io::Result<Vec<u8>> {
+    let mut buffer = Vec::new();
+    buffer.try_reserve_exact(bytes as usize).map(|()| buffer).map_err(io::Error::from)
+}
+
+pub fn read_range(file: &File, range: std::ops::Range<u64>) -> io::Result<Vec<u8>> {
+    let length = range.end.saturating_sub(range.start);
+    let mut bytes = buffer(length)?;
+    while (bytes.len() as u64) < length {
+        let offset = range.start + bytes.len() as u64;
+        if rustix::io::pread(file, rustix::buffer::spare_capacity(&mut bytes), offset)? == 0 {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
     }
+    bytes.truncate(length as usize);
+    Ok(bytes)
 }

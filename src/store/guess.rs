@@ -1,6 +1,7 @@
-//! Makes up counts for the functions that have never run, so that they can be translated ahead of time.
+//! Makes up counts for functions that have never run, so that they can be translated ahead of time.
 //!
-//! Guesses are not saved with the profile. When real runs have outgrown the code, it is rebuilt from their counts alone.
+//! Guesses are not saved with the profile. Code that was built from them is marked, and the regions
+//! that real runs use are later built again from real counts.
 
 use std::collections::BTreeSet;
 
@@ -19,7 +20,7 @@ const FORWARD: [u32; 2] = [2, 3];
 struct Guesser<'a> {
     text: &'a Contents,
     profile: &'a mut ImageProfile,
-    /// By instruction.
+    /// For each instruction, whether the search has come to it.
     is_reached: Vec<bool>,
     pending: Vec<(GuestAddr, Entered)>,
     guessed: BTreeSet<u32>,
@@ -31,7 +32,7 @@ enum Entered {
     ByLookup,
 }
 
-/// `functions` are at the addresses that `text` has. One whose size is not known is an empty range.
+/// `functions` are at the addresses that `text` has. An empty range is a function of unknown size.
 pub fn add_guesses(profile: &mut ImageProfile, text: &Contents, functions: &[GuestRange]) {
     let is_reached = vec![false; text.bytes.len() / INSTRUCTION_BYTES as usize];
     let mut guesser =
@@ -45,7 +46,8 @@ pub fn add_guesses(profile: &mut ImageProfile, text: &Contents, functions: &[Gue
 }
 
 impl Guesser<'_> {
-    /// What no branch leads to in a function is the target of a jump table, or a landing pad.
+    /// Explores the code of a function that no branch leads to: cases of a switch, and landing
+    /// pads.
     fn fill_in(&mut self, function: &GuestRange) {
         if !self.text.offset(function.start).is_some_and(|offset| self.guessed.contains(&offset)) {
             return;

@@ -1,16 +1,22 @@
-//! A profile's file: one record for each run that learned something. `docs/store.md` gives the format, which lasts
-//! from one version of dbt to the next.
+//! A profile's file: one record for each run that learned something new.
+//!
+//! `docs/store.md` gives the format, which lasts from one version of dbt to the next.
 
 use xxhash_rust::xxh3::xxh3_64;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::profile::{Block, ImageProfile, Place};
+use super::profile::{Block, Counts, Place};
 use crate::ir::Mode;
 
 const MAGIC: [u8; 8] = *b"dbt-prof";
 const VERSION: u32 = 1;
 const IS_ROOT: u8 = 1;
+const NEEDS_EXACT_FAULTS: u8 = 2;
+/// The offset of the row that only carries [`NEEDS_EXACT_FAULTS`]. No instruction has it.
+const NOWHERE: u32 = u32::MAX;
+/// About how much of a profile one block takes up, with its branch.
+pub const BYTES_PER_BLOCK: u64 = 18;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -23,7 +29,7 @@ struct Frame {
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-struct Counts {
+struct Lengths {
     blocks: U32,
     branches: U32,
 }
@@ -44,25 +50,30 @@ struct BranchRow {
     counts: [U32; 2],
 }
 
-pub fn encode(profile: &ImageProfile) -> Vec<u8> {
-    let counts = Counts {
-        blocks: (profile.blocks.len() as u32).into(),
-        branches: (profile.branches.len() as u32).into(),
+pub fn encode(run: &Counts) -> Vec<u8> {
+    let lengths = Lengths {
+        blocks: (run.blocks.len() as u32 + u32::from(run.needs_exact_faults)).into(),
+        branches: (run.branches.len() as u32).into(),
     };
-    let mut body = counts.as_bytes().to_vec();
-    for (place, block) in &profile.blocks {
-        let (mode, flags) = (place.mode.bits(), if block.is_root { IS_ROOT } else { 0 });
-        body.extend(
-            BlockRow { offset: place.offset.into(), runs: block.runs.into(), mode, flags }
-                .as_bytes(),
-        );
+    let rows =
+        run.blocks.len() * size_of::<BlockRow>() + run.branches.len() * size_of::<BranchRow>();
+    let mut body = Vec::with_capacity(rows + run.path.len() + size_of::<Frame>());
+    body.extend(lengths.as_bytes());
+    let mut add_block = |offset: u32, runs: u32, mode, flags| {
+        body.extend(BlockRow { offset: offset.into(), runs: runs.into(), mode, flags }.as_bytes())
+    };
+    for (place, block) in &run.blocks {
+        let flags = if block.is_root { IS_ROOT } else { 0 };
+        add_block(place.offset, block.runs, place.mode.bits(), flags);
     }
-    for (offset, counts) in &profile.branches {
-        body.extend(
-            BranchRow { offset: (*offset).into(), counts: counts.map(U32::new) }.as_bytes(),
-        );
+    if run.needs_exact_faults {
+        add_block(NOWHERE, 0, 0, NEEDS_EXACT_FAULTS);
     }
-    body.extend(profile.path.as_bytes());
+    for (offset, counts) in &run.branches {
+        let row = BranchRow { offset: (*offset).into(), counts: counts.map(U32::new) };
+        body.extend(row.as_bytes());
+    }
+    body.extend(run.path.as_bytes());
     frame(&body)
 }
 
@@ -74,7 +85,7 @@ pub(super) fn frame(body: &[u8]) -> Vec<u8> {
 
 #[derive(Default)]
 pub struct Journal {
-    pub runs: Vec<ImageProfile>,
+    pub runs: Vec<Counts>,
     /// Whether any bytes were not part of a record of a known version.
     pub is_damaged: bool,
 }
@@ -82,7 +93,8 @@ pub struct Journal {
 /// Passes over what it cannot read, such as the half of a record that a killed process left.
 pub fn decode(mut bytes: &[u8]) -> Journal {
     let mut journal = Journal::default();
-    // A record that was cut short can be made whole by the first bytes of the next, so a search starts inside it.
+    // The first bytes of a record can happen to complete the one before, which was cut short. So
+    // the search for the next record starts inside the last good one.
     let mut latest_record = None;
     while !bytes.is_empty() {
         if let Some((run, rest)) = decode_record(bytes) {
@@ -96,13 +108,13 @@ pub fn decode(mut bytes: &[u8]) -> Journal {
     journal
 }
 
-fn decode_record(bytes: &[u8]) -> Option<(ImageProfile, &[u8])> {
+fn decode_record(bytes: &[u8]) -> Option<(Counts, &[u8])> {
     let (frame, rest) = Frame::ref_from_prefix(bytes).ok()?;
     let (body, rest) = rest.split_at_checked(frame.body_bytes.get() as usize)?;
     if frame.magic != MAGIC || frame.version != VERSION || frame.checksum != xxh3_64(body) {
         return None;
     }
-    let (counts, body) = Counts::ref_from_prefix(body).ok()?;
+    let (counts, body) = Lengths::ref_from_prefix(body).ok()?;
     let (blocks, body) =
         <[BlockRow]>::ref_from_prefix_with_elems(body, counts.blocks.get() as usize).ok()?;
     let (branches, path) =
@@ -111,9 +123,11 @@ fn decode_record(bytes: &[u8]) -> Option<(ImageProfile, &[u8])> {
         let place = Place { offset: row.offset.get(), mode: Mode::from_bits(row.mode) };
         (place, Block { runs: row.runs.get(), is_root: row.flags & IS_ROOT != 0 })
     };
-    let profile = ImageProfile {
+    let is_mark = |row: &BlockRow| row.flags & NEEDS_EXACT_FAULTS != 0;
+    let profile = Counts {
+        needs_exact_faults: blocks.iter().any(is_mark),
         path: String::from_utf8_lossy(path).into(),
-        blocks: blocks.iter().map(block).collect(),
+        blocks: blocks.iter().filter(|row| !is_mark(row)).map(block).collect(),
         branches: branches.iter().map(|row| (row.offset.get(), row.counts.map(U32::get))).collect(),
     };
     Some((profile, rest))

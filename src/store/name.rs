@@ -1,13 +1,20 @@
-//! What the store's files are called. A file with any other name is not dbt's, and is never touched.
+//! What the store's files are called. A file with any other name is not dbt's, and is never
+//! touched.
 
 use std::fmt;
+
+use xxhash_rust::xxh3::xxh3_128;
 
 /// A 128-bit XXH3 hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(pub u128);
 
 impl Digest {
-    pub fn parse(text: &str) -> Option<Self> {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(xxh3_128(bytes))
+    }
+
+    fn parse(text: &str) -> Option<Self> {
         u128::from_str_radix(text, 16).ok().map(Self)
     }
 }
@@ -26,9 +33,10 @@ pub struct Variant(pub u64);
 pub enum Kind {
     Profile,
     Code(Variant),
-    /// A note of the state in which that code was last found whole.
+    /// The store's one table of notes.
+    Notes,
+    /// This and the next are symbolic links in which dbt 0.1 kept its notes. They are only removed.
     Seal(Variant),
-    /// A note of a file's state and its digest. It is named after the file's inode.
     Seen,
 }
 
@@ -40,8 +48,11 @@ pub struct Name {
 }
 
 const DRAFT_SUFFIX: &str = ".draft";
+const NOTES_FILE: &str = "dbt.notes";
 
 impl Name {
+    pub const NOTES: Self = Self { digest: Digest(0), kind: Kind::Notes, is_draft: false };
+
     pub fn new(digest: Digest, kind: Kind) -> Self {
         Self { digest, kind, is_draft: false }
     }
@@ -50,7 +61,19 @@ impl Name {
         Self { is_draft: true, ..self }
     }
 
+    /// The profile of the same image.
+    pub fn profile(self) -> Self {
+        Self::new(self.digest, Kind::Profile)
+    }
+
+    pub fn hash(self) -> Digest {
+        Digest::of(self.to_string().as_bytes())
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
+        if text == NOTES_FILE {
+            return Some(Self::NOTES);
+        }
         let finished = text.strip_suffix(DRAFT_SUFFIX);
         let (stem, extension) = finished.unwrap_or(text).split_once('.')?;
         let (digest, variant) = stem.split_once('-').unwrap_or((stem, ""));
@@ -74,6 +97,7 @@ impl fmt::Display for Name {
             Kind::Profile => write!(f, "{digest}.profile"),
             Kind::Code(Variant(variant)) => write!(f, "{digest}-{variant:016x}.code"),
             Kind::Seal(Variant(variant)) => write!(f, "{digest}-{variant:016x}.seal"),
+            Kind::Notes => f.write_str(NOTES_FILE),
             Kind::Seen => write!(f, "{digest}.seen"),
         }?;
         f.write_str(if *is_draft { DRAFT_SUFFIX } else { "" })

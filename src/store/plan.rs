@@ -1,31 +1,34 @@
 //! Chooses the regions of an image's stored code, and where each of them ends.
 //!
-//! A region starts at each function, at each other place that was looked up, and wherever a region leaves for code that
-//! has run. It stops at other functions, so a loop stays whole inside its own. Regions that start in the middle of a
-//! function repeat the rest of it, which is worth the room only on paths that run often.
+//! A region starts at each function, at each other place that was looked up, and wherever a region
+//! leaves for code that has run. It stops at other functions, so a loop stays whole inside its own.
+//! A region that starts in the middle of a function repeats the rest of that function, which is
+//! worth the room only on paths that run often.
+
+use std::sync::Mutex;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::profile::{Block, HOT_RUNS, ImageProfile, Place};
+use super::profile::{Block, HOT_RUNS, ImageProfile, Place, WARM_RUNS};
 use super::text::Contents;
 use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::guest::decode::Word;
 use crate::translate::{CodeSource, Origin, Profile};
 
-/// Code that ran less often than this is in no more regions than [`MOST_COLD_COPIES`], besides its own.
-const WARM_RUNS: u32 = 32;
+/// How many regions, besides its own, may hold code that is not warm.
 const MOST_COLD_COPIES: u8 = 2;
 
 pub struct Plan<'a> {
     pub text: &'a Contents,
     profile: &'a ImageProfile,
     functions: FxHashSet<u32>,
+    copies: Mutex<Copies>,
 }
 
 /// How many of the regions so far hold each instruction.
 #[derive(Default)]
-pub struct Copies(FxHashMap<u32, [u8; Self::GROUP]>);
+struct Copies(FxHashMap<u32, [u8; Self::GROUP]>);
 
 impl Copies {
     const GROUP: usize = 32;
@@ -40,7 +43,7 @@ impl Copies {
         self.0.get(&group).map_or(0, |counts| counts[index])
     }
 
-    pub fn add(&mut self, text: &Contents, origin: &Origin) {
+    fn add(&mut self, text: &Contents, origin: &Origin) {
         for range in origin.lifted() {
             for offset in (range.start - text.start..range.end - text.start)
                 .step_by(INSTRUCTION_BYTES as usize)
@@ -55,32 +58,35 @@ impl Copies {
 
 impl<'a> Plan<'a> {
     pub fn new(text: &'a Contents, profile: &'a ImageProfile) -> Self {
-        let mut plan = Self { text, profile, functions: FxHashSet::default() };
+        let plan =
+            Self { text, profile, functions: FxHashSet::default(), copies: Mutex::default() };
+        let mut functions = FxHashSet::default();
         for (place, block) in &profile.blocks {
             let pc = text.address(place.offset);
-            let callee = plan.callee_of_block(pc).and_then(|callee| text.offset(callee));
             let entered = (block.is_root && !plan.is_fallen_into(pc)).then_some(place.offset);
-            plan.functions.extend(callee.into_iter().chain(entered));
+            functions.extend(plan.callees_of_block(pc).chain(entered));
         }
-        plan
+        Self { functions, ..plan }
     }
 
     fn flow(&self, pc: GuestAddr) -> Option<Flow> {
         self.text.word(pc).map(|word| Flow::of(word, pc))
     }
 
-    fn callee_of_block(&self, start: GuestAddr) -> Option<GuestAddr> {
-        const MOST_INSTRUCTIONS: u64 = 256;
-        let mut flows =
-            (0..MOST_INSTRUCTIONS).map_while(|index| self.flow(start + index * INSTRUCTION_BYTES));
-        if let Flow::Call(callee) = flows.find(|flow| *flow != Flow::Next)? {
-            Some(callee)
-        } else {
-            None
-        }
+    /// The functions that a block calls directly. A counted block runs on through its calls.
+    fn callees_of_block(&self, start: GuestAddr) -> impl Iterator<Item = u32> {
+        const MOST_INSTRUCTIONS: u64 = 128;
+        let addresses = (0..MOST_INSTRUCTIONS).map(move |index| start + index * INSTRUCTION_BYTES);
+        let callee = |pc| match self.flow(pc)? {
+            Flow::Call(callee) => Some(self.text.offset(callee)),
+            Flow::Next | Flow::CallTo { .. } => Some(None),
+            _ => None,
+        };
+        addresses.map_while(callee).flatten()
     }
 
-    /// If so, a lookup of it was a return from a call, a syscall or a signal.
+    /// Whether the code before `pc` runs on into it. If so, a lookup of `pc` was a return from a
+    /// call, a syscall or a signal, and no function starts there.
     fn is_fallen_into(&self, pc: GuestAddr) -> bool {
         const MOST_PADDING: i64 = 16;
         let before = (1..=MOST_PADDING).map(|count| pc.offset(-count * INSTRUCTION_BYTES as i64));
@@ -91,22 +97,30 @@ impl<'a> Plan<'a> {
         })
     }
 
-    fn runs(&self, place: Place) -> u32 {
+    pub fn runs(&self, place: Place) -> u32 {
         self.profile.blocks.get(&place).map_or(0, |block| block.runs)
     }
 
-    /// Regions are built in this order. A function comes before the regions that start inside it, so it is whole.
+    /// The key by which regions are built in order. Functions come first, so that the regions which
+    /// start inside them do not use up their copies.
     pub fn turn_of(&self, entry: Place) -> (bool, Place) {
         (!self.functions.contains(&entry.offset), entry)
     }
 
-    /// Where regions are sure to start, in the order of the text.
-    pub fn roots(&self) -> Vec<Place> {
+    /// The places that were looked up, where regions are sure to start.
+    pub fn roots(&self) -> impl Iterator<Item = Place> {
         let blocks = self.profile.blocks.iter();
-        let roots = blocks.filter(|(place, block)| self.is_root(**place, **block));
-        let mut roots: Vec<_> = roots.map(|(place, _)| *place).collect();
-        roots.sort_unstable();
-        roots
+        blocks.filter(|(place, block)| self.is_root(**place, **block)).map(|(place, _)| *place)
+    }
+
+    /// Whether a region that leaves for `target` had better be built again with that code in it.
+    pub fn belongs_inside(&self, target: Place) -> bool {
+        self.runs(target) >= WARM_RUNS && !self.functions.contains(&target.offset)
+    }
+
+    /// Records the instructions that a new region holds.
+    pub fn note_region(&self, origin: &Origin) {
+        self.copies.lock().expect("a panic aborts").add(self.text, origin);
     }
 
     fn is_root(&self, place: Place, block: Block) -> bool {
@@ -124,14 +138,14 @@ impl<'a> Plan<'a> {
         self.runs(target) > 0 || is_cut()
     }
 
-    /// Hot regions are placed together.
+    /// Whether a region has a hot block. Such regions are placed together.
     pub fn is_hot(&self, entry: Place, blocks: impl IntoIterator<Item = GuestAddr>) -> bool {
         let mut offsets = blocks.into_iter().filter_map(|pc| self.text.offset(pc));
         offsets.any(|offset| self.runs(Place { offset, ..entry }) >= HOT_RUNS)
     }
 
-    pub fn advice_for(&'a self, entry: Place, copies: &'a Copies) -> impl Profile + 'a {
-        Advice { plan: self, entry, is_warm: self.runs(entry) >= WARM_RUNS, copies }
+    pub fn advice_for(&'a self, entry: Place) -> impl Profile + 'a {
+        Advice { plan: self, entry, is_warm: self.runs(entry) >= WARM_RUNS }
     }
 }
 
@@ -139,7 +153,6 @@ struct Advice<'a> {
     plan: &'a Plan<'a>,
     entry: Place,
     is_warm: bool,
-    copies: &'a Copies,
 }
 
 impl Profile for Advice<'_> {
@@ -156,7 +169,7 @@ impl Profile for Advice<'_> {
     fn starts_region(&self, pc: GuestAddr) -> bool {
         let Some(offset) = self.plan.text.offset(pc) else { return true };
         let is_worth_copying = || self.is_warm && self.runs(pc) >= WARM_RUNS;
-        self.plan.functions.contains(&offset)
-            || self.copies.at(offset) >= MOST_COLD_COPIES && !is_worth_copying()
+        let copies = || self.plan.copies.lock().expect("a panic aborts").at(offset);
+        self.plan.functions.contains(&offset) || !is_worth_copying() && copies() >= MOST_COLD_COPIES
     }
 }

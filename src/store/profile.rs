@@ -1,4 +1,6 @@
-//! What runs have counted in one image, by offsets into its text. It is only ever advice: no value makes code wrong.
+//! What runs have counted in one image, by offsets into its text.
+//!
+//! A profile is only advice. Wrong counts make code slower, and never wrong.
 
 use rustc_hash::FxHashMap;
 
@@ -7,10 +9,12 @@ use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::ir::Mode;
 use crate::translate::CodeSource;
 
+/// A block that ran this often is worth a copy in each region that leads to it.
+pub const WARM_RUNS: u32 = 32;
 /// A block that ran this often was still running when the count stopped, or nearly.
 pub const HOT_RUNS: u32 = 256;
 
-/// Where code starts.
+/// Where a block or a region starts, and the FPCR mode that it runs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {
     pub offset: u32,
@@ -24,45 +28,118 @@ pub struct Block {
     pub is_root: bool,
 }
 
+/// What one run counted, which is one record of a profile. A place may be listed more than once.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Where the image was seen, for people to read.
+    pub path: String,
+    pub blocks: Vec<(Place, Block)>,
+    /// By offset, how often each conditional branch was taken, and how often not.
+    pub branches: Vec<(u32, [u32; 2])>,
+    /// Whether the process handled faults, and so could use only code that keeps them exact.
+    pub needs_exact_faults: bool,
+}
+
+/// All the records of a profile, merged.
+#[derive(Default)]
 pub struct ImageProfile {
-    /// Where the image was first seen, for people to read.
     pub path: String,
     pub blocks: FxHashMap<Place, Block>,
-    /// How often each conditional branch was taken, and how often not.
     pub branches: FxHashMap<u32, [u32; 2]>,
+    pub needs_exact_faults: bool,
+}
+
+/// Counts within one grade lead to much the same code, so only a higher grade is worth saving.
+fn grade(count: u32) -> usize {
+    [1, WARM_RUNS, HOT_RUNS].partition_point(|least| *least <= count)
+}
+
+impl Block {
+    /// Keeps the greater count, so that many runs of the same thing weigh no more than one.
+    pub fn merge(&mut self, other: Self) {
+        *self = Self { runs: self.runs.max(other.runs), is_root: self.is_root || other.is_root };
+    }
+}
+
+impl Counts {
+    pub fn is_empty(&self) -> bool {
+        self.blocks.is_empty() && self.branches.is_empty() && !self.needs_exact_faults
+    }
+
+    /// Drops all that `earlier` records already tell. Returns the blocks that they list as well.
+    pub fn keep_news(&mut self, earlier: &[Self]) -> Vec<Block> {
+        if earlier.is_empty() {
+            return Vec::new();
+        }
+        // The tables hold only this run's rows, which are often far fewer than the earlier ones.
+        let mut blocks: FxHashMap<_, _> =
+            self.blocks.iter().map(|(place, _)| (*place, Block::default())).collect();
+        let mut branches: FxHashMap<_, _> =
+            self.branches.iter().map(|(offset, _)| (*offset, [0; 2])).collect();
+        for run in earlier {
+            for (place, block) in &run.blocks {
+                blocks.get_mut(place).into_iter().for_each(|known| known.merge(*block));
+            }
+            for (offset, counts) in &run.branches {
+                branches.get_mut(offset).into_iter().for_each(|known| raise(known, *counts));
+            }
+            self.needs_exact_faults &= !run.needs_exact_faults;
+        }
+        let mut repeated = Vec::new();
+        self.blocks.retain(|(place, block)| {
+            let known = blocks[place];
+            repeated.extend((known.runs > 0).then_some(*block));
+            grade(block.runs) > grade(known.runs) || block.is_root && !known.is_root
+        });
+        self.branches.retain(|(offset, counts)| {
+            counts.iter().zip(branches[offset]).any(|(count, known)| grade(*count) > grade(known))
+        });
+        repeated
+    }
+
+    /// Whether any block or edge in it is at least warm.
+    pub fn has_heat(&self) -> bool {
+        let edges = self.branches.iter().flat_map(|(_, counts)| counts);
+        self.blocks.iter().map(|(_, block)| &block.runs).chain(edges).any(|runs| *runs >= WARM_RUNS)
+    }
+}
+
+fn raise(known: &mut [u32; 2], counts: [u32; 2]) {
+    *known = [0, 1].map(|edge| known[edge].max(counts[edge]));
 }
 
 impl ImageProfile {
-    /// Keeps the greater of each count, so that many runs of the same thing weigh no more than one.
-    pub fn merge(&mut self, later: Self) {
-        if self.blocks.is_empty() && self.path.is_empty() {
-            return *self = later;
+    pub fn merge(&mut self, run: Counts) {
+        if self.path.is_empty() {
+            self.path = run.path;
         }
-        for (place, block) in later.blocks {
-            let known = self.blocks.entry(place).or_default();
-            *known =
-                Block { runs: known.runs.max(block.runs), is_root: known.is_root || block.is_root };
+        self.needs_exact_faults |= run.needs_exact_faults;
+        for (place, block) in run.blocks {
+            self.blocks.entry(place).or_default().merge(block);
         }
-        for (offset, counts) in later.branches {
-            let known = self.branches.entry(offset).or_default();
-            *known = [0, 1].map(|edge| known[edge].max(counts[edge]));
+        for (offset, counts) in run.branches {
+            raise(self.branches.entry(offset).or_default(), counts);
         }
     }
 
-    /// Merges the profiles of successive runs.
+    /// Merges the records of successive runs.
     ///
-    /// Stored code counts nothing, so a branch in it that goes a new way shows only as a new block at its target. That
-    /// edge is given the block's runs, up to as many as the other edge has.
-    pub fn of_runs(runs: impl IntoIterator<Item = Self>, text: &Contents) -> Self {
-        let mut runs = runs.into_iter();
-        let mut merged = runs.next().unwrap_or_default();
-        let mut new_blocks = FxHashMap::<u32, u32>::default();
-        for run in runs {
-            for (place, block) in
-                run.blocks.iter().filter(|(place, _)| !merged.blocks.contains_key(place))
-            {
-                new_blocks.insert(place.offset, block.runs);
+    /// Stored code counts nothing. So when a branch in it goes a new way, that shows only as a new
+    /// block at the target. The edge is given that block's runs, up to the count of the other edge.
+    pub fn of_runs(runs: Vec<Counts>, text: &Contents) -> Self {
+        let (mut merged, mut new_blocks) = (Self::default(), FxHashMap::<u32, u32>::default());
+        merged.blocks.reserve(runs.iter().map(|run| run.blocks.len()).max().unwrap_or(0));
+        merged.branches.reserve(runs.iter().map(|run| run.branches.len()).max().unwrap_or(0));
+        for (index, run) in runs.into_iter().enumerate() {
+            let is_new = |place: &Place| {
+                !merged.blocks.contains_key(place) || new_blocks.contains_key(&place.offset)
+            };
+            if index > 0 {
+                let new = Vec::from_iter(run.blocks.iter().filter(|(place, _)| is_new(place)));
+                for (place, block) in new {
+                    let runs = new_blocks.entry(place.offset).or_default();
+                    *runs = block.runs.max(*runs);
+                }
             }
             merged.merge(run);
         }
@@ -75,25 +152,10 @@ impl ImageProfile {
             let (most, targets) = (counts[0].max(counts[1]), [target, pc + INSTRUCTION_BYTES]);
             for (count, target) in counts.iter_mut().zip(targets).filter(|(count, _)| **count == 0)
             {
-                *count = text
-                    .offset(target)
-                    .and_then(|offset| new_blocks.get(&offset))
-                    .map_or(0, |runs| most.min(*runs));
+                let runs = text.offset(target).and_then(|offset| new_blocks.get(&offset));
+                *count = runs.map_or(0, |runs| most.min(*runs));
             }
         }
         merged
-    }
-
-    /// What a run loses by meeting these blocks outside the store, as the number of blocks that could be built in that
-    /// time. A hot block is translated twice and runs apart from its function, and saving has a price of its own.
-    pub fn cost_of_learning(&self) -> u64 {
-        const PER_RUN: u64 = 512;
-        const PER_HOT_BLOCK: u64 = 32;
-        PER_RUN
-            + self
-                .blocks
-                .values()
-                .map(|block| if block.runs >= HOT_RUNS { PER_HOT_BLOCK } else { 1 })
-                .sum::<u64>()
     }
 }

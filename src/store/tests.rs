@@ -5,10 +5,11 @@ use std::fs;
 use fastrand::Rng;
 use tempfile::TempDir;
 
-use super::name::{Kind, Name};
-use super::profile::Block;
+use super::account::Occasion;
+use super::profile::ImageProfile;
 use super::text::Contents;
 use super::*;
+use crate::address::GuestAddr;
 use crate::fuzz;
 use crate::guest::model::CpuModel;
 use crate::ir::Mode;
@@ -21,27 +22,25 @@ fn place(offset: u32) -> Place {
     Place { offset, mode: Mode::DEFAULT }
 }
 
-fn profile(blocks: &[(u32, u32, bool)], branches: &[(u32, [u32; 2])]) -> ImageProfile {
+fn profile(blocks: &[(u32, u32, bool)], branches: &[(u32, [u32; 2])]) -> Counts {
     let blocks = blocks
         .iter()
         .map(|&(offset, runs, is_root)| (place(offset), Block { runs, is_root }))
         .collect();
-    ImageProfile { path: String::new(), blocks, branches: branches.iter().copied().collect() }
+    Counts { blocks, branches: branches.into(), ..Counts::default() }
 }
 
-fn random_profile(rng: &mut Rng) -> ImageProfile {
+fn random_profile(rng: &mut Rng) -> Counts {
     let offset = |rng: &mut Rng| {
         if rng.u8(..16) == 0 { rng.u32(..) } else { rng.u32(..TEXT.len() as u32) & !3 }
     };
     let count = |rng: &mut Rng| [0, 1, rng.u32(..2000), u32::MAX][rng.usize(..4)];
-    let mut profile = ImageProfile::default();
+    let mut profile = Counts::default();
     for _ in 0..rng.usize(..200) {
         let mode = Mode::from_bits(if rng.u8(..8) == 0 { rng.u8(..) } else { 0 });
-        profile.blocks.insert(
-            Place { offset: offset(rng), mode },
-            Block { runs: count(rng), is_root: rng.u8(..8) == 0 },
-        );
-        profile.branches.insert(offset(rng), [count(rng), count(rng)]);
+        let block = Block { runs: count(rng), is_root: rng.u8(..8) == 0 };
+        profile.blocks.push((Place { offset: offset(rng), mode }, block));
+        profile.branches.push((offset(rng), [count(rng), count(rng)]));
     }
     profile
 }
@@ -59,7 +58,6 @@ fn damage(rng: &mut Rng, bytes: &mut Vec<u8>) {
 struct Fixture {
     folder: TempDir,
     store: Store,
-    translator: Translator<NativeBackend>,
     /// The code goes below it, where nothing else is.
     start: GuestAddr,
 }
@@ -68,20 +66,34 @@ impl Fixture {
     fn new(slot: u64) -> Self {
         let options =
             Options { cpu: CpuModel::DEFAULT, policy: Policy::LastUse, host_features: None };
-        let (folder, translator) = (TempDir::new().unwrap(), Translator::new(&options).unwrap());
-        let settings =
-            Settings { folder: folder.path().join("store"), may_write: true, most_bytes: u64::MAX };
-        let store = Store::new(settings, &options, translator.backend());
-        Self { folder, store, translator, start: GuestAddr((8 + slot) << 32) }
+        let folder = TempDir::new().unwrap();
+        let settings = Settings {
+            folder: Some(folder.path().join("store")),
+            if_missing: IfMissing::MakePrivate,
+            is_interpreter: false,
+            may_write: true,
+            most_bytes: u64::MAX,
+            building: Building::Always,
+        };
+        let backend = NativeBackend::new(None, options.policy).unwrap();
+        let store = Store::new(settings, &options, &backend);
+        Self { folder, store, start: GuestAddr((8 + slot) << 32) }
     }
 
-    fn attach(&mut self) -> Image {
-        self.store.attach(&Text::provided(TEXT, "text"), self.start, &mut self.translator).unwrap()
+    fn attach(&mut self) -> Option<Image> {
+        self.store.attach(&Text::provided(TEXT, "text"), self.start)
     }
 
-    fn learn(&mut self, run: ImageProfile) {
-        let image = self.attach();
-        self.store.save(&image, run);
+    /// Saves a run's counts and builds them, in this process.
+    fn learn(&mut self, run: Counts) {
+        let mut image = self.attach().unwrap();
+        self.store.save(&mut image, run);
+        let (known, text) = (image.known.clone(), Some(TEXT.into()));
+        let orders = vec![Order { known, text, renews: false, least_bytes: 0 }];
+        let Store { options, .. } = &self.store;
+        let work =
+            Work::new(self.store.home().unwrap(), orders, options, Occasion::Always, u64::MAX);
+        work.unwrap().build();
     }
 
     fn file(&self, is_wanted: fn(Kind) -> bool) -> PathBuf {
@@ -93,16 +105,15 @@ impl Fixture {
 
 #[test]
 fn the_first_version_of_the_profile_is_still_read() {
-    let journal = journal::decode(include_bytes!("sample-v1.profile"));
-    let first = ImageProfile {
+    let mut journal = journal::decode(include_bytes!("sample-v1.profile"));
+    journal.runs.iter_mut().for_each(|run| run.blocks.sort_by_key(|(place, _)| *place));
+    let first = Counts {
         path: "/bin/é".into(),
         ..profile(&[(0x40, 1, true), (0x58, 1000, false)], &[(0x64, [999, 1])])
     };
-    let mut second = ImageProfile::default();
-    second.blocks.insert(
-        Place { offset: 0x58, mode: Mode::from_fpcr(1 << 24) },
-        Block { runs: 7, is_root: true },
-    );
+    let mut second = Counts::default();
+    let flushing = Place { offset: 0x58, mode: Mode::from_fpcr(1 << 24) };
+    second.blocks.push((flushing, Block { runs: 7, is_root: true }));
     assert!(!journal.is_damaged);
     assert_eq!(journal.runs, [first, second]);
 }
@@ -111,8 +122,8 @@ fn the_first_version_of_the_profile_is_still_read() {
 fn damage_to_a_record_loses_only_that_record() {
     let mut rng = Rng::with_seed(1);
     for _ in 0..fuzz::cases(300) {
-        let runs = ["a", "b", "c"]
-            .map(|path| ImageProfile { path: path.into(), ..random_profile(&mut rng) });
+        let runs =
+            ["a", "b", "c"].map(|path| Counts { path: path.into(), ..random_profile(&mut rng) });
         let mut records = runs.each_ref().map(journal::encode);
         let whole = records[1].clone();
         damage(&mut rng, &mut records[1]);
@@ -130,8 +141,8 @@ fn damage_to_a_record_loses_only_that_record() {
 
 #[test]
 fn a_cut_record_that_the_next_completes_does_not_hide_it() {
-    let runs = ["/bin/dbt", "/bin/sh"]
-        .map(|path| ImageProfile { path: path.into(), ..ImageProfile::default() });
+    let runs =
+        ["/bin/dbt", "/bin/sh"].map(|path| Counts { path: path.into(), ..Counts::default() });
     let [first, second] = runs.each_ref().map(journal::encode);
     assert_eq!(
         journal::decode(&[first.strip_suffix(b"dbt").unwrap(), &second].concat()).runs,
@@ -156,7 +167,7 @@ fn any_profile_gives_code_for_each_of_its_roots() {
     for _ in 0..fuzz::cases(40) {
         let (mut fixture, runs) = (Fixture::new(0), [(); 2].map(|()| random_profile(&mut rng)));
         runs.iter().for_each(|run| fixture.learn(run.clone()));
-        let code = fixture.attach().code.unwrap();
+        let code = fixture.attach().unwrap().code.unwrap();
         for (place, _) in runs.iter().flat_map(|run| &run.blocks).filter(|(_, block)| block.is_root)
         {
             let found = code.find(*place).map(|host| code.code_map().locate(host).unwrap().entry);
@@ -171,7 +182,6 @@ fn any_profile_gives_code_for_each_of_its_roots() {
 fn damaged_code_is_never_mapped() {
     let (mut rng, mut fixture) = (Rng::with_seed(4), Fixture::new(1));
     fixture.learn(profile(&[(0x100, 1, true), (0x200, 1, true)], &[]));
-    drop(fixture.attach());
     let path = fixture.file(|kind| matches!(kind, Kind::Code(_)));
     let whole = fs::read(&path).unwrap();
     fixture.store.settings.may_write = false;
@@ -179,10 +189,10 @@ fn damaged_code_is_never_mapped() {
         let mut bytes = whole.clone();
         damage(&mut rng, &mut bytes);
         fs::write(&path, bytes).unwrap();
-        assert!(fixture.attach().code.is_none());
+        assert!(fixture.attach().is_none());
     }
     fs::write(&path, whole).unwrap();
-    assert!(fixture.attach().code.is_some());
+    assert!(fixture.attach().unwrap().code.is_some());
 }
 
 #[test]
@@ -196,6 +206,53 @@ fn a_path_that_a_later_run_found_gets_a_weight() {
         &[(0, [0, 1000]), (4, [0, 50]), (16, [9, 0])],
     );
     let later = profile(&[(8, 600, false), (12, 1000, false)], &[]);
-    let branches = ImageProfile::of_runs([first, later], &text).branches;
+    let branches = ImageProfile::of_runs(vec![first, later], &text).branches;
     assert_eq!([0, 4, 16].map(|offset| branches[&offset]), [[600, 1000], [50, 50], [9, 0]]);
+}
+
+#[test]
+fn only_news_is_saved() {
+    let earlier =
+        profile(&[(0, 1, true), (4, 40, false), (8, 1, false)], &[(4, [3, 0]), (8, [1, 1])]);
+    let mut run = profile(
+        &[(0, 9, true), (4, 900, false), (8, 1, true), (12, 1, false)],
+        &[(4, [3, 1]), (8, [5, 0])],
+    );
+    assert_eq!(run.keep_news(&[earlier]).len(), 3);
+    assert_eq!(run, profile(&[(4, 900, false), (8, 1, true), (12, 1, false)], &[(4, [3, 1])]));
+}
+
+#[test]
+fn a_later_build_keeps_the_code_that_is_there() {
+    let mut fixture = Fixture::new(2);
+    let mut learn = |offset| {
+        fixture.learn(profile(&[(offset, 1, true)], &[]));
+        let code = fixture.attach().unwrap().code.unwrap();
+        // The size of the hash table does not move the code.
+        (code.find(place(0x200)), code.find(place(0x100)), code.header.dead_bytes)
+    };
+    let ((first, absent, _), (kept, added, dead_bytes)) = (learn(0x200), learn(0x100));
+    assert!(first.is_some() && absent.is_none() && kept == first && added > first);
+    assert_eq!(dead_bytes, 0);
+}
+
+#[test]
+fn a_pack_gives_back_each_of_its_files_and_a_cut_one_is_refused() {
+    let file = tempfile::tempfile().unwrap();
+    let name = |index: u64| match index % 2 {
+        0 => Name::new(Digest(index.into()), Kind::Profile),
+        _ => Name::new(Digest(0), Kind::Code(Variant(index))),
+    };
+    let mut writer = pack::Writer::new(&file);
+    (0..300).for_each(|index| writer.add(name(index), index.as_bytes()).unwrap());
+    writer.finish().unwrap();
+    let open = || pack::Pack::open(file.try_clone().unwrap());
+    let pack = open().unwrap();
+    for index in 0..300 {
+        let place = pack.find(name(index)).unwrap();
+        assert_eq!(folder::read_range(&file, place).unwrap(), index.as_bytes());
+    }
+    assert_eq!((pack.find(name(300)), pack.members().unwrap().len()), (None, 300));
+    file.set_len(file.metadata().unwrap().len() - 1).unwrap();
+    assert!(open().is_err());
 }

@@ -1,4 +1,6 @@
-//! An image's text: one executable segment of an ELF file. Its bytes are all that translation reads, so they name it.
+//! An image's text: one executable segment of an ELF file.
+//!
+//! Translation reads nothing but these bytes, so their digest names the image in the store.
 
 use std::fs::File;
 use std::io;
@@ -10,12 +12,12 @@ use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::header::{EM_AARCH64, ET_EXEC};
 use goblin::elf::program_header::PT_LOAD;
 use goblin::elf::{Elf, ProgramHeader};
-use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
-use zerocopy::IntoBytes;
+use xxhash_rust::xxh3::Xxh3Default;
 
-use super::folder::Folder;
-use super::name::{Digest, Kind, Name};
-use super::stamp;
+use super::name::Digest;
+use super::notes::Notes;
+use super::stamp::{Purpose, Stamp};
+use super::sys;
 use crate::address::{GuestAddr, GuestRange};
 use crate::guest::branch::INSTRUCTION_BYTES;
 use crate::guest::decode::Word;
@@ -36,19 +38,35 @@ enum Source<'a> {
     Provided(&'a [u8], &'static str),
 }
 
+/// What an ELF file's program header says of a text.
 #[derive(Clone, Copy)]
-pub struct Text<'a> {
-    source: Source<'a>,
+pub struct Segment {
     offset: u64,
     pub bytes: u64,
-    /// As the file has it.
+    /// The address that the text was linked for.
     pub address: GuestAddr,
-    /// Whether it runs at that address only.
+    /// Whether the text runs at that address only.
     pub is_fixed: bool,
 }
 
+#[derive(Clone, Copy)]
+pub struct Text<'a> {
+    source: Source<'a>,
+    pub segment: Segment,
+}
+
+/// What a look at a text's file has found.
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub digest: Digest,
+    /// Whether every user may read the file, and so what the store makes of it.
+    pub is_public: bool,
+    /// The file system that holds the file, if there is a file.
+    pub device: Option<u64>,
+}
+
 impl<'a> Text<'a> {
-    /// None unless the file is an AArch64 program or library.
+    /// The texts of an AArch64 program or library. Any other file has none.
     pub fn all_in(file: &'a File) -> Vec<Self> {
         let parse = || {
             let mut start = [0; HEADER_BYTES];
@@ -75,37 +93,38 @@ impl<'a> Text<'a> {
         };
         let text = |ProgramHeader { p_offset, p_filesz, p_vaddr, .. }| Self {
             source: Source::File(file),
-            offset: p_offset,
-            bytes: p_filesz,
-            address: GuestAddr(p_vaddr),
-            is_fixed,
+            segment: Segment {
+                offset: p_offset,
+                bytes: p_filesz,
+                address: GuestAddr(p_vaddr),
+                is_fixed,
+            },
         };
         segments.into_iter().filter(is_text).map(text).collect()
     }
 
-    /// The text that a mapping of the file from `offset` holds whole, and where it is in that mapping.
+    /// The text that lies wholly in a mapping of the file from `offset`, and its address there.
     pub fn mapped(file: &'a File, offset: u64, mapping: &GuestRange) -> Option<(Self, GuestAddr)> {
         Self::all_in(file).into_iter().find_map(|text| {
-            let start = mapping.start + text.offset.checked_sub(offset)?;
-            let is_usable =
-                start + text.bytes <= mapping.end && (!text.is_fixed || start == text.address);
+            let Segment { bytes, address, is_fixed, .. } = text.segment;
+            let start = mapping.start + text.segment.offset.checked_sub(offset)?;
+            let is_usable = start + bytes <= mapping.end && (!is_fixed || start == address);
             is_usable.then_some((text, start))
         })
     }
 
-    /// It must be at the start of a page.
+    /// A text that has no file. The guest must have it at the start of a page.
     pub fn provided(bytes: &'a [u8], name: &'static str) -> Self {
-        let source = Source::Provided(bytes, name);
-        Self {
-            source,
+        let segment = Segment {
             offset: 0,
             bytes: bytes.len() as u64,
             address: GuestAddr(0),
             is_fixed: false,
-        }
+        };
+        Self { source: Source::Provided(bytes, name), segment }
     }
 
-    /// Only for people to read.
+    /// The file's name, for `dbt cache list`. It is empty where there is no /proc.
     pub fn path(&self) -> String {
         let file = match self.source {
             Source::File(file) => file,
@@ -115,6 +134,42 @@ impl<'a> Text<'a> {
         link.unwrap_or_default().to_string_lossy().into()
     }
 
+    /// Finds the text's digest. The file is read only if `notes` has none under its stamp.
+    pub fn identify(&self, notes: &Notes) -> io::Result<Identity> {
+        let file = match self.source {
+            Source::File(file) => file,
+            Source::Provided(bytes, _) => {
+                let digest = self.segment.digest_of(bytes);
+                return Ok(Identity { digest, is_public: true, device: None });
+            }
+        };
+        let (metadata, Segment { offset, bytes, .. }) = (file.metadata()?, self.segment);
+        let purpose = Purpose::Digest { offset, bytes };
+        let digest = match Stamp::recall(file, &metadata, purpose, |stamp| notes.get(stamp.key())) {
+            Ok(digest) => Digest(digest),
+            Err(sound) => {
+                let digest = hash(file, offset..offset + bytes, self.segment.hasher())?;
+                // A note only saves work.
+                let _ = sound.map(|stamp| notes.set(stamp.key(), &digest.0));
+                digest
+            }
+        };
+        let is_public = metadata.mode() & libc::S_IROTH != 0;
+        Ok(Identity { digest, is_public, device: Some(metadata.dev()) })
+    }
+
+    pub fn read(&self) -> io::Result<Vec<u8>> {
+        match self.source {
+            Source::Provided(bytes, _) => Ok(bytes.into()),
+            Source::File(file) => {
+                let mut bytes = vec![0; self.segment.bytes as usize];
+                file.read_exact_at(&mut bytes, self.segment.offset).map(|()| bytes)
+            }
+        }
+    }
+}
+
+impl Segment {
     fn hasher(&self) -> Xxh3Default {
         let mut hasher = Xxh3Default::new();
         hasher.update(&(self.offset % ADRP_PAGE).to_le_bytes());
@@ -127,57 +182,21 @@ impl<'a> Text<'a> {
         Digest(hasher.digest128())
     }
 
-    /// Reads a file only if it has changed since the folder last saw it.
-    pub fn digest(&self, folder: &Folder, may_write: bool) -> io::Result<Digest> {
-        let file = match self.source {
-            Source::File(file) => file,
-            Source::Provided(bytes, _) => return Ok(self.digest_of(bytes)),
-        };
-        let metadata = file.metadata()?;
-        let name = Name::new(
-            Digest(xxh3_128([metadata.dev(), metadata.ino(), self.offset].as_bytes())),
-            Kind::Seen,
-        );
-        // The stamp comes last and mixed with the digest, so that a damaged note is not believed.
-        let check = |digest: Digest| Digest(digest.0 ^ stamp::of(&metadata).0);
-        let recalled = folder.note(name).and_then(|note| {
-            let (digest, noted) = note.split_once('-')?;
-            Digest::parse(digest).filter(|digest| Digest::parse(noted) == Some(check(*digest)))
-        });
-        if let Some(digest) = recalled {
-            return Ok(digest);
-        }
-        let is_worth_noting =
-            may_write && stamp::is_reliable(&metadata) && !stamp::misses_mapped_writes(file);
-        let digest = hash(file, self.offset..self.offset + self.bytes, self.hasher())?;
-        if is_worth_noting {
-            folder.set_note(name, &format!("{digest}-{}", check(digest)));
-        }
-        Ok(digest)
-    }
-
-    /// A copy of the bytes, which nothing can change while they are translated.
-    pub fn read(&self, digest: Digest) -> io::Result<Contents> {
-        let mut bytes = vec![0; self.bytes as usize];
-        match self.source {
-            Source::File(file) => file.read_exact_at(&mut bytes, self.offset)?,
-            Source::Provided(provided, _) => bytes.copy_from_slice(provided),
-        }
+    /// Makes a copy of the text ready to translate. The copy must have `digest`, so nothing that a
+    /// guest or another process has done to the original can reach the store.
+    pub fn contents(&self, bytes: Vec<u8>, digest: Digest) -> io::Result<Contents> {
         if self.digest_of(&bytes) != digest {
             return Err(io::Error::other("it changed while it was read"));
         }
-        let start = if self.is_fixed {
-            self.address
-        } else {
-            NOMINAL_BASE + self.offset % super::page_size()
-        };
+        let nominal = NOMINAL_BASE + self.offset % sys::page_size();
+        let start = if self.is_fixed { self.address } else { nominal };
         Ok(Contents { start, is_fixed: self.is_fixed, bytes })
     }
 }
 
-/// By `read`, since a mapping would fault if the file were cut short meanwhile.
+/// Hashes part of a file. It uses `read`, since a mapping faults if the file is cut short.
 pub fn hash(file: &File, range: Range<u64>, mut hasher: Xxh3Default) -> io::Result<Digest> {
-    const CHUNK_BYTES: usize = 64 << 10;
+    const CHUNK_BYTES: usize = 32 << 10;
     let mut buffer = vec![0; CHUNK_BYTES];
     for offset in range.clone().step_by(CHUNK_BYTES) {
         let chunk = &mut buffer[..CHUNK_BYTES.min((range.end - offset) as usize)];
@@ -187,6 +206,7 @@ pub fn hash(file: &File, range: Range<u64>, mut hasher: Xxh3Default) -> io::Resu
     Ok(Digest(hasher.digest128()))
 }
 
+/// A private copy of a text, at the address for which it is translated.
 pub struct Contents {
     pub start: GuestAddr,
     pub is_fixed: bool,
@@ -198,7 +218,7 @@ impl Contents {
         self.start + offset.into()
     }
 
-    /// Of an instruction in the text.
+    /// The offset of `pc`, if it is the address of an instruction in the text.
     pub fn offset(&self, pc: GuestAddr) -> Option<u32> {
         self.word(pc).map(|_| (pc - self.start) as u32)
     }

@@ -2,19 +2,28 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
 
 use rustix::fs::FileType;
+use xxhash_rust::xxh3::xxh3_64;
+use zerocopy::IntoBytes;
 
 use super::code::Header;
-use super::entry::{PATIENCE, read_from};
-use super::folder::Folder;
-use super::journal;
+use super::folder::{self, Folder};
+use super::journal::{self, Journal};
 use super::name::{Digest, Kind, Name};
 use super::profile::ImageProfile;
+use super::stamp;
+use super::trust::Exposure;
 
-/// A note takes an inode and a block of the disk.
-pub(super) const LEAST_FILE_BYTES: u64 = 4096;
+/// Any file takes up a block of the disk.
+const LEAST_FILE_BYTES: u64 = 4096;
+/// The store's size is checked about this many times while the store is filled once.
+const CHECKS_PER_FILL: u64 = 64;
+/// How long to wait for a process that is writing a file.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 struct Item {
     name: Name,
@@ -41,28 +50,36 @@ pub struct Removed {
     pub bytes: u64,
 }
 
+/// Whether a write of this size should be followed by [`prune`]. That looks at every file, so it is
+/// done by chance, and the chance grows with the size of the write.
+pub(super) fn is_check_due(bytes: u64, most_bytes: u64) -> bool {
+    let interval = (most_bytes / CHECKS_PER_FILL).max(1);
+    xxh3_64(stamp::now().as_nanos().as_bytes()) % interval < bytes.max(LEAST_FILE_BYTES)
+}
+
 /// Removes the least recently used files until the rest take no more than `limit` bytes.
 pub fn prune(folder: &Folder, limit: u64) -> io::Result<Removed> {
     let mut items = items(folder)?;
-    // A run reads only the code, but its profile and its seal are of use for as long as that is.
+    // A run reads only the code, but the profile is of use for as long as that is.
     let mut latest = BTreeMap::new();
     for item in &items {
         let last_use = latest.entry(item.name.digest).or_insert(item.last_use);
         *last_use = item.last_use.max(*last_use);
     }
     items.sort_by_key(|item| match item.name.kind {
+        Kind::Seal(_) | Kind::Seen => ((i64::MIN, 0), false),
         Kind::Code(_) => (item.last_use, false),
-        _ => (latest[&item.name.digest], true),
+        Kind::Profile => (latest[&item.name.digest], true),
+        Kind::Notes => ((i64::MAX, 0), true),
     });
     let (total, mut removed) =
         (items.iter().map(|item| item.bytes).sum::<u64>(), Removed::default());
     for item in items {
-        if total - removed.bytes <= limit {
+        let is_obsolete = matches!(item.name.kind, Kind::Seal(_) | Kind::Seen);
+        if total - removed.bytes <= limit && !is_obsolete {
             break;
         }
-        folder.remove(item.name).or_else(|error| {
-            if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) }
-        })?;
+        folder.remove(item.name)?;
         removed = Removed { files: removed.files + 1, bytes: removed.bytes + item.bytes };
     }
     Ok(removed)
@@ -73,71 +90,99 @@ pub fn prune(folder: &Folder, limit: u64) -> io::Result<Removed> {
 pub struct Summary {
     pub path: String,
     pub blocks: usize,
-    /// In the largest of its files of code.
+    /// The number of regions in the largest of its files of code.
     pub regions: u32,
     pub bytes: u64,
     /// In seconds since the epoch.
     pub last_use: i64,
+    /// Why one of its files is not trusted.
+    pub refusal: Option<String>,
 }
 
 pub fn list(folder: &Folder) -> io::Result<BTreeMap<Digest, Summary>> {
     let mut images = BTreeMap::<_, Summary>::new();
-    for Item { name, bytes, last_use } in
-        items(folder)?.into_iter().filter(|item| item.name.kind != Kind::Seen)
-    {
+    let is_of_image = |item: &Item| matches!(item.name.kind, Kind::Profile | Kind::Code(_));
+    for Item { name, bytes, last_use } in items(folder)?.into_iter().filter(is_of_image) {
         let image = images.entry(name.digest).or_default();
         image.bytes += bytes;
         image.last_use = image.last_use.max(last_use.0);
-        let Some((file, _)) = folder.inspect(name).ok().filter(|_| !name.is_draft) else {
-            continue;
+        let (file, _) = match folder.inspect(name) {
+            Ok(opened) if !name.is_draft => opened,
+            Err(error) if Exposure::is_cause_of(&error) => {
+                image.refusal = Some(format!("{name}: {error}"));
+                continue;
+            }
+            _ => continue,
         };
         if name.kind == Kind::Profile {
             let mut profile = ImageProfile::default();
-            journal::decode(&read_from(&file, 0)?)
-                .runs
-                .into_iter()
-                .for_each(|run| profile.merge(run));
+            read_journal(&file)?.runs.into_iter().for_each(|run| profile.merge(run));
             (image.path, image.blocks) = (profile.path, profile.blocks.len());
-        } else {
-            image.regions =
-                image.regions.max(Header::read(&file).map_or(0, |header| header.regions));
+        } else if let Some(header) = Header::read(&file, 0, name) {
+            image.regions = image.regions.max(header.regions);
         }
     }
     Ok(images)
 }
 
-/// Reads every profile and all code, and removes what is damaged. Gives each file's name with what was wrong with it.
-pub fn verify(folder: &Folder) -> io::Result<Vec<(Name, io::Result<()>)>> {
-    let check = |name| {
-        if matches!(name, Name { kind: Kind::Profile, .. }) { verify_profile } else { verify_code }
+/// Waits until no builder is at work in the folder. Returns how many are still there after a
+/// minute.
+pub fn wait_for_builders(folder: &Folder) -> io::Result<usize> {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    let is_built = |name: &Name| {
+        let patience = || deadline.saturating_duration_since(Instant::now());
+        !matches!(name.kind, Kind::Code(_)) || folder.wait_for(*name, patience())
     };
-    let names = items(folder)?.into_iter().map(|item| item.name);
-    let checked =
-        names.filter(|name| !name.is_draft && matches!(name.kind, Kind::Profile | Kind::Code(_)));
-    Ok(checked.map(|name| (name, check(name)(folder, name))).collect())
+    // A draft comes first, since it becomes the file of the other name while it is still locked.
+    let mut names = folder.names()?;
+    names.sort_by_key(|name| !name.is_draft);
+    Ok(names.iter().filter(|name| !is_built(name)).count())
+}
+
+/// Reads every profile and all code, and removes what is damaged. Gives each file's name, with what
+/// was wrong with it.
+pub fn verify(folder: &Folder) -> io::Result<Vec<(Name, io::Result<()>)>> {
+    let check = |name: Name| match name.kind {
+        _ if name.is_draft => None,
+        Kind::Profile => Some((name, verify_profile(folder, name))),
+        // An empty file is one that a builder is about to write, or was about to.
+        Kind::Code(_) if folder.size(name) > 0 => Some((name, verify_code(folder, name))),
+        _ => None,
+    };
+    let has_gone = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
+    let checked = items(folder)?.into_iter().filter_map(|item| check(item.name));
+    Ok(checked.filter(|(_, result)| !result.as_ref().is_err_and(has_gone)).collect())
+}
+
+fn read_journal(file: &File) -> io::Result<Journal> {
+    Ok(journal::decode(&folder::read_range(file, 0..file.metadata()?.len())?))
 }
 
 fn verify_profile(folder: &Folder, name: Name) -> io::Result<()> {
-    let is_whole =
-        |file: &File| read_from(file, 0).map(|bytes| !journal::decode(&bytes).is_damaged);
-    if is_whole(&folder.inspect(name)?.0)? {
+    let (file, metadata) = folder.inspect(name)?;
+    if !read_journal(&file)?.is_damaged {
         return Ok(());
     }
     // That may have been a record that was still being appended.
-    let locked = folder.lock(name, PATIENCE)?;
-    let journal = journal::decode(&read_from(&locked.0, 0)?);
+    let is_public = metadata.mode() & libc::S_IROTH != 0;
+    let locked = folder.lock(name, is_public, PATIENCE)?;
+    let journal = read_journal(&locked.0)?;
     if !journal.is_damaged {
         return Ok(());
     }
     let whole_records: Vec<_> = journal.runs.iter().flat_map(journal::encode).collect();
-    folder.publish(name, &folder.draft(name, PATIENCE)?, &whole_records)?;
+    let draft = folder.lock(name.draft(), is_public, PATIENCE)?;
+    draft.0.set_len(0)?;
+    folder::write_at(&draft.0, &whole_records, 0)?;
+    folder.replace_with_draft(name)?;
     Err(io::Error::other("damaged; only its whole records are kept"))
 }
 
 fn verify_code(folder: &Folder, name: Name) -> io::Result<()> {
+    folder.wait_for(name, PATIENCE);
     let (file, metadata) = folder.inspect(name)?;
-    if Header::read(&file).is_ok_and(|header| header.is_whole(&file, metadata.len(), name)) {
-        return Ok(());
+    match Header::read(&file, 0, name) {
+        Some(header) if header.vouches_for_file(&file, metadata.len())? => Ok(()),
+        _ => folder.remove(name).and(Err(io::Error::other("damaged, and now removed"))),
     }
-    folder.remove(name).and(Err(io::Error::other("damaged, and now removed")))
 }

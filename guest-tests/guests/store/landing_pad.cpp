@@ -1,4 +1,5 @@
-// A handler throws from a fault. Only the landing pad reads `id`, which every ordinary path overwrites.
+// A handler throws from a fault. Only the landing pad reads `id`, which every ordinary path
+// overwrites.
 #include <csignal>
 #include <cstdio>
 

@@ -79,7 +79,8 @@ extern const char faulting_load[];
 
 static void on_fault(int signal, siginfo_t *info, void *context) {
     mcontext_t *machine = &((ucontext_t *)context)->uc_mcontext;
-    siglongjmp(recovery, machine->pc == (uintptr_t)faulting_load && machine->regs[9] == machine->pc ? 1 : 2);
+    int is_exact = machine->pc == (uintptr_t)faulting_load && machine->regs[9] == machine->pc;
+    siglongjmp(recovery, is_exact ? 1 : 2);
 }
 
 static void on_alarm(int signal) { alarms++; }
@@ -87,7 +88,9 @@ static void on_alarm(int signal) { alarms++; }
 static void take_signals(char **argv) {
     sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO}, NULL);
     int verdict = sigsetjmp(recovery, 1);
-    if (!verdict) __asm__ volatile("adr x9, faulting_load; mov x10, #8; .globl faulting_load; faulting_load: ldr x10, [x10]; str x9, [x10]" ::: "x9", "x10");
+    if (!verdict)
+        __asm__ volatile("adr x9, faulting_load; mov x10, #8; .globl faulting_load;"
+                         "faulting_load: ldr x10, [x10]; str x9, [x10]" ::: "x9", "x10");
     signal(SIGALRM, on_alarm);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
     while (alarms < 5) {}
@@ -111,8 +114,9 @@ static const struct {
     void (*run)(char **);
 } actions[] = {
     {"paths", take_paths},     {"thread", exit_from_thread}, {"exec", exec_true}, {"die", die},
-    {"fork", work_in_child},   {"patch", patch},             {"clock", read_clock}, {"proc", patch_through_proc},
+    {"fork", work_in_child},   {"patch", patch},             {"clock", read_clock},
     {"signals", take_signals}, {"round", round_both_ways},   {"system", run_command},
+    {"proc", patch_through_proc},
 };
 
 int main(int argc, char **argv) {

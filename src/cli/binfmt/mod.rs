@@ -6,12 +6,16 @@ pub mod entry;
 mod registry;
 
 use std::env;
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
+use goblin::elf::header::{ELFMAG, SELFMAG};
+
 use self::registry::{Entry, Registration};
 use super::{Failure, run};
+use crate::store::pack::Pack;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -54,6 +58,10 @@ struct Install {
     /// A default for a DBT_* variable, in every root and container
     #[arg(long = "set", value_name = "VARIABLE=VALUE", value_parser = run::check_assignment)]
     defaults: Vec<String>,
+
+    /// Register this output of `dbt cache prepare`, so that every container starts warm
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    layer: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -94,7 +102,7 @@ impl Flags {
 
 impl Install {
     fn execute(self) -> Result<(), Failure> {
-        let original = own_path()?;
+        let original = self.layer.as_deref().map_or_else(own_path, prepared_path)?;
         let copy = (!self.defaults.is_empty())
             .then(|| copy::make(&original, &self.defaults))
             .transpose()?;
@@ -115,6 +123,16 @@ impl Install {
 
 fn own_path() -> Result<PathBuf, Failure> {
     env::current_exe().map_err(Failure::about("cannot find dbt's own file"))
+}
+
+fn prepared_path(path: &Path) -> Result<PathBuf, Failure> {
+    let mut file = File::open(path).map_err(Failure::about(path.display()))?;
+    let mut magic = [0; SELFMAG];
+    if file.read_exact(&mut magic).is_err() || magic != *ELFMAG || Pack::open(file).is_err() {
+        let path = path.display();
+        return Err(Failure::new(format_args!("{path}: it was not made by `dbt cache prepare`")));
+    }
+    Ok(path.canonicalize()?)
 }
 
 fn status() -> Result<(), Failure> {

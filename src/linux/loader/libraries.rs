@@ -1,5 +1,7 @@
-//! Which files a dynamic linker is likely to load for a program. It reads no configuration, so it
-//! can miss some.
+//! Which files a dynamic linker is likely to load for a program.
+//!
+//! It follows run paths and the linker's configuration, but neither its cache nor
+//! `LD_LIBRARY_PATH`.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -16,6 +18,9 @@ use crate::linux::sys::user::c_string;
 /// A library names no linker, and is taken to be for this one.
 const GLIBC_LINKER: &str = "/lib/ld-linux-aarch64.so.1";
 
+/// The files in which glibc's and musl's linkers are given more folders.
+const CONFIGURATION: [&str; 2] = ["/etc/ld.so.conf", "/etc/ld-musl-aarch64.path"];
+
 const USUAL_FOLDERS: [&str; 6] = [
     "/lib/aarch64-linux-gnu",
     "/usr/lib/aarch64-linux-gnu",
@@ -29,6 +34,7 @@ const USUAL_FOLDERS: [&str; 6] = [
 struct Needs {
     linker: Option<String>,
     libraries: Vec<String>,
+    /// The file's run path.
     folders: Vec<PathBuf>,
 }
 
@@ -45,7 +51,7 @@ impl Needs {
         Some(Self {
             linker: elf.interpreter.map(Into::into),
             libraries: elf.libraries.iter().map(|&name| name.into()).collect(),
-            folders: own_folders.chain(USUAL_FOLDERS).map(folder).collect(),
+            folders: own_folders.map(folder).collect(),
         })
     }
 }
@@ -59,31 +65,76 @@ pub fn sysroot_for(program: &Path) -> Option<PathBuf> {
     Sysroot::find(&c_string(linker)).map(|sysroot| sysroot.root().into())
 }
 
-/// The host's names for a program's dynamic linker and for its libraries, and theirs in turn.
-pub fn libraries_of(program: &Path, sysroot: Option<&Path>) -> BTreeSet<PathBuf> {
-    let mut pending = Vec::from_iter(program.canonicalize().ok().as_deref().and_then(Needs::of));
-    let sysroot = sysroot
-        .map(Path::to_owned)
-        .or_else(|| sysroot_for(program))
-        .as_deref()
-        .and_then(Sysroot::new);
-    let open = |path: PathBuf| {
-        let inside = sysroot.as_ref().and_then(|root| {
-            root.resolve(&c_string(path.as_os_str().as_bytes()), LastLink::Follow)
-        });
-        let path = inside
-            .map_or(path, |inside| OsStr::from_bytes(inside.to_bytes()).into())
-            .canonicalize()
-            .ok()?;
-        Needs::of(&path).map(|needs| (path, needs))
+/// The host's name for a path that a guest under `sysroot` would use.
+fn resolve(path: &Path, sysroot: Option<&Sysroot>) -> PathBuf {
+    let named = c_string(path.as_os_str().as_bytes());
+    let inside = sysroot.and_then(|root| root.resolve(&named, LastLink::Follow));
+    inside.map_or_else(|| path.into(), |inside| OsStr::from_bytes(inside.to_bytes()).into())
+}
+
+/// The file that a user means by `path`, which may be a name in the sysroot or lead into it. The
+/// sysroot's symbolic links are followed as a guest would follow them.
+pub fn file_in_sysroot(path: &Path, sysroot: Option<&Path>) -> PathBuf {
+    let Some(sysroot) = sysroot.and_then(Sysroot::new) else { return path.into() };
+    let leading_in =
+        std::path::absolute(path).ok().filter(|whole| whole.starts_with(sysroot.root()));
+    resolve(leading_in.as_deref().unwrap_or(path), Some(&sysroot))
+}
+
+/// The folders that the linkers' configuration names, and then the usual ones.
+fn system_folders(sysroot: Option<&Sysroot>) -> Vec<PathBuf> {
+    let (mut files, mut seen) = (Vec::from(CONFIGURATION.map(PathBuf::from)), BTreeSet::new());
+    let mut folders = Vec::new();
+    while let Some(file) = files.pop() {
+        let host_file = Some(resolve(&file, sysroot)).filter(|file| file.is_file());
+        let text = host_file.filter(|file| seen.insert(file.clone())).map(fs::read_to_string);
+        for line in text.and_then(Result::ok).unwrap_or_default().lines() {
+            let line = line.split('#').next().unwrap_or_default().trim();
+            if let Some(pattern) = line.strip_prefix("include ") {
+                files.extend(matches(&file.with_file_name("").join(pattern.trim()), sysroot));
+            } else {
+                folders
+                    .extend(line.split(':').filter(|name| name.starts_with('/')).map(Into::into));
+            }
+        }
+    }
+    folders.into_iter().chain(USUAL_FOLDERS.map(Into::into)).collect()
+}
+
+/// The files that a pattern such as `/etc/ld.so.conf.d/*.conf` names, the last in order first.
+fn matches(pattern: &Path, sysroot: Option<&Sysroot>) -> Vec<PathBuf> {
+    let name = pattern.file_name().and_then(OsStr::to_str);
+    let Some((start, end)) = name.and_then(|name| name.split_once('*')) else {
+        return vec![pattern.into()];
     };
-    let (mut found, mut sought) = (BTreeSet::new(), BTreeSet::new());
+    let entries = fs::read_dir(resolve(&pattern.with_file_name(""), sysroot)).into_iter().flatten();
+    let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let names: BTreeSet<_> =
+        names.filter(|name| name.starts_with(start) && name.ends_with(end)).collect();
+    names.iter().rev().map(|name| pattern.with_file_name(name)).collect()
+}
+
+/// The host's names for the programs' dynamic linkers and for their libraries, and theirs in turn.
+pub fn libraries_of(programs: &[&Path], sysroot: Option<&Path>) -> BTreeSet<PathBuf> {
+    let found_by_itself = || programs.iter().find_map(|program| sysroot_for(program));
+    let sysroot = sysroot.map(Path::to_owned).or_else(found_by_itself);
+    let sysroot = sysroot.as_deref().and_then(Sysroot::new);
+    let system = system_folders(sysroot.as_ref());
+    let needs = |program: &&Path| Needs::of(&program.canonicalize().ok()?);
+    let (mut pending, mut found) =
+        (Vec::from_iter(programs.iter().filter_map(needs)), BTreeSet::new());
     while let Some(Needs { linker, libraries, folders }) = pending.pop() {
-        for name in linker.into_iter().chain(libraries).filter(|name| sought.insert(name.clone())) {
-            if let Some((path, needs)) = folders.iter().find_map(|folder| open(folder.join(&name)))
+        for name in linker.into_iter().chain(libraries) {
+            let candidates = folders.iter().chain(&system).map(|folder| folder.join(&name));
+            for path in candidates.flat_map(|path| resolve(&path, sysroot.as_ref()).canonicalize())
             {
-                found.insert(path);
-                pending.push(needs);
+                if found.contains(&path) {
+                    break;
+                } else if let Some(needs) = Needs::of(&path) {
+                    found.insert(path);
+                    pending.push(needs);
+                    break;
+                }
             }
         }
     }

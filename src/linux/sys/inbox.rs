@@ -21,6 +21,7 @@ use crate::engine::{self, ENGINE_SIGNALS};
 use crate::host::sys;
 use crate::linux::abi::SA_RESTORER;
 use crate::linux::abi::signal::{Action, SigInfo, SigSet};
+use crate::store;
 
 /// A SIGTRAP with this `si_code` is dbt's own, and only stops its thread.
 const PAUSE_CODE: i32 = -0x6462;
@@ -210,7 +211,7 @@ unsafe extern "C" fn handler(
     if is_engines && info.code > 0 && pc != sys::cancellable_code().end {
         return own_fault(&info, context);
     }
-    if !is_pause(&info) {
+    if !is_pause(&info) && !store::claim_lease_signal(signal, info.code) {
         with_held(|held| {
             Some(held.place(signal))
                 .filter(|place| place.get().signal == 0)

@@ -18,6 +18,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, getrlimit};
 
 use super::kernel::{self, Errno, SysResult, syscall};
+use crate::address::{GuestAddr, GuestRange};
 
 pub struct PinnedFile {
     name: CString,
@@ -35,6 +36,12 @@ impl PinnedFile {
     /// The name that the file had when it was pinned.
     pub fn name(&self) -> &CStr {
         &self.name
+    }
+
+    /// The mapping that keeps the file alive, and its file system busy.
+    pub fn mapping(&self) -> Option<GuestRange> {
+        let start = GuestAddr(self.first_page.as_ref()?.as_ptr() as u64);
+        Some(start..start + kernel::page_size())
     }
 
     /// A descriptor of the file or of a copy. It is readable unless the file is not.

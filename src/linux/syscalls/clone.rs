@@ -185,6 +185,7 @@ fn spawn_thread(parent: &Task, child: &HostClone) -> SysResult {
 /// Returns in both processes. Every lock is held across the call, in the order that `linux` states.
 fn fork(task: &mut Task, child: &HostClone) -> SysResult {
     let process = task.process;
+    process.engine.refresh_stored_code();
     let mut roster = Roster::lock_for_fork();
     let mut space = process.space();
     let engine = process.engine.prepare_fork();

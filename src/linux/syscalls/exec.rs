@@ -20,6 +20,7 @@ use crate::linux::sys::kernel::{self, Argument, Errno, SysResult};
 use crate::linux::sys::request::Request;
 use crate::linux::sys::user::{self, c_string};
 use crate::linux::task::Task;
+use crate::store::Ending;
 
 /// More pointers than the largest stack limit has room for.
 const MAX_STRINGS: usize = 1 << 20;
@@ -34,7 +35,7 @@ pub fn execveat(task: &mut Task, request: Request) -> SysResult {
     // A vfork child never returns from a successful exec. So the task owns the memory, and the
     // parent frees it.
     let (exec, _inherited) = prepare(task, &request)?;
-    task.finish_program();
+    task.finish_program(Ending::MayGoOn);
     let exec = &*task.exec.insert(exec);
     let at_parents_death =
         |signal| task.dies_with_parent.then(|| kernel::signal_at_parents_death(signal));

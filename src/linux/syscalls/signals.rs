@@ -6,6 +6,7 @@ use crate::linux::sys::kernel::{self, Errno, SysResult};
 use crate::linux::sys::request::Request;
 use crate::linux::sys::user;
 use crate::linux::task::{Task, sigreturn};
+use crate::store::Ending;
 
 fn check_set_size(size: u64) -> SysResult<()> {
     if size == SigSet::BYTES { Ok(()) } else { Err(Errno::EINVAL) }
@@ -119,7 +120,7 @@ pub fn send<const SIGNAL: usize>(task: &mut Task, request: Request) -> SysResult
         && task.signals.actions().is_left_to_host(signal)
         && request.int(0) == kernel::pid()
     {
-        task.finish_program();
+        task.finish_program(Ending::MayGoOn);
     }
     request.forward()
 }

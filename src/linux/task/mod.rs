@@ -1,5 +1,6 @@
 //! A guest thread, and through it everything that a syscall or a signal can reach.
 
+mod builder;
 pub mod deliver;
 pub mod faults;
 mod process;
@@ -16,6 +17,7 @@ use super::sys::threads::Roster;
 use crate::address::GuestAddr;
 use crate::engine::Vcpu;
 use crate::guest::state::CpuState;
+use crate::store::Ending;
 
 pub struct Task {
     pub process: &'static Process,
@@ -106,13 +108,14 @@ impl Task {
     /// The process is about to end, with a status as `wait` encodes it.
     pub fn finish_process(&self, wait_status: i32) {
         self.debugger().inspect(|debugger| debugger.process_exiting(wait_status));
-        self.finish_program();
+        self.finish_program(Ending::Exit);
     }
 
     /// The program is about to end or exec, so the engine saves what it has learned.
-    pub fn finish_program(&self) {
+    pub fn finish_program(&self, ending: Ending) {
         if !self.borrows_memory {
             self.process.engine.finish();
+            builder::start(self, ending);
         }
     }
 

@@ -58,7 +58,7 @@ impl Results {
         self.series[0].samples[0].behaviour.status
     }
 
-    /// The runners of which some run differed from the first run of all, in its stdout or its exit status.
+    /// The runners that had a run whose stdout or exit status differed from the very first run's.
     pub fn dissenters(&self) -> Vec<&'static str> {
         let expected = self.series[0].samples[0].behaviour;
         let differs =
@@ -91,6 +91,8 @@ impl Results {
             };
             writeln!(out, "{:6}{}", series.runner.name(), cells.map(cell).concat())?;
         }
+        let built = milliseconds(self.build_time);
+        writeln!(out, "The store had its code {built:.0} ms after a cold run ended.")?;
         if self.dissenters().is_empty() {
             writeln!(out, "Every run printed the same, and ended with {}.", self.status())?;
         }
@@ -102,8 +104,9 @@ impl Results {
             let ([least, median, most], [user, system, peak]) = (series.wall(), series.usage());
             let [over_native, qemu_over] = self.ratios(series);
             let first = series.samples[0].behaviour;
+            let is_steady = series.samples.iter().all(|sample| sample.behaviour == first);
             let fields = json!({
-                "output": series.samples.iter().all(|sample| sample.behaviour == first).then(|| first.digest()),
+                "output": is_steady.then(|| first.digest()),
                 "median_ms": median, "min_ms": least, "max_ms": most,
                 "over_native": over_native, "qemu_over": qemu_over,
                 "user_ms": user, "system_ms": system, "peak_mib": peak,
@@ -115,6 +118,7 @@ impl Results {
         json!({
             "runs": self.series[0].samples.len(),
             "outputs_agree": self.dissenters().is_empty(),
+            "build_ms": milliseconds(self.build_time),
             "exit_code": self.status().code(),
             "runners": self.series.iter().map(runner).collect::<Map<_, _>>(),
         })

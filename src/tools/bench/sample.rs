@@ -34,7 +34,7 @@ fn contents(mut file: File) -> io::Result<Vec<u8>> {
     file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map(|_| bytes)
 }
 
-/// A piece at a time, since a child's peak memory starts from this process's.
+/// Reads a piece at a time, since a child's peak memory starts from that of this process.
 fn hash(mut file: File) -> io::Result<u128> {
     let (mut hasher, mut piece) = (Xxh3Default::new(), [0; 1 << 14]);
     file.rewind()?;
@@ -45,6 +45,7 @@ fn hash(mut file: File) -> io::Result<u128> {
 }
 
 impl Sample {
+    #[allow(unsafe_code, reason = "the standard library does not give a child's use of resources")]
     pub fn take(mut command: Command) -> io::Result<Self> {
         let stdout = tempfile::tempfile()?;
         command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(Stdio::null());

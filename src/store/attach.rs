@@ -1,0 +1,284 @@
+//! Finds the stored code of an image that the guest has mapped.
+
+use std::fs::Metadata;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit};
+
+use super::account::Account;
+use super::code::{Header, Traits};
+use super::folder::Folder;
+use super::name::Name;
+use super::notes::Notes;
+use super::stamp::{self, Purpose, Stamp};
+use super::sys::{CodeFile, StoredCode};
+use super::text::{Identity, Segment, Text};
+use super::{Building, Store};
+use crate::address::{GuestAddr, GuestRange};
+
+/// How exactly the store knows when a file was last used.
+const USE_RESOLUTION: Duration = Duration::from_secs(3600);
+/// Under a limit on the address space, stored code takes up no more than this fraction of it.
+const SHARE_OF_LIMIT: u64 = 128;
+
+/// All that the store needs to know of a mapped text, once its file is closed.
+#[derive(Clone)]
+pub struct Known {
+    pub range: GuestRange,
+    pub(super) segment: Segment,
+    pub(super) identity: Identity,
+    /// The name of its code.
+    pub(super) name: Name,
+    /// It is empty if the image had code when it was mapped.
+    pub(super) path: String,
+}
+
+/// What a run does for an image's profile.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// Nothing, since it cannot write to the store that has the code, or to any.
+    Reader,
+    /// It saves the counts of what the code lacks.
+    Learner,
+    /// It has left the code aside, in order to count everything again.
+    Recounter,
+}
+
+/// What a run has lost by translating an image's code for itself.
+#[derive(Default)]
+pub(super) struct Losses {
+    pub all: u64,
+    /// On blocks that earlier runs had too.
+    pub repeated: u64,
+    /// On the blocks of an early save, which the next save must not count again.
+    pub saved_early: u64,
+}
+
+/// A mapped text that the store knows, with its code if there is any.
+pub struct Image {
+    pub known: Known,
+    pub code: Option<StoredCode>,
+    pub(super) role: Role,
+    /// The checksum of the file of code that the run has used, or has found to be of no use.
+    tried: Option<u128>,
+    pub(super) losses: Losses,
+    /// Whether the run has added warm blocks or edges to the profile.
+    pub(super) has_found_heat: bool,
+}
+
+impl Image {
+    /// Whether the image's code is of no use to a guest that handles faults.
+    pub(super) fn is_inexact(&self) -> bool {
+        self.code.as_ref().is_some_and(|code| !code.header.has(Traits::EXACT))
+    }
+
+    pub fn is_learning(&self) -> bool {
+        self.role != Role::Reader
+    }
+
+    /// Starts the account of a forked child, whose parent answers for what came before.
+    pub fn forget_losses(&mut self) {
+        (self.losses, self.has_found_heat) = Default::default();
+        if self.role == Role::Recounter {
+            self.role = Role::Learner;
+        }
+    }
+}
+
+/// The run's own store, open for one use.
+pub(super) struct Home {
+    pub folder: Folder,
+    pub notes: Notes,
+    pub is_writable: bool,
+}
+
+/// The stores that are open while an image is attached.
+struct Stores {
+    home: Option<Home>,
+    shared: Option<Folder>,
+    /// The notes of the shared store, which serve if there is no other.
+    shared_notes: Notes,
+}
+
+impl Stores {
+    fn notes(&self) -> &Notes {
+        self.home.as_ref().map_or(&self.shared_notes, |home| &home.notes)
+    }
+}
+
+impl Store {
+    pub(super) fn home(&self) -> Option<Home> {
+        let folder = self.places().home.as_ref()?.open().ok()?;
+        let is_writable = self.settings.may_write && folder.is_own;
+        Some(Home { notes: Notes::open(&folder, is_writable), is_writable, folder })
+    }
+
+    fn open_stores(&self) -> Stores {
+        let home = self.home();
+        let shared = self.places().shared.as_ref().and_then(|path| Folder::open(path).ok());
+        let alone = shared.as_ref().filter(|_| home.is_none());
+        let shared_notes = alone.map(|folder| Notes::open(folder, false)).unwrap_or_default();
+        Stores { home, shared, shared_notes }
+    }
+
+    /// Gives the image of a text that the guest has at `start`, unless the store has no use for it.
+    pub fn attach(&mut self, text: &Text, start: GuestAddr) -> Option<Image> {
+        let (stores, segment) = (self.open_stores(), text.segment);
+        if stores.home.is_none() && stores.shared.is_none() && self.places().layer().is_none() {
+            return None;
+        }
+        let identity = text.identify(stores.notes()).ok()?;
+        let (range, name) =
+            (start..start + segment.bytes, self.code_name(&segment, identity.digest));
+        let known = Known { range, segment, identity, name, path: String::new() };
+        let mut image = self.search(&stores, known)?;
+        if image.code.is_none() {
+            image.known.path = text.path();
+        }
+        Some(image)
+    }
+
+    /// Looks again for the code of a text that is still mapped.
+    pub fn attach_again(&mut self, known: Known) -> Option<Image> {
+        self.search(&self.open_stores(), known)
+    }
+
+    /// The images for which the run's own store has code that the run has not tried.
+    pub fn outdated<'a>(&self, images: impl Iterator<Item = &'a Image>) -> Vec<Known> {
+        let Some(Ok(folder)) = self.places().home.as_ref().map(|home| home.open()) else {
+            return Vec::new();
+        };
+        let is_outdated = |image: &&Image| {
+            let header = Header::in_folder(&folder, image.known.name);
+            header.is_some_and(|header| Some(header.checksum) != image.tried)
+        };
+        images.filter(is_outdated).map(|image| image.known.clone()).collect()
+    }
+
+    fn search(&mut self, stores: &Stores, known: Known) -> Option<Image> {
+        let is_learner = stores.home.as_ref().is_some_and(|home| home.is_writable);
+        let mut image = Image {
+            known,
+            code: None,
+            role: if is_learner { Role::Learner } else { Role::Reader },
+            tried: None,
+            losses: Losses::default(),
+            has_found_heat: false,
+        };
+        let limit = || getrlimit(Resource::As).current.map_or(u64::MAX, |all| all / SHARE_OF_LIMIT);
+        let room = *self.room.get_or_insert_with(limit);
+        let found = self.find_code(stores, &mut image, room);
+        // If there is code that this run cannot have, what it would learn is known already.
+        found.inspect_err(|error| self.settings.report_refusal(error)).ok()?;
+        self.room = Some(room - image.code.as_ref().map_or(0, StoredCode::bytes));
+        (image.code.is_some() || is_learner).then_some(image)
+    }
+
+    /// Gives back the room that an image's code took up.
+    pub(super) fn release(&mut self, image: &Image) {
+        self.room = self.room.map(|room| room + image.code.as_ref().map_or(0, StoredCode::bytes));
+    }
+
+    /// Looks in the run's own store, then in a shared one, and then in the prepared layer.
+    fn find_code(&self, stores: &Stores, image: &mut Image, room: u64) -> io::Result<()> {
+        if let Some(home) = &stores.home {
+            self.load(&home.folder, &home.notes, image, room)?;
+        }
+        if image.code.is_some() || image.role == Role::Recounter {
+            return Ok(());
+        }
+        // Code from elsewhere is never added to, so the run learns only if there is none.
+        let own = (std::mem::replace(&mut image.role, Role::Reader), image.tried);
+        if let Some(shared) = &stores.shared {
+            self.load(shared, stores.notes(), image, room)?;
+        }
+        if image.code.is_none() {
+            image.code = self.load_prepared(&image.known, room);
+        }
+        (image.role, image.tried) =
+            (if image.code.is_some() { Role::Reader } else { own.0 }, own.1);
+        Ok(())
+    }
+
+    fn load_prepared(&self, known: &Known, room: u64) -> Option<StoredCode> {
+        let layer = self.places().layer()?;
+        let place = layer.find(known.name).filter(|place| place.end - place.start <= room)?;
+        let header = Header::read(&layer.file, place.start, known.name)?;
+        let code = known.code_file(&layer.file, place, header);
+        let load = if self.copies_code { CodeFile::copy } else { CodeFile::map_constant };
+        self.is_usable(&header).then(|| load(&code).ok())?
+    }
+
+    pub(super) fn is_usable(&self, header: &Header) -> bool {
+        !self.needs_exact_faults || header.has(Traits::EXACT)
+    }
+
+    /// Gives the image its code from one folder. It is no error if there is none, or it is damaged.
+    fn load(&self, folder: &Folder, notes: &Notes, image: &mut Image, room: u64) -> io::Result<()> {
+        let name = image.known.name;
+        let (file, metadata) = match folder.read(name) {
+            Err(error) if super::trust::Exposure::is_cause_of(&error) => return Err(error),
+            Err(_) => return Ok(()),
+            Ok(found) => found,
+        };
+        let Some(header) = Header::read(&file, 0, name) else { return Ok(()) };
+        let (mut account, is_learner) = (Account::read(notes, name), image.is_learning());
+        let may_recount = is_learner && self.settings.building != Building::Never;
+        if may_recount && account.take_recount() && account.write(notes, name).is_ok() {
+            image.role = Role::Recounter;
+            return Ok(());
+        }
+        image.tried = Some(header.checksum);
+        if !self.is_usable(&header) {
+            return Ok(());
+        } else if metadata.len() > room {
+            return Err(ErrorKind::OutOfMemory.into());
+        }
+
+        // A file is mapped only if it has a seal. Any other is copied and checked, which also keeps
+        // the run safe where a server can take the file away.
+        let source = image.known.code_file(&file, 0..metadata.len(), header);
+        let is_sealed = |stamp| account.is_sealed_with(stamp).then_some(());
+        let seal = Stamp::recall(&file, &metadata, Purpose::Seal, is_sealed);
+        let mapped = seal.ok().filter(|()| !self.copies_code).and_then(|()| source.map().ok());
+        match mapped.map_or_else(|| source.copy(), Ok) {
+            Ok(code) => image.code = Some(code),
+            Err(error) if error.kind() != ErrorKind::InvalidData => return Err(error),
+            Err(_) if is_learner => return folder.remove(name),
+            Err(_) => return Ok(()),
+        }
+        let mut new_seal = seal.err().flatten();
+        if is_learner && is_use_overdue(&metadata) {
+            [name.profile(), name].into_iter().for_each(|name| folder.mark_used(name));
+            let is_as_before = |now: &Metadata| now.modified().ok() == metadata.modified().ok();
+            let marked = file.metadata().ok().filter(is_as_before);
+            new_seal = marked.and_then(|now| Stamp::sound(&file, &now, Purpose::Seal));
+        }
+        if let Some(stamp) = new_seal {
+            account.seal(stamp);
+            // A seal only saves work.
+            let _ = account.write(notes, name);
+        }
+        Ok(())
+    }
+}
+
+/// Whether a file's atime, by which the store is pruned, is too far behind.
+fn is_use_overdue(file: &Metadata) -> bool {
+    Duration::from_secs(file.atime().max(0) as u64) + USE_RESOLUTION < stamp::now()
+}
+
+impl Known {
+    fn code_file<'a>(
+        &self,
+        file: &'a std::fs::File,
+        place: std::ops::Range<u64>,
+        header: Header,
+    ) -> CodeFile<'a> {
+        let (offset, bytes) = (place.start, (place.end - place.start) as usize);
+        let (text, is_fixed) = (self.range.start, self.segment.is_fixed);
+        CodeFile { file, offset, bytes, header, text, is_fixed }
+    }
+}

@@ -1,0 +1,127 @@
+//! Moves translations from one store to another: `dbt cache export` and `dbt cache import`.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use zerocopy::FromBytes;
+
+use super::code::Header;
+use super::draft::Draft;
+use super::folder::{self, Folder};
+use super::name::{Digest, Kind, Name};
+use super::notes::Notes;
+use super::pack::{self, Pack};
+use super::{journal, upkeep};
+
+/// How long to wait for a builder that is at work on the same code.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// How many files were taken, and which were not because they are damaged.
+#[derive(Default)]
+pub struct Moved {
+    pub files: u64,
+    pub bytes: u64,
+    pub damaged: Vec<Name>,
+}
+
+/// The header of a file of code, if the file is whole and belongs under that name.
+fn whole_code(name: Name, bytes: &[u8]) -> Option<Header> {
+    let (header, _) = Header::read_from_prefix(bytes).ok()?;
+    (header.name_hash == name.hash().0 && header.vouches_for(bytes)).then_some(header)
+}
+
+fn travels(name: &Name) -> bool {
+    !name.is_draft && matches!(name.kind, Kind::Profile | Kind::Code(_))
+}
+
+fn read_all(file: &File) -> io::Result<Vec<u8>> {
+    folder::read_range(file, 0..file.metadata()?.len())
+}
+
+impl Moved {
+    fn count(&mut self, name: Name, bytes: &[u8], is_whole: bool) {
+        if is_whole {
+            (self.files, self.bytes) = (self.files + 1, self.bytes + bytes.len() as u64);
+        } else {
+            self.damaged.push(name);
+        }
+    }
+}
+
+/// Writes the profiles and the code of a store, which may be missing, to `output`.
+pub fn export(folder: Option<&Folder>, output: &File) -> io::Result<Moved> {
+    let (mut pack, mut moved) = (pack::Writer::new(output), Moved::default());
+    if let Some(folder) = folder {
+        let mut names = folder.names()?;
+        names.sort();
+        for name in names.into_iter().filter(travels) {
+            let bytes = match folder.inspect(name) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                opened => read_all(&opened?.0)?,
+            };
+            if !bytes.is_empty() {
+                let is_whole = name.kind == Kind::Profile || whole_code(name, &bytes).is_some();
+                is_whole.then(|| pack.add(name, &bytes)).transpose()?;
+                moved.count(name, &bytes, is_whole);
+            }
+        }
+    }
+    pack.finish().map(|()| moved)
+}
+
+/// Adds an export, or the files of another store's folder, to a store.
+///
+/// The owner and the modes of the source do not matter: by naming it, the user trusts it.
+pub fn import(source: &Path, folder: &Folder, most_bytes: u64) -> io::Result<Moved> {
+    let (notes, mut moved) = (Notes::open(folder, true), Moved::default());
+    let mut take = |name: Name, bytes: Vec<u8>| {
+        let is_whole = match name.kind {
+            Kind::Profile => merge_profile(folder, name, &bytes)?,
+            _ => merge_code(folder, &notes, name, &bytes)?,
+        };
+        moved.count(name, &bytes, is_whole);
+        io::Result::Ok(())
+    };
+    if source.metadata()?.is_dir() {
+        for entry in fs::read_dir(source)? {
+            let path = entry?.path();
+            let name = path.file_name().and_then(|name| Name::parse(name.to_str()?));
+            let has_bytes = || path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
+            if let Some(name) = name.filter(|name| travels(name) && has_bytes()) {
+                take(name, read_all(&File::open(&path)?)?)?;
+            }
+        }
+    } else if source.is_file() {
+        let pack = Pack::open(File::open(source)?)?;
+        for (name, place) in pack.members()? {
+            take(name, folder::read_range(&pack.file, place)?)?;
+        }
+    } else {
+        return Err(io::Error::other("it is neither a file nor a folder"));
+    }
+    upkeep::prune(folder, most_bytes).map(|_| moved)
+}
+
+/// Appends the records that the store's profile lacks. Returns whether there were any to read.
+fn merge_profile(folder: &Folder, name: Name, bytes: &[u8]) -> io::Result<bool> {
+    let records =
+        |bytes: &[u8]| Vec::from_iter(journal::decode(bytes).runs.iter().map(journal::encode));
+    let (offered, (file, _)) = (records(bytes), folder.extend(name, true)?);
+    let known: HashSet<_> =
+        records(&read_all(&file)?).iter().map(|record| Digest::of(record)).collect();
+    let mut new = offered.iter().filter(|record| !known.contains(&Digest::of(record)));
+    new.try_for_each(|record| folder::append(&file, record)).map(|()| !offered.is_empty())
+}
+
+/// Keeps whichever code was built from more blocks. Returns whether the offered code was whole.
+fn merge_code(folder: &Folder, notes: &Notes, name: Name, bytes: &[u8]) -> io::Result<bool> {
+    let Some(offered) = whole_code(name, bytes) else { return Ok(false) };
+    if Header::in_folder(folder, name).is_none_or(|own| own.profile_blocks < offered.profile_blocks)
+    {
+        Draft::begin(folder, name, true, PATIENCE)?.publish(folder, notes, bytes)?;
+    }
+    Ok(true)
+}
