@@ -20,7 +20,7 @@ pub use self::arm64::{Backend as NativeBackend, runtime};
 use self::code::Code;
 #[cfg(target_arch = "x86_64")]
 pub use self::x64::{Backend as NativeBackend, runtime};
-use crate::ir::{BlockId, Op, Region};
+use crate::ir::{BlockId, Idioms, Op, Region};
 use crate::regalloc::{Allocation, HostReg, Machine, Policy};
 
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +43,11 @@ pub trait Backend: Machine + Sized {
 
     /// The extensions in use, as a number that changes whenever they do.
     fn feature_bits(&self) -> u32;
+
+    /// Which rules of the combine pass pay on this host.
+    fn idioms(&self) -> Idioms {
+        Idioms::empty()
+    }
 
     /// Whether an operation's code changes the host's flags, other than by setting the guest's.
     fn clobbers_flags(&self, region: &Region, op: &Op) -> bool;

@@ -30,6 +30,13 @@ macro_rules! detail_enum {
                 Self::ALL[bits as usize]
             }
         }
+
+        #[cfg(test)]
+        impl $crate::ir::testing::parse::Parse for $name {
+            fn parse(words: &mut $crate::ir::testing::parse::Words) -> Option<Self> {
+                words.one_of(Self::ALL.iter().copied())
+            }
+        }
     };
 }
 pub(crate) use detail_enum;

@@ -1,7 +1,7 @@
 //! The intermediate representation: a region's control-flow graph of small three-address operations.
 //!
-//! Guest registers and the flags are the only values that live across blocks, and operations name them directly,
-//! so there is no SSA form to build. Everything else is a constant or a temporary of one block.
+//! Operations name guest registers directly, so there is no SSA form to build. Any other operand is
+//! a constant, a temporary of one block, or a local that lasts through a loop. `docs/ir.md` has more.
 
 mod builder;
 pub mod detail;
@@ -14,6 +14,8 @@ mod opcode;
 mod passes;
 mod print;
 mod region;
+#[cfg(test)]
+pub mod testing;
 pub mod typed;
 mod types;
 mod value;
@@ -29,8 +31,10 @@ pub use detail::{
 pub use mode::Mode;
 pub use op::Op;
 pub use opcode::{Effects, Family, Opcode};
-pub use passes::{Edge, FlagsPass, Graph, Layout, Liveness, NextUse, OpLife};
-pub use region::{Block, BlockId, FlagsAt, FlagsForm, FlagsRecipe, Region, Site};
+pub use passes::{
+    Combine, Edge, FlagsPass, Graph, Hoist, Idioms, Layout, Liveness, NextUse, OpLife,
+};
+pub use region::{Block, BlockId, ByEdge, FlagsAt, FlagsForm, FlagsRecipe, Region, Site};
 pub use types::{Size, Type};
 pub(crate) use value::register_set;
 pub use value::{Class, Constant, GuestReg, GuestSet, Value, ValueKind};

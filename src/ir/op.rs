@@ -33,6 +33,10 @@ impl Op {
         Self { opcode, ty, aux: 0, detail: detail.pack(), result: Value::NONE, args }
     }
 
+    pub fn copy(to: Value, from: Value) -> Self {
+        Self::new(Opcode::Move, Type::I64, [from], ()).with_result(to)
+    }
+
     pub fn with_result(self, result: Value) -> Self {
         Self { result, ..self }
     }

@@ -68,7 +68,7 @@ macro_rules! operations {
         $name:ident $(<$($parameter:ident: $kind:ty),+>)? ($($operand:ident),*)
             $(-> $result:ident)? $(: $($effect:ident)|+)?;
     )*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[repr(u8)]
         pub enum Opcode { $($(#[$doc])* $name),* }
 
@@ -83,6 +83,17 @@ macro_rules! operations {
             pub fn result(self) -> Option<Operand> {
                 const RESULTS: &[Option<Operand>] = &[$(operations!(@result $($result)?)),*];
                 RESULTS[self as usize]
+            }
+
+            /// Reads back the parameters that [`Signature::write_detail`] wrote.
+            #[cfg(test)]
+            pub fn parse_detail(self, words: &mut super::testing::parse::Words) -> Option<u32> {
+                use super::testing::parse::Parse;
+                match self {
+                    $(Self::$name => {
+                        <operations!(@detail $($($kind),+)?)>::parse(words).map(Detail::pack)
+                    }),*
+                }
             }
 
             pub fn signature(self) -> Signature {
@@ -292,6 +303,8 @@ operations! {
     BranchIf<condition: Condition>(): CONTROL | READS_FLAGS;
     BranchIfZero(Int): CONTROL;
     BranchIfBitClear<bit: u8>(Int): CONTROL;
+    /// Goes to the successor whose number is the 32-bit operand, or to the last if there is none.
+    Switch(Int): CONTROL;
     /// Goes to a guest address. A constant one can be linked.
     Exit(Int): CONTROL | LEAVES;
     /// Like `Exit`, but a return to the second operand, a constant, goes on at the block's successor.
@@ -357,6 +370,8 @@ operations! {
 
     /// By fewer bits than a lane has.
     VectorShiftLeft<amount: u8>(Vector) -> Vector;
+    /// By at least one bit, and fewer than a lane has.
+    VectorRotateLeft<amount: u8>(Vector) -> Vector;
     /// By at least one bit, and at most all. So is the next.
     VectorShiftRight<sign: Sign, amount: u8>(Vector) -> Vector;
     RoundingShiftRight<sign: Sign, amount: u8>(Vector) -> Vector;
@@ -370,6 +385,10 @@ operations! {
     MulLong<sign: Sign, half: Half>(Vector, Vector) -> Vector;
     /// Multiplies by one lane, anywhere in the second operand.
     MulLongByLane<sign: Sign, half: Half, lane: u8>(Vector, Vector) -> Vector;
+    /// Multiplies the even lanes of the two operands.
+    MulEvenLanes<sign: Sign>(Vector, Vector) -> Vector;
+    /// Multiplies signed lanes, and adds each adjacent pair of products.
+    DotPairs(Vector, Vector) -> Vector;
     AddPairsLong<sign: Sign>(Vector) -> Vector;
     /// Adds to each lane of the third operand the products of the four pairs of bytes in the same place.
     DotProduct<sign: Sign>(Vector, Vector, Vector) -> Vector;

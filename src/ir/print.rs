@@ -1,8 +1,11 @@
-//! The IR as text, for people.
+//! The IR as text, for `dbt dump` and for tests, whose parser reads it back.
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{BitField, BlockId, Constant, Detail, Effects, Modifier, Op, Opcode, Region, Value};
+use super::{
+    BitField, Block, BlockId, Constant, Detail, Effects, FlagsAt, FlagsForm, Modifier, Op, Opcode,
+    Region, Value,
+};
 
 impl Display for BlockId {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
@@ -22,20 +25,44 @@ impl fmt::Debug for BitField {
     }
 }
 
+/// The alternate form, `{:#}`, adds what the passes know, in comments where they derive it.
 impl Display for Region {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        for &block in &self.order {
-            write!(f, "{block}: {}, runs {:.2}", self[block].pc, self[block].frequency)?;
-            for op in self.ops_of(block) {
-                write!(f, "\n    {}", self.display_op(op))?;
+        for &id in &self.order {
+            let block = &self[id];
+            write!(f, "{id}: {}, runs {:.2}", block.pc, block.frequency)?;
+            if f.alternate() && block.flags_dead_after {
+                write!(f, ", flags dead after")?;
             }
-            for (edge, successor) in self[block].successors().iter().enumerate() {
-                write!(f, "{} {successor}", if edge == 0 { " ->" } else { " else" })?;
+            for op in self.ops_of(id) {
+                write!(f, "\n    {}", self.display_op(op))?;
+                if op.has(Effects::CONTROL) {
+                    write_edges(block, f)?;
+                }
+                if f.alternate() {
+                    self.write_flags_note(op, f)?;
+                }
             }
             writeln!(f)?;
         }
         Ok(())
     }
+}
+
+fn write_edges(block: &Block, f: &mut Formatter) -> fmt::Result {
+    let count = block.successors().len();
+    for (edge, successor) in block.successors().iter().enumerate() {
+        let word = match edge {
+            0 => " ->",
+            _ if edge + 1 == count => " else",
+            _ => ",",
+        };
+        write!(f, "{word} {successor}")?;
+        if f.alternate() && edge == 0 && count == 2 && block.first_share != 0.5 {
+            write!(f, " {:.0}%", 100.0 * block.first_share)?;
+        }
+    }
+    Ok(())
 }
 
 impl Region {
@@ -67,6 +94,20 @@ impl Region {
                 self.write_operands(op, f)
             }
         })
+    }
+
+    fn write_flags_note(&self, op: &Op, f: &mut Formatter) -> fmt::Result {
+        let reads_flags = op.has(Effects::READS_FLAGS) || op.opcode == Opcode::SaveFlags;
+        match op.has(Effects::SAFEPOINT).then(|| self.sites[op.site()].flags) {
+            Some(FlagsAt::Host(form)) => write!(f, "  ; flags in host, {form:?}"),
+            Some(FlagsAt::Recomputed(recipe)) => {
+                write!(f, "  ; flags from {}", self.display_op(&recipe.compare))
+            }
+            _ if reads_flags && op.flags_form() != FlagsForm::Subtract => {
+                write!(f, "  ; flags as {:?}", op.flags_form())
+            }
+            _ => Ok(()),
+        }
     }
 
     fn write_operands(&self, op: &Op, f: &mut Formatter) -> fmt::Result {

@@ -6,7 +6,7 @@ use super::detail::detail_enum;
 use super::mode::Mode;
 use super::op::Op;
 use super::opcode::{Effects, Opcode};
-use super::value::{Constant, GuestSet, Value, ValueKind};
+use super::value::{Class, Constant, GuestSet, Value, ValueKind};
 use crate::address::GuestAddr;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +20,9 @@ impl BlockId {
     }
 }
 
+/// Something for each edge out of a block. Only a `Switch` has more than two, and needs the heap.
+pub type ByEdge<T> = smallvec::SmallVec<[T; 2]>;
+
 #[derive(Clone, Debug, Default)]
 pub struct Block {
     /// The first guest instruction, for people to read.
@@ -27,9 +30,8 @@ pub struct Block {
     /// The last operation, and only that one, is a control operation.
     pub ops: Range<u32>,
     pub temps: u16,
-    pub(super) edges: [BlockId; 2],
-    pub(super) edge_count: u8,
-    /// Of the times that a branch runs, the share that goes to the first successor.
+    pub(super) edges: ByEdge<BlockId>,
+    /// Of the times that a two-way branch runs, the share that goes to the first successor.
     pub first_share: f32,
     /// Estimated runs for each run of the region.
     pub frequency: f32,
@@ -44,25 +46,29 @@ pub struct Block {
 
 impl Block {
     pub fn successors(&self) -> &[BlockId] {
-        &self.edges[..self.edge_count.into()]
+        &self.edges
     }
 
     pub fn successors_mut(&mut self) -> &mut [BlockId] {
-        &mut self.edges[..self.edge_count.into()]
+        &mut self.edges
     }
 
     pub fn set_successors(&mut self, successors: &[BlockId]) {
-        self.edge_count = successors.len() as u8;
-        self.successors_mut().copy_from_slice(successors);
+        self.edges = ByEdge::from_slice(successors);
     }
 
     /// The share of this block's runs that take the edge to successor number `edge`.
     pub fn share(&self, edge: usize) -> f32 {
-        match (self.edge_count, edge) {
-            (1, _) => 1.0,
-            (_, 0) => self.first_share,
-            _ => 1.0 - self.first_share,
+        match (self.edges.len(), edge) {
+            (2, 0) => self.first_share,
+            (2, _) => 1.0 - self.first_share,
+            (count, _) => 1.0 / count as f32,
         }
+    }
+
+    pub fn new_temp(&mut self, class: Class) -> Value {
+        self.temps += 1;
+        Value::temp(usize::from(self.temps - 1), class)
     }
 
     pub fn op_range(&self) -> Range<usize> {
@@ -102,7 +108,7 @@ pub struct Site {
     pub flags: FlagsAt,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Region {
     pub entry: GuestAddr,
     pub mode: Mode,
@@ -136,6 +142,20 @@ impl Region {
         })
     }
 
+    pub fn add_int(&mut self, bits: u64) -> Value {
+        Value::small(bits as i64)
+            .unwrap_or_else(|| Value::pooled(Constant::Int(bits), pool(&mut self.ints, bits)))
+    }
+
+    #[cfg(test)]
+    pub fn add_address(&mut self, address: GuestAddr) -> Value {
+        Value::pooled(Constant::Address(address), pool(&mut self.ints, address.0))
+    }
+
+    pub fn add_vector(&mut self, bits: u128) -> Value {
+        Value::pooled(Constant::Vector(bits), pool(&mut self.vectors, bits))
+    }
+
     #[inline]
     pub fn constant(&self, value: Value) -> Option<Constant> {
         match value.kind() {
@@ -143,7 +163,9 @@ impl Region {
             ValueKind::PooledInt(index) => Some(Constant::Int(self.ints[index])),
             ValueKind::Address(index) => Some(Constant::Address(GuestAddr(self.ints[index]))),
             ValueKind::PooledVector(index) => Some(Constant::Vector(self.vectors[index])),
-            ValueKind::Guest(_) | ValueKind::Temp(_) | ValueKind::None => None,
+            ValueKind::Guest(_) | ValueKind::Temp(_) | ValueKind::Local(_) | ValueKind::None => {
+                None
+            }
         }
     }
 
@@ -166,6 +188,16 @@ impl Region {
     pub fn target(&self, value: Value) -> Option<GuestAddr> {
         self.constant(value).map(|constant| GuestAddr(constant.bits() as u64))
     }
+}
+
+/// The index of a constant in a pool. Only the latest entries are searched, so it may be there twice.
+fn pool<T: Copy + PartialEq>(pool: &mut Vec<T>, constant: T) -> usize {
+    const SEARCHED: usize = 32;
+    let mut recent = pool.len().saturating_sub(SEARCHED)..pool.len();
+    recent.find(|index| pool[*index] == constant).unwrap_or_else(|| {
+        pool.push(constant);
+        pool.len() - 1
+    })
 }
 
 impl Index<BlockId> for Region {

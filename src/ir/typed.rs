@@ -13,9 +13,6 @@
 //! Operations with the same operands and result have the same type, whatever their parameters, so
 //! a `match` can choose between them. All of these types are wrappers that cost nothing to run.
 
-// The lifters are not yet built on this.
-#![allow(dead_code, unused_imports)]
-
 use std::marker::PhantomData;
 
 pub use super::opcode::op;
@@ -117,7 +114,6 @@ pub struct Operation<A, R> {
 
 pub type Unary<T> = Operation<T, T>;
 pub type Binary<T> = Operation<(T, T), T>;
-pub type Ternary<T> = Operation<(T, T, T), T>;
 
 impl<A, R> Clone for Operation<A, R> {
     fn clone(&self) -> Self {
@@ -286,11 +282,6 @@ impl TypedBuilder<'_> {
     /// The low 32 bits of an integer, or all of it, as `ty` says.
     pub fn truncated(&mut self, ty: Type, value: Int) -> Int {
         Int(self.0.truncated(ty, value.0))
-    }
-
-    /// The bits of a value, if they are known now and do not depend on where the image lies.
-    pub fn known(&self, value: impl Typed) -> Option<u128> {
-        self.0.region.number(value.into())
     }
 
     /// Fuses two instructions. If the block's last operation is `from`, and it wrote `value` to

@@ -57,7 +57,7 @@ impl Size {
 }
 
 /// A width and a lane size. A scalar has one lane.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Type(u8);
 

@@ -1,4 +1,4 @@
-//! Operands: guest registers, temporaries and constants, each in 16 bits.
+//! Operands: guest registers, temporaries, locals and constants, each in 16 bits.
 
 use std::fmt;
 
@@ -181,7 +181,10 @@ pub struct Value(u16);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ValueKind {
     Guest(GuestReg),
+    /// Set once and read within one block.
     Temp(usize),
+    /// Set by a `Move`, and read in any block that the `Move` dominates with no call between.
+    Local(usize),
     None,
     Address(usize),
     PooledInt(usize),
@@ -191,6 +194,7 @@ pub enum ValueKind {
 
 impl Value {
     const TEMPS: u16 = GuestReg::COUNT as u16;
+    const LOCALS: u16 = Self::ADDRESSES - 2 * Self::LOCAL_LIMIT as u16;
     const ADDRESSES: u16 = 0x2000;
     const INTS: u16 = 0x5000;
     const VECTORS: u16 = 0x8000;
@@ -198,11 +202,10 @@ impl Value {
     const SMALL_ZERO: u16 = 0xc000;
 
     /// Stands for an absent operand or result.
-    pub const NONE: Self = Self(Self::ADDRESSES - 1);
+    pub const NONE: Self = Self(Self::LOCALS - 1);
     pub const ZERO: Self = Self(Self::SMALL_ZERO);
     pub const ONE: Self = Self(Self::SMALL_ZERO + 1);
-    /// One more than the highest [`Self::variable_index`].
-    pub const VARIABLE_LIMIT: usize = Self::NONE.0 as usize;
+    pub const LOCAL_LIMIT: usize = 32;
     pub(super) const TEMP_LIMIT: usize = (Self::NONE.0 - Self::TEMPS) as usize / 2;
     pub(super) const POOL_LIMIT: usize = (Self::INTS - Self::ADDRESSES) as usize;
 
@@ -212,6 +215,10 @@ impl Value {
 
     pub const fn temp(number: usize, class: Class) -> Self {
         Self(Self::TEMPS + 2 * number as u16 + class as u16)
+    }
+
+    pub const fn local(number: usize, class: Class) -> Self {
+        Self(Self::LOCALS + 2 * number as u16 + class as u16)
     }
 
     pub(super) fn small(value: i64) -> Option<Self> {
@@ -232,7 +239,10 @@ impl Value {
         match self.0 {
             ..Self::TEMPS => ValueKind::Guest(GuestReg::from_index(self.0.into())),
             _ if self == Self::NONE => ValueKind::None,
-            Self::TEMPS..Self::ADDRESSES => ValueKind::Temp(usize::from(self.0 - Self::TEMPS) / 2),
+            Self::LOCALS..Self::ADDRESSES => {
+                ValueKind::Local(usize::from(self.0 - Self::LOCALS) / 2)
+            }
+            Self::TEMPS..Self::LOCALS => ValueKind::Temp(usize::from(self.0 - Self::TEMPS) / 2),
             Self::ADDRESSES..Self::INTS => ValueKind::Address((self.0 - Self::ADDRESSES).into()),
             Self::INTS..Self::VECTORS => ValueKind::PooledInt((self.0 - Self::INTS).into()),
             Self::VECTORS..Self::SMALL => ValueKind::PooledVector((self.0 - Self::VECTORS).into()),
@@ -272,7 +282,11 @@ impl Value {
     }
 
     pub fn is_constant(self) -> bool {
-        self.0 > Self::NONE.0
+        self.0 >= Self::ADDRESSES
+    }
+
+    pub fn is_local(self) -> bool {
+        (Self::LOCALS..Self::ADDRESSES).contains(&self.0)
     }
 
     /// A dense index for tables of variables, in which the guest registers come first.
@@ -286,6 +300,7 @@ impl fmt::Debug for Value {
         match self.kind() {
             ValueKind::Guest(reg) => write!(f, "{reg:?}"),
             ValueKind::Temp(number) => write!(f, "t{number}"),
+            ValueKind::Local(number) => write!(f, "l{number}"),
             ValueKind::None => write!(f, "_"),
             ValueKind::Address(index)
             | ValueKind::PooledInt(index)

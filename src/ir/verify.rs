@@ -91,6 +91,7 @@ fn verify_graph(region: &Region) -> Result<(), (BlockId, Flaw)> {
         let expected = match last.opcode {
             Opcode::Call => 0..=1,
             Opcode::Jump => 1..=1,
+            Opcode::Switch => 2..=usize::from(u8::MAX) + 1,
             _ if last.has(Effects::LEAVES) => 0..=0,
             _ => 2..=2,
         };
@@ -132,7 +133,8 @@ impl BlockVerifier<'_> {
                 index < self.region.ints.len()
             }
             ValueKind::PooledVector(index) => index < self.region.vectors.len(),
-            ValueKind::SmallInt(_) | ValueKind::None => true,
+            // The allocator's checker proves that each local is set on every path.
+            ValueKind::SmallInt(_) | ValueKind::Local(_) | ValueKind::None => true,
         };
         ensure(is_defined, Flaw::Undefined(value))
     }
@@ -147,7 +149,7 @@ impl BlockVerifier<'_> {
                 let earlier = self.temps.get_mut(number).map(|temp| std::mem::replace(temp, value));
                 ensure(earlier == Some(Value::NONE), Flaw::Temporary(value))
             }
-            _ => ensure(value.is_none(), Flaw::Result),
+            _ => ensure(!value.is_constant(), Flaw::Result),
         }
     }
 }
@@ -164,6 +166,7 @@ fn verify_signature(op: &Op) -> Result<(), Flaw> {
         ensure(fits(arg, signature.operands.get(index).copied(), None), Flaw::Operand(index))?;
         ensure(arg.is_constant() || !must_be_constant, Flaw::Operand(index))?;
     }
+    ensure(!op.result.is_local() || op.opcode == Opcode::Move, Flaw::Result)?;
     ensure(fits(op.result, signature.result, Some(op.args[0].class())), Flaw::Result)
 }
 
@@ -178,6 +181,7 @@ fn parameter_fits(op: &Op) -> bool {
             is_integer && width > 0 && u32::from(lsb) + u32::from(width) <= bits
         }
         Funnel => is_integer && (1..bits).contains(&op.detail),
+        Switch => op.ty == Type::I32,
         BranchIfBitClear => op.detail < bits,
         Add | Sub | And | Or | Xor | AndNot | OrNot | XorNot | Modify | Compare
         | CompareNegated | Test | AddFlags | SubFlags | AndFlags => {

@@ -154,8 +154,9 @@ impl Allocator {
         let (start, occupied) = (self.registers.output.steps.len() as u32, from.occupied());
         self.resolve_moves(facts, machine, occupied);
         let output = &mut self.registers.output;
-        output.blocks[edge.from.index()].edges[usize::from(edge.index)] =
-            start..output.steps.len() as u32;
+        let (edges, index) = (&mut output.blocks[edge.from.index()].edges, usize::from(edge.index));
+        edges.resize(edges.len().max(index + 1), 0..0);
+        edges[index] = start..output.steps.len() as u32;
     }
 
     fn resolve_moves(

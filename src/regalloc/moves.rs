@@ -8,7 +8,7 @@ use super::{HostReg, Location, RegMask, Step};
 use crate::ir::{Class, GuestSet, Value};
 
 /// Set aside for a forced spill. Temporaries never get it.
-pub const BORROWING_SLOT: u8 = Location::SLOTS as u8 - 1;
+pub const BORROWING_SLOT: u8 = Location::SPILL_SLOTS as u8 - 1;
 
 #[derive(Clone, Copy)]
 struct Move {

@@ -74,13 +74,18 @@ impl Registers {
     /// A copy is free if its source dies or is a constant, and a copy from memory is just the load.
     pub fn allocate_copy(&mut self, current: &Current) {
         let (source, target) = (current.op.args[0], current.op.result);
-        let from = self.location(source);
+        let mut from = self.location(source);
+        if target.is_local() {
+            from = Location::Reg(self.fill(source, RegMask::ALL));
+            self.leftovers = RegMask::EMPTY;
+        }
         if let Location::Reg(reg) = from {
             self.locked.insert(reg);
             self.note_use(reg, current.life.args[0]);
         }
         let goes_unused = self.time_of_use(target, current.life.result) == NEVER;
         let result = match (from, target.as_guest()) {
+            _ if target.is_local() => self.location(target),
             (Location::Constant(_), _) => from,
             (Location::Reg(_), Some(guest)) if goes_unused && !self.is_anchored(target) => {
                 Location::Home(guest)
@@ -161,7 +166,7 @@ impl Registers {
     /// Gets an operand into one of the `allowed` registers.
     fn fill(&mut self, value: Value, allowed: RegMask) -> HostReg {
         let allowed = allowed & RegMask::of_class(value.class());
-        if let Some(reg) = value.is_constant().then(|| self.leftover(value, allowed)).flatten() {
+        if let Some(reg) = (!value.is_variable()).then(|| self.leftover(value, allowed)).flatten() {
             self.locked.insert(reg);
             return reg;
         }
@@ -185,6 +190,8 @@ impl Registers {
                 // A constant, or a second copy, is there for this operation only.
                 if value.is_variable() && !matches!(from, Location::Reg(_)) {
                     self.assign(value, reg);
+                } else if value.is_local() {
+                    self.leave_over(reg, value);
                 }
             }
         }

@@ -114,6 +114,7 @@ impl Registers {
             ValueKind::Temp(number) => {
                 self.temps[number].reg.map_or(self.temps[number].backing, Location::Reg)
             }
+            ValueKind::Local(number) => Location::of_local(number),
             ValueKind::None => Location::None,
             _ => Location::Constant(value),
         }
@@ -130,13 +131,16 @@ impl Registers {
     pub fn emit_move(&mut self, class: Class, to: Location, from: Location) {
         self.output.steps.push(Step::Move { class, to, from });
         match (to, from) {
-            (Location::Reg(reg), Location::Constant(constant)) => {
-                self.tenants[reg.index()].value = constant;
-                self.leftovers.insert(reg);
-            }
+            (Location::Reg(reg), Location::Constant(constant)) => self.leave_over(reg, constant),
             (Location::Reg(reg), _) => self.leftovers.remove(reg),
             _ => {}
         }
+    }
+
+    /// Records that an empty register holds a constant or a local, until something else takes it.
+    pub fn leave_over(&mut self, reg: HostReg, value: Value) {
+        self.tenants[reg.index()].value = value;
+        self.leftovers.insert(reg);
     }
 
     pub fn leftover(&self, constant: Value, allowed: RegMask) -> Option<HostReg> {

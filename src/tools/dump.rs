@@ -7,8 +7,7 @@ use crate::address::{GuestAddr, GuestRange};
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::guest::image::{ElfImage, function_at};
 use crate::host::Backend;
-use crate::ir::{Mode, Region};
-use crate::regalloc::{Location, Step};
+use crate::ir::Mode;
 use crate::translate::{CodeSource, Profile, Request, Scope, Translation, Translator};
 
 /// A guessed profile for code that has not run. Every branch goes both ways, a backward branch is
@@ -59,7 +58,8 @@ pub fn write<B: Backend>(
     let translation = translator.translate(&request);
     write_guest_code(out, image, &translation)?;
     writeln!(out, "\n== IR\n{}", translation.region)?;
-    write_allocation::<B>(out, &translation)?;
+    let allocation = translation.allocation.display(translation.region, B::register_name);
+    write!(out, "== Allocation\n{allocation}")?;
     write_host_code::<B>(out, &translation)
 }
 
@@ -79,49 +79,6 @@ fn write_guest_code(
         writeln!(out, "{pc}  {word:08x}  {}", text.as_deref().unwrap_or("(undefined)"))?;
     }
     Ok(())
-}
-
-fn write_allocation<B: Backend>(out: &mut impl Write, translation: &Translation) -> io::Result<()> {
-    let Translation { region, allocation, .. } = *translation;
-    writeln!(out, "== Allocation")?;
-    for &block in &region.order {
-        writeln!(out, "block{}:", block.0)?;
-        allocation
-            .body(block)
-            .iter()
-            .try_for_each(|step| writeln!(out, "    {}", step_text::<B>(region, step)))?;
-        for (edge, successor) in region[block].successors().iter().enumerate() {
-            for step in allocation.edge(block, edge) {
-                writeln!(out, "    to block{}: {}", successor.0, step_text::<B>(region, step))?;
-            }
-        }
-    }
-    Ok(())
-}
-
-fn step_text<B: Backend>(region: &Region, step: &Step) -> String {
-    let name = |location: &Location| match *location {
-        Location::Reg(reg) => B::register_name(reg),
-        Location::Constant(value) => region.display_value(value).to_string(),
-        other => format!("{other:?}"),
-    };
-    match step {
-        Step::Move { to, from, .. } => format!("{} <- {}", name(to), name(from)),
-        Step::Op { index, result, args } => {
-            let places: Vec<_> = [result]
-                .into_iter()
-                .chain(args)
-                .filter(|place| **place != Location::None)
-                .map(name)
-                .collect();
-            let text = format!(
-                "{:<48}{}",
-                region.display_op(&region.ops[*index as usize]).to_string(),
-                places.join(", ")
-            );
-            text.trim_end().to_owned()
-        }
-    }
 }
 
 fn write_host_code<B: Backend>(out: &mut impl Write, translation: &Translation) -> io::Result<()> {

@@ -17,7 +17,9 @@ pub use crate::guest::discover::{CodeSource, Origin, Profile, Request, Scope};
 use crate::guest::model::CpuModel;
 use crate::host::code::Code;
 use crate::host::{Backend, FeatureError};
-use crate::ir::{self, Builder, FlagsPass, Graph, GuestSet, Layout, Liveness, Region};
+use crate::ir::{
+    self, Builder, Combine, FlagsPass, Graph, GuestSet, Hoist, Layout, Liveness, Region,
+};
 use crate::regalloc::{self, Allocation, Allocator, Policy, QuickAllocator};
 
 /// After a region of more operations than this, the buffers are given back.
@@ -50,6 +52,8 @@ struct Buffers {
     discovery: Discovery,
     builder: Builder,
     graph: Graph,
+    combine: Combine,
+    hoist: Hoist,
     flags: FlagsPass,
     liveness: Liveness,
     allocator: Allocator,
@@ -159,6 +163,8 @@ impl<B: Backend> Translator<B> {
         graph.compute(region);
         buffers.holds_threads = graph.has_loops() || polls::is_left_and_resumed(region);
         polls::drop_needless_entry_poll(region, graph);
+        buffers.combine.run(region, backend.idioms());
+        buffers.hoist.run(region, graph);
         if !B::HOLDS_GUEST_FLAGS {
             flags.run(region, graph, |region, op| backend.clobbers_flags(region, op));
         }

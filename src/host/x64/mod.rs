@@ -17,7 +17,7 @@ pub use self::features::Features;
 use self::lower::{Buffers, Emitter};
 use super::FeatureError;
 use super::code::Code;
-use crate::ir::{BlockId, Class, Constant, Op, Region, Value};
+use crate::ir::{BlockId, Class, Constant, Idioms, Op, Region, Value};
 use crate::regalloc::{Allocation, Constraints, Convention, HostReg, Machine, Policy};
 
 pub struct Backend {
@@ -60,6 +60,15 @@ impl super::Backend for Backend {
 
     fn feature_bits(&self) -> u32 {
         self.features.bits()
+    }
+
+    fn idioms(&self) -> Idioms {
+        let lacking = if self.features.contains(Features::AVX512) {
+            Idioms::empty()
+        } else {
+            Idioms::VECTOR_ROTATE
+        };
+        Idioms::all() - lacking
     }
 
     fn clobbers_flags(&self, region: &Region, op: &Op) -> bool {

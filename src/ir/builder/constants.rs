@@ -32,14 +32,7 @@ impl Builder {
     }
 
     pub fn vector(&mut self, bits: u128) -> Value {
-        const SEARCHED: usize = 32;
-        let pool = &mut self.region.vectors;
-        let recent = pool.len().saturating_sub(SEARCHED)..pool.len();
-        let index = recent.into_iter().find(|index| pool[*index] == bits).unwrap_or_else(|| {
-            pool.push(bits);
-            pool.len() - 1
-        });
-        Value::pooled(Constant::Vector(bits), index)
+        self.region.add_vector(bits)
     }
 
     /// `key` stays the same when the image moves, so that the code does too.

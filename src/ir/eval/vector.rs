@@ -163,6 +163,9 @@ fn arithmetic(op: &Op, args: [u128; 3]) -> u128 {
         Opcode::Reduce => across(op.detail::<Reduction>().sign(), op.detail()),
         Opcode::ReduceLong => across(op.detail(), Reduction::Add),
         Opcode::VectorShiftLeft => each(Sign::Signed, &|a, _| a << op.detail),
+        Opcode::VectorRotateLeft => {
+            each(Sign::Unsigned, &|a, _| a << op.detail | a >> (size.bits() - op.detail))
+        }
         Opcode::VectorShiftRight | Opcode::RoundingShiftRight => {
             let (sign, amount): (_, u8) = op.detail();
             each(sign, &|a, _| shifted(a, -(amount as i8), op.opcode == Opcode::RoundingShiftRight))
@@ -209,6 +212,14 @@ fn resized(op: &Op, args: [u128; 3]) -> u128 {
             let (sign, (half, lane)): (_, (_, u8)) = op.detail();
             let ([a, ..], [_, b, _]) = (narrow((sign, half)), narrow((sign, Half::Low)));
             collect(ty, |index| a.get(index) * b.get(lane.into()))
+        }
+        Opcode::MulEvenLanes => {
+            let [a, b, _] = narrow((op.detail(), Half::Low));
+            collect(ty, |index| a.get(2 * index) * b.get(2 * index))
+        }
+        Opcode::DotPairs => {
+            let [a, b, _] = narrow((Sign::Signed, Half::Low));
+            collect(ty, |index| (2 * index..2 * index + 2).map(|at| a.get(at) * b.get(at)).sum())
         }
         Opcode::AddPairsLong => {
             let [a, ..] = narrow((op.detail(), Half::Low));

@@ -157,7 +157,7 @@ impl Liveness {
                 op.result.as_guest().map_or(result != NextUse::NEVER, |reg| needed.contains(reg));
             let effects =
                 Effects::KEEP | Effects::SAFEPOINT | Effects::CONTROL | Effects::WRITES_FLAGS;
-            life.dead = !is_used && !op.has(effects);
+            life.dead = !is_used && !op.result.is_local() && !op.has(effects);
             if life.dead {
                 continue;
             }

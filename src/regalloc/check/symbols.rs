@@ -16,7 +16,8 @@ pub enum Symbol {
 const HOMES: usize = HostReg::COUNT;
 const SLOTS: usize = HOMES + GuestReg::COUNT;
 const VARIABLES: usize = SLOTS + Location::SLOTS;
-const TEMPS: usize = VARIABLES + GuestReg::COUNT;
+const LOCALS: usize = VARIABLES + GuestReg::COUNT;
+const TEMPS: usize = LOCALS + Value::LOCAL_LIMIT;
 
 #[derive(Clone, PartialEq)]
 pub struct Symbols {
@@ -109,6 +110,7 @@ fn index_of(location: Location) -> Option<usize> {
 fn index_of_variable(value: Value) -> Option<usize> {
     match value.kind() {
         ValueKind::Guest(guest) => Some(VARIABLES + guest.index()),
+        ValueKind::Local(number) => Some(LOCALS + number),
         ValueKind::Temp(number) => Some(TEMPS + number),
         _ => None,
     }

@@ -1,5 +1,6 @@
 //! The allocator is judged by the checker, and the checker by faults planted in right allocations.
 
+mod golden;
 mod planted;
 mod random;
 

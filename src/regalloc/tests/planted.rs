@@ -105,7 +105,8 @@ fn fault_after(plant: impl FnOnce(&mut Case)) -> Option<Fault> {
             start..allocation.steps.len() as u32
         });
     let blocks = [(entry, 0..0), (body, back_edge), (exit, 0..0)];
-    allocation.blocks = blocks.map(|(body, edge)| BlockSteps { body, edges: [edge, 0..0] }).into();
+    allocation.blocks =
+        blocks.map(|(body, edge)| BlockSteps { body, edges: [edge, 0..0].into() }).into();
     check(&summing_loop(), &case.machine, &allocation).err().map(|error| error.fault)
 }
 

@@ -134,7 +134,7 @@ struct RegionMaker<'a> {
 impl RegionMaker<'_> {
     fn successors(&mut self, block: u32, count: u32) -> Vec<BlockId> {
         let wanted =
-            if block + 1 == count { 0 } else { [0, 1, 1, 2, 2, 2, 2, 2][self.rng.usize(..8)] };
+            if block + 1 == count { 0 } else { [0, 1, 1, 2, 2, 2, 2, 5][self.rng.usize(..8)] };
         (0..wanted)
             .map(|_| BlockId(if self.rng.bool() { block + 1 } else { self.rng.u32(1..count) }))
             .collect()
@@ -243,6 +243,7 @@ impl RegionMaker<'_> {
             (0, false) => Op::new(Opcode::Exit, Type::I64, [operand], ()),
             (1, true) => Op::new(Opcode::Call, Type::I64, [operand, Value::ZERO], ()),
             (1, false) => Op::new(Opcode::Jump, Type::I64, [], ()),
+            (3.., _) => Op::new(Opcode::Switch, Type::I32, [operand], ()),
             (_, true) => Op::new(Opcode::BranchIfZero, Type::I64, [operand], ()),
             (_, false) => Op::new(Opcode::BranchIf, Type::I64, [], Condition::Lt),
         };

@@ -72,6 +72,8 @@ impl Emitter<'_> {
                 at += taken;
             } else if !placed.op.has(Effects::CONTROL) {
                 self.lower(&placed);
+            } else if placed.op.opcode == Opcode::Switch {
+                self.switch(allocation, block, placed.args[0]);
             } else if self.region[block].successors().len() == 2 {
                 self.branch(allocation, block, &placed, next);
             } else {
@@ -158,6 +160,23 @@ impl Emitter<'_> {
             }
         }
         self.follow_edge(allocation, block, straight, next);
+    }
+
+    /// Jumps into a table of branches, and leaves the flags alone. Each edge's moves follow the table.
+    fn switch(&mut self, allocation: &Allocation, block: BlockId, index: Location) {
+        let (last, table) = (self.region[block].successors().len() - 1, self.asm.label());
+        let edges: Vec<_> = (0..=last).map(|_| self.asm.label()).collect();
+        let index = self.source(index, SCRATCH[0]);
+        emit!(self.asm; mov w16, W(index); sub x17, x16, last as u32);
+        self.asm.jump_near_if(Test::BitClear(SCRATCH[1], 63, true), edges[last]);
+        self.asm.address_of(SCRATCH[1], table);
+        emit!(self.asm; add x17, x17, x16, lsl 2; br x17);
+        self.asm.bind(table);
+        edges[..last].iter().for_each(|edge| self.asm.jump(*edge));
+        for (edge, label) in edges.into_iter().enumerate().rev() {
+            self.asm.bind(label);
+            self.follow_edge(allocation, block, edge, None);
+        }
     }
 
     fn follow_edge(

@@ -316,7 +316,20 @@ impl Assembler {
         self.byte(0);
     }
 
-    fn long_branch(&mut self, branch: Branch, target: Label) {
+    /// Loads the address of a label.
+    pub fn address_of(&mut self, reg: Gpr, label: Label) {
+        const RIP_RELATIVE: u8 = 5;
+        self.begin();
+        self.bytes.extend_from_slice(&[
+            REX_W | reg.0 >> 3 << 2,
+            LEA.opcode,
+            (reg.0 & 7) << 3 | RIP_RELATIVE,
+        ]);
+        self.displacement(Referent::Label(label), 0);
+    }
+
+    /// A branch with a 32-bit displacement, however near its target is.
+    pub fn long_branch(&mut self, branch: Branch, target: Label) {
         self.begin();
         match branch {
             Branch::Always => self.byte(0xe9),

@@ -8,17 +8,21 @@ use crate::host::context::Context;
 use crate::host::edges::{bare_exit, straight_edge};
 use crate::host::x64::encode::integer::*;
 use crate::host::x64::encode::{Base, Gpr, Label, Mem, Rm};
-use crate::host::x64::registers::{context_field, in_context};
+use crate::host::x64::registers::{SCRATCH, context_field, in_context};
 use crate::ir::{BlockId, Counter, Effects, Modifier, Op, Opcode, Size, Trap, Value};
-use crate::regalloc::{Allocation, Constraints, Location, Operands, Step};
+use crate::regalloc::{Allocation, Constraints, Location, Operands, RegMask, Step};
 
 /// A loop header is aligned if it runs at least this often for each run of the block before it.
 const ALIGNED_TURNS: f32 = 8.0;
 
+const SWITCH_WORK: Gpr = Gpr::RDX;
+
 pub fn needs(op: &Op) -> Needs {
     let clobbers_flags = !matches!(op.opcode, Opcode::Jump | Opcode::BranchIf);
+    let kills =
+        if op.opcode == Opcode::Switch { RegMask::of(SWITCH_WORK.into()) } else { RegMask::EMPTY };
     Needs {
-        constraints: Constraints { memory: Operands::FIRST, ..Constraints::PLAIN },
+        constraints: Constraints { memory: Operands::FIRST, kills, ..Constraints::PLAIN },
         clobbers_flags,
     }
 }
@@ -71,6 +75,8 @@ impl Emitter<'_> {
                     self.earlier.ops = &self.region.ops[first..index as usize];
                     if !placed.op.has(Effects::CONTROL) {
                         self.lower(&placed);
+                    } else if placed.op.opcode == Opcode::Switch {
+                        self.switch(allocation, block, placed.args[0]);
                     } else if self.region[block].successors().len() == 2 {
                         self.branch(allocation, block, &placed, next);
                     } else {
@@ -138,6 +144,27 @@ impl Emitter<'_> {
             None => self.jump_on(test, self.block_labels[successor.index()]),
         }
         self.follow_edge(allocation, id, straight, next);
+    }
+
+    /// Jumps into a table of jumps, which needs no relocation. Each edge's moves follow the table.
+    fn switch(&mut self, allocation: &Allocation, block: BlockId, index: Location) {
+        let (last, table) = (self.region[block].successors().len() - 1, self.asm.label());
+        self.load(Size::S32, SCRATCH, index);
+        self.asm.mov_imm(SWITCH_WORK, last as u64);
+        self.asm.alu(Alu::Cmp, Size::S32, SCRATCH, SWITCH_WORK);
+        self.asm.cmov(Cc::A, Size::S32, SCRATCH, SWITCH_WORK);
+        self.asm.address_of(SWITCH_WORK, table);
+        // A jump has five bytes.
+        self.asm.op(LEA, Size::S32, SCRATCH, Mem::at(SCRATCH, 0).indexed(SCRATCH, 2));
+        self.asm.alu(Alu::Add, Size::D64, SCRATCH, SWITCH_WORK);
+        self.asm.unary(JMP, Size::S32, SCRATCH);
+        self.asm.bind(table);
+        let edges: Vec<Label> = (0..=last).map(|_| self.asm.label()).collect();
+        edges.iter().for_each(|edge| self.asm.long_branch(Branch::Always, *edge));
+        for (edge, label) in edges.into_iter().enumerate() {
+            self.asm.bind(label);
+            self.follow_edge(allocation, block, edge, None);
+        }
     }
 
     /// Sets the flags if need be, and returns the test that holds if the first edge is to be taken.

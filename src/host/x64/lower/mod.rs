@@ -18,6 +18,8 @@ mod operands;
 mod ordered;
 #[cfg(test)]
 mod samples;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests;
 mod vector;
 
 use super::Features;

@@ -154,18 +154,22 @@ impl FlagsPass {
             .sum()
     }
 
+    /// Only the edges of a two-way branch can differ in what they know of the flags.
+    fn places_on(&self, edge: Edge) -> Places {
+        self.exits[edge.from.index()][usize::from(edge.index.min(1))]
+    }
+
     /// Chooses where the flags are as a block starts, and makes the edges seen so far agree.
     fn enter(&mut self, region: &mut Region, graph: &Graph, block: BlockId) -> Places {
         let edges = graph.forward_edges(block);
         match edges {
             _ if self.needs[block.index()] == 0.0 => return Places::HOME,
             [edge] if !graph.is_loop_header(block) => {
-                return self.exits[edge.from.index()][usize::from(edge.index)];
+                return self.places_on(*edge);
             }
             _ => {}
         }
-        let arriving =
-            edges.iter().map(|edge| self.exits[edge.from.index()][usize::from(edge.index)]);
+        let arriving = edges.iter().map(|edge| self.places_on(*edge));
         let Some(common) = arriving.clone().reduce(Places::common) else {
             return Places::HOME;
         };
@@ -186,7 +190,7 @@ impl FlagsPass {
 
     /// Puts a block on an edge, if it takes one to get the flags home or into the host's.
     fn conform(&self, region: &mut Region, edge: Edge, wanted: Places) {
-        let places = self.exits[edge.from.index()][usize::from(edge.index)];
+        let places = self.places_on(edge);
         if places.common(wanted) == wanted {
             return;
         }

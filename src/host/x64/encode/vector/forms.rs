@@ -116,6 +116,8 @@ super::vector_forms! {
         VPSRAW = Both P66 1 W0 0x71 0 .extension(4);
         VPSRAD = Both P66 1 W0 0x72 0 .extension(4);
         VPSRAQ = Evex P66 1 W1 0x72 0 .extension(4);
+        VPROLD = Evex P66 1 W0 0x72 0 .extension(1);
+        VPROLQ = Evex P66 1 W1 0x72 0 .extension(1);
         VPSLLDQ = Both P66 1 W0 0x73 0 .extension(7);
         VPSRLDQ = Both P66 1 W0 0x73 0 .extension(3);
     }
@@ -158,6 +160,29 @@ super::vector_forms! {
         VMOVQ_STORE = Both P66 1 E1 0xd6 8;
     }
 
+    // To and from mask registers.
+    "Rk Vx Mx" {
+        VPTESTMB = Evex P66 2 W0 0x26 16;
+        VPTESTMW = Evex P66 2 W1 0x26 16;
+        VPTESTMD = Evex P66 2 W0 0x27 16;
+        VPTESTMQ = Evex P66 2 W1 0x27 16;
+    }
+    "Rk Vx Mx I" {
+        VPCMPB = Evex P66 3 W0 0x3f 16;
+        VPCMPW = Evex P66 3 W1 0x3f 16;
+        VPCMPD = Evex P66 3 W0 0x1f 16;
+        VPCMPQ = Evex P66 3 W1 0x1f 16;
+        VPCMPUB = Evex P66 3 W0 0x3e 16;
+        VPCMPUW = Evex P66 3 W1 0x3e 16;
+        VPCMPUD = Evex P66 3 W0 0x1e 16;
+        VPCMPUQ = Evex P66 3 W1 0x1e 16;
+    }
+    "Rx Mk" {
+        VPMOVM2B = Evex F3 2 W0 0x28 0;
+        VPMOVM2W = Evex F3 2 W1 0x28 0;
+        VPMOVM2D = Evex F3 2 W0 0x38 0;
+        VPMOVM2Q = Evex F3 2 W1 0x38 0;
+    }
     "Rk Mx" {
         VPMOVB2M = Evex F3 2 W0 0x29 0;
     }

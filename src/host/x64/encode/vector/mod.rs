@@ -142,6 +142,12 @@ pub(in crate::host::x64) use vector_forms;
 /// The first register that only EVEX can name.
 const HIGH: u8 = 16;
 
+impl Xmm {
+    pub fn needs_evex(self) -> bool {
+        self.0 >= HIGH
+    }
+}
+
 impl Assembler {
     pub fn vector(
         &mut self,

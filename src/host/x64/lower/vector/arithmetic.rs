@@ -1,10 +1,11 @@
 //! Sums, differences and comparisons, lane by lane.
 
-use super::instructions::{ABS, ADD, EQUAL, GREATER, ONES, SUB, Source, ZEROS, max, min};
+use super::instructions::*;
 use super::{Lowering, T0, T1};
 use crate::host::x64::Features;
-use crate::host::x64::encode::Xmm;
+use crate::host::x64::encode::vector::Mask;
 use crate::host::x64::encode::vector::forms::*;
+use crate::host::x64::encode::{Rm, Xmm};
 use crate::ir::lanes::{Comparison, Halving, Sign};
 use crate::ir::{Opcode, Size};
 
@@ -68,6 +69,9 @@ impl Lowering<'_> {
 
     fn compare(&mut self, comparison: Comparison) -> Xmm {
         let ([first, second, _], lane, result) = (self.args, self.lane, self.result);
+        if result.needs_evex() || first.needs_evex() || second.needs_evex() {
+            return self.compare_through_mask(comparison);
+        }
         let sign = match comparison {
             Comparison::Greater | Comparison::GreaterOrEqual => Sign::Signed,
             _ => Sign::Unsigned,
@@ -98,6 +102,29 @@ impl Lowering<'_> {
             _ => self.greater(sign, T0, second, first),
         };
         self.binary(VPXOR, result, opposite, ONES)
+    }
+
+    /// The compares that can name a register above xmm15 write only to a mask register.
+    fn compare_through_mask(&mut self, comparison: Comparison) -> Xmm {
+        const EQUAL: u8 = 0;
+        const NOT_LESS: u8 = 5;
+        const GREATER: u8 = 6;
+        let (first, second) = (self.in_register(self.args[0], T0), self.rm(self.args[1]));
+        let (forms, predicate) = match comparison {
+            Comparison::Test => (TEST_TO_MASK, None),
+            Comparison::Equal => (COMPARE_SIGNED, Some(EQUAL)),
+            Comparison::Greater => (COMPARE_SIGNED, Some(GREATER)),
+            Comparison::GreaterOrEqual => (COMPARE_SIGNED, Some(NOT_LESS)),
+            Comparison::Higher => (COMPARE_UNSIGNED, Some(GREATER)),
+            Comparison::HigherOrSame => (COMPARE_UNSIGNED, Some(NOT_LESS)),
+        };
+        let (form, mask) = (forms.of(self.lane), Mask::SCRATCH);
+        match predicate {
+            Some(predicate) => self.asm.vector_imm(form, mask, first, second, predicate),
+            None => self.asm.vector(form, mask, first, second),
+        }
+        self.asm.vector_unary(FROM_MASK.of(self.lane), self.result, Rm::Reg(mask.0));
+        self.result
     }
 
     fn greater(&mut self, sign: Sign, to: Xmm, first: Source, second: Source) -> Xmm {

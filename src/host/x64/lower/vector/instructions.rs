@@ -18,6 +18,10 @@ impl Source {
         if let Self::Rm(Rm::Reg(number)) = self { Some(Xmm(number)) } else { None }
     }
 
+    pub fn needs_evex(self) -> bool {
+        self.register().is_some_and(Xmm::needs_evex)
+    }
+
     pub fn is_memory(self) -> bool {
         matches!(self, Self::Rm(Rm::Mem(_)))
     }
@@ -62,6 +66,11 @@ pub const EQUAL: ByLane<4> = ByLane([VPCMPEQB, VPCMPEQW, VPCMPEQD, VPCMPEQQ]);
 pub const GREATER: ByLane<4> = ByLane([VPCMPGTB, VPCMPGTW, VPCMPGTD, VPCMPGTQ]);
 /// The last needs AVX-512.
 pub const ABS: ByLane<4> = ByLane([VPABSB, VPABSW, VPABSD, VPABSQ]);
+/// These four work with mask registers.
+pub const TEST_TO_MASK: ByLane<4> = ByLane([VPTESTMB, VPTESTMW, VPTESTMD, VPTESTMQ]);
+pub const COMPARE_SIGNED: ByLane<4> = ByLane([VPCMPB, VPCMPW, VPCMPD, VPCMPQ]);
+pub const COMPARE_UNSIGNED: ByLane<4> = ByLane([VPCMPUB, VPCMPUW, VPCMPUD, VPCMPUQ]);
+pub const FROM_MASK: ByLane<4> = ByLane([VPMOVM2B, VPMOVM2W, VPMOVM2D, VPMOVM2Q]);
 pub const BROADCAST: ByLane<4> = ByLane([VPBROADCASTB, VPBROADCASTW, VPBROADCASTD, VPBROADCASTQ]);
 pub const BROADCAST_GPR: ByLane<4> =
     ByLane([VPBROADCASTB_GPR, VPBROADCASTW_GPR, VPBROADCASTD_GPR, VPBROADCASTQ_GPR]);

@@ -48,12 +48,13 @@ pub fn needs(features: Features, _region: &Region, op: &Op) -> Option<Needs> {
         | Widen | Narrow => reading(Operands::FIRST, anywhere),
         VectorAnd | VectorOr | VectorXor | VectorAndNot | VectorAdd | VectorSub | VectorMin
         | VectorMax => reading(either, anywhere),
+        MulEvenLanes | DotPairs => reading(either, anywhere),
+        VectorRotateLeft => with(Features::AVX512, anywhere)?,
         VectorMul if lane > Size::B8 => reading(either, anywhere),
         InsertLane | TableLookup | AbsoluteDifference | Halve | MulLong | MulLongByLane => {
             reading(Operands::SECOND, anywhere)
         }
-        CopyLane | Permute | VectorFunnel => reading(either, low),
-        VectorCompare => reading(either, low),
+        CopyLane | Permute | VectorFunnel | VectorCompare => reading(either, anywhere),
         VectorOrNot | VectorNot | BitSelect | CountBits | VectorReverseBits | VectorMul
         | VectorAbs | Pairwise | Reduce | ReduceLong | VectorShiftLeft | VectorShiftRight
         | RoundingShiftRight | AddPairsLong | DotProduct => anywhere,
@@ -62,6 +63,10 @@ pub fn needs(features: Features, _region: &Region, op: &Op) -> Option<Needs> {
             return None;
         }
         VectorShiftBy | SignBits => low,
+        // These test and blend only in scratch registers.
+        SaturatingAdd | SaturatingSub | SaturatingNarrow if lane < Size::S32 => {
+            return Some(Needs { constraints: anywhere, clobbers_flags: true });
+        }
         SaturatingAdd | SaturatingSub | SaturatingAbs | SaturatingShiftLeft | SaturatingShiftBy
         | SaturatingNarrow | DoublingMulHigh | DoublingMulAddHigh => {
             return Some(Needs { constraints: low, clobbers_flags: true });
@@ -135,10 +140,11 @@ impl Lowering<'_> {
             Pairwise => return self.pairwise(),
             Reduce | ReduceLong => self.reduce(),
             AddPairsLong => self.lower_add_pairs_long(),
-            VectorMul | MulLong | MulLongByLane | DotProduct => self.multiply(),
-            VectorShiftLeft | VectorShiftRight | RoundingShiftRight | VectorShiftBy => {
-                self.lower_shift()
+            VectorMul | MulLong | MulLongByLane | MulEvenLanes | DotPairs | DotProduct => {
+                self.multiply()
             }
+            VectorShiftLeft | VectorRotateLeft | VectorShiftRight | RoundingShiftRight
+            | VectorShiftBy => self.lower_shift(),
             _ if opcode < VectorAdd => self.bitwise(),
             _ if opcode < SaturatingAdd => self.arithmetic(),
             _ if opcode < PolynomialMul => self.saturating(),

@@ -17,6 +17,11 @@ impl Lowering<'_> {
             (Opcode::VectorMul, Size::B8) => self.multiply_bytes(),
             (Opcode::VectorMul, Size::H16) => self.commuting(VPMULLW, self.result, first, second),
             (Opcode::VectorMul, _) => self.commuting(VPMULLD, self.result, first, second),
+            (Opcode::DotPairs, _) => self.commuting(VPMADDWD, self.result, first, second),
+            (Opcode::MulEvenLanes, _) => {
+                let form = [VPMULDQ, VPMULUDQ][self.op.detail::<Sign>() as usize];
+                self.commuting(form, self.result, first, second)
+            }
             (Opcode::MulLong, _) => self.multiply_long(self.op.detail()),
             (Opcode::MulLongByLane, _) => self.multiply_long_by_lane(self.op.detail()),
             _ => self.dot_product(self.op.detail()),

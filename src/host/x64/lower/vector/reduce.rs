@@ -21,6 +21,19 @@ impl Lowering<'_> {
         let ([first, second], ty, lane) = (self.registers(), self.op.ty, self.lane);
         let (combine, count) =
             (combining(self.op.detail(), lane), Size::Q128.bytes() / lane.bytes());
+        let reduction: Reduction = self.op.detail();
+        if ty.width() == Size::Q128 && lane < Size::S32 && reduction == Reduction::UnsignedMin {
+            // The zero that is shifted in wins each odd lane, so the pairs' minima are ready to pack.
+            let mut minima = |spare, source| {
+                let odd =
+                    self.shift_right(Sign::Unsigned, lane.doubled(), spare, source, lane.bits());
+                self.binary(combine, spare, source, odd)
+            };
+            let low = minima(T0, first);
+            let high = if first == second { low } else { minima(T1, second) };
+            self.binary([VPACKUSWB, VPACKUSDW][lane as usize], self.result, low, high);
+            return;
+        }
         let [even, odd] = if ty.width() == Size::Q128 && lane == Size::S32 {
             [(T0, [0, 2, 0, 2]), (T1, [1, 3, 1, 3])]
                 .map(|(to, at)| self.binary_imm(VSHUFPS, to, first, second, words(at)))

@@ -72,6 +72,7 @@ impl Lowering<'_> {
             Evidence::AnySet(register, bits) => (register, bits, Cc::Ne),
             Evidence::AnyClear(register, bits) => (register, bits, Cc::Ae),
         };
+        let register = if register.needs_evex() { self.copy(T1, register) } else { register };
         self.unary(VPTEST, register, bits & ones_in(ty));
         self.asm.jump_if(condition, saturated);
         self.asm.bind(done);

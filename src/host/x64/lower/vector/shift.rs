@@ -18,6 +18,10 @@ impl Lowering<'_> {
         let ([source], result) = (self.registers(), self.result);
         match self.op.opcode {
             Opcode::VectorShiftLeft => self.shift_left(result, source, self.op.detail),
+            Opcode::VectorRotateLeft => {
+                let form = if self.lane == Size::D64 { VPROLQ } else { VPROLD };
+                self.shift(form, result, source, self.op.detail)
+            }
             Opcode::VectorShiftRight => {
                 let (sign, amount) = self.op.detail();
                 self.shift_right(sign, self.lane, result, source, amount)

@@ -9,7 +9,7 @@ use super::instructions::{Source, UNPACK_HIGH, UNPACK_LOW, extend, words};
 use super::{Lowering, T1, T2};
 use crate::host::x64::encode::vector::forms::*;
 use crate::host::x64::encode::{VectorForm, Xmm};
-use crate::ir::lanes::Sign;
+use crate::ir::lanes::{Sign, splat};
 use crate::ir::{Opcode, Size, eval};
 
 /// Where a zero byte comes from, as `vpshufb` has it.
@@ -71,17 +71,33 @@ impl Pattern {
         if self.0 == from_fn(|byte| (skipped + byte as u8) ^ SECOND) {
             return Some((VPALIGNR, Some(skipped)));
         }
-        if let Some((form, mask)) =
-            self.blend().filter(|_| self.is_in_place(0) && self.is_in_place(1))
-        {
-            return Some((form, Some(mask)));
-        }
         match self.lanes()? {
             picked @ [0..4, 0..4, 4..8, 4..8] => {
                 Some((VSHUFPS, Some(words(picked.map(|word| word % 4)))))
             }
             _ => None,
         }
+    }
+
+    /// The shift within lanes, and its amount, that puts each byte of one source where this has
+    /// it. The bytes that this makes zero may come out as anything.
+    fn as_shift(self) -> Option<(VectorForm, u32)> {
+        let shifts = [(VPSLLD, 4, -2), (VPSRLD, 4, 2), (VPSLLQ, 8, -4), (VPSRLQ, 8, 4)];
+        let fits = |(_, lane, distance): &(VectorForm, i32, i32)| {
+            (0..).zip(self.0).filter(|(_, place)| *place != NOWHERE).all(|(byte, place)| {
+                i32::from(place) == byte + distance && i32::from(place) / lane == byte / lane
+            })
+        };
+        shifts.into_iter().find(fits).map(|(form, _, distance)| (form, 8 * distance.unsigned_abs()))
+    }
+
+    /// The lane size, if this takes every other byte or halfword of both sources, and whether it
+    /// takes the odd ones.
+    fn as_unzip(self) -> Option<(Size, bool)> {
+        let cases = [(Size::B8, false), (Size::B8, true), (Size::H16, false), (Size::H16, true)];
+        cases.into_iter().find(|&(lane, is_odd)| {
+            self == Self::of_lanes(lane, |index| Some(2 * index + u32::from(is_odd)))
+        })
     }
 
     fn is_in_place(self, source: u8) -> bool {
@@ -125,6 +141,11 @@ impl Lowering<'_> {
         }
         let orders =
             [(first, second, pattern), (second, first, pattern.map(|place| place ^ SECOND))];
+        if let Some(blend) =
+            pattern.blend().filter(|_| pattern.is_in_place(0) && pattern.is_in_place(1))
+        {
+            return self.blend_lanes(to, [first, second], blend);
+        }
         for (first, second, pattern) in orders {
             if let Some((form, immediate)) = pattern.instruction() {
                 let first = self.in_register(first, T1);
@@ -136,10 +157,19 @@ impl Lowering<'_> {
         }
         for (kept, moved, pattern) in orders {
             if let Some((blend, mask)) = pattern.blend().filter(|_| pattern.is_in_place(0)) {
-                // The blend drops what the first source's lanes pick here.
-                let moved = self.permute(T2, moved, pattern.map(|place| place % SECOND));
-                return self.binary_imm(blend, to, moved, kept, !mask);
+                let moved = match pattern.part(1).as_shift() {
+                    Some((form, bits)) => {
+                        let moved = self.in_register(moved, T2);
+                        self.shift(form, T2, moved, bits)
+                    }
+                    // The blend drops what the first source's lanes pick here.
+                    None => self.permute(T2, moved, pattern.map(|place| place % SECOND)),
+                };
+                return self.blend_lanes(to, [moved.into(), kept], (blend, !mask));
             }
+        }
+        if let Some((lane, is_odd)) = pattern.as_unzip() {
+            return self.unzip(to, [first, second], lane, is_odd);
         }
         if pattern.0.iter().all(|place| place % SECOND < 8) {
             let first = self.in_register(first, T1);
@@ -153,6 +183,37 @@ impl Lowering<'_> {
         let parts =
             [self.permute(T1, first, pattern.part(0)), self.permute(T2, second, pattern.part(1))];
         self.binary(VPOR, to, parts[0], parts[1])
+    }
+
+    /// A blend has no EVEX form, so a high register goes through a scratch one. The first source
+    /// may be `T2`.
+    fn blend_lanes(
+        &mut self,
+        to: Xmm,
+        sources: [Source; 2],
+        (form, mask): (VectorForm, u8),
+    ) -> Xmm {
+        let first = sources[0].register().filter(|first| !first.needs_evex());
+        let first = first.unwrap_or_else(|| self.copy(T2, sources[0]));
+        let second =
+            if sources[1].needs_evex() { self.copy(T1, sources[1]).into() } else { sources[1] };
+        let blended =
+            self.binary_imm(form, if to.needs_evex() { T1 } else { to }, first, second, mask);
+        self.copy(to, blended)
+    }
+
+    /// Masks or shifts the wanted lanes into the low halves of wider ones, and packs those. That
+    /// takes one shuffle, and some hosts have only one unit for them.
+    fn unzip(&mut self, to: Xmm, sources: [Source; 2], lane: Size, is_odd: bool) -> Xmm {
+        let wide = lane.doubled();
+        let [low, high] = [(T1, sources[0]), (T2, sources[1])].map(|(spare, source)| {
+            let source = self.in_register(source, spare);
+            match is_odd {
+                true => self.shift_right(Sign::Unsigned, wide, spare, source, lane.bits()),
+                false => self.binary(VPAND, spare, source, splat(wide, lane.mask())),
+            }
+        });
+        self.binary([VPACKUSWB, VPACKUSDW][lane as usize], to, low, high)
     }
 
     /// Rearranges one source. Uses no other register.

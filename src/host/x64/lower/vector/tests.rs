@@ -25,7 +25,19 @@ fn vector_operations() -> Vec<Op> {
     let round = found.iter().copied().find(|op| op.opcode == Opcode::AesRound).unwrap();
     let mixed_rounds =
         Cipher::ALL.iter().map(|cipher| Op { detail: (*cipher, true).pack(), ..round });
-    found.into_iter().chain(mixed_rounds).collect()
+    // Only the combine pass makes these.
+    let combined = crate::ir::testing::parse(
+        "block0: 0x0
+            v0 = DotPairs.32x4 v1, v2
+            v0 = MulEvenLanes.64x2 v1, v2 Signed
+            v0 = MulEvenLanes.64x2 v1, v2 Unsigned
+            v0 = VectorRotateLeft.32x4 v1 7
+            v0 = VectorRotateLeft.64x2 v1 41
+            x0 = SignBits.8x16 v1
+            Return",
+    );
+    let combined = combined.ops.into_iter().filter(|op| op.opcode.family() == Family::Vector);
+    found.into_iter().chain(mixed_rounds).chain(combined).collect()
 }
 
 /// Lanes of one size, most of them at an edge: of the range, of half of it, or of the amounts that shift.

@@ -1,10 +1,12 @@
 //! The allocator's output: the region's operations with a location for every operand, and the moves between them.
 
+mod print;
+
 use std::fmt;
 use std::ops::Range;
 
 use super::machine::{HostReg, RegMask};
-use crate::ir::{BlockId, Class, GuestReg, Value};
+use crate::ir::{BlockId, ByEdge, Class, GuestReg, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Location {
@@ -18,7 +20,13 @@ pub enum Location {
 
 impl Location {
     /// How many spill slots a host must provide.
-    pub const SLOTS: usize = 128;
+    pub const SLOTS: usize = Self::SPILL_SLOTS + Value::LOCAL_LIMIT;
+    /// Those for temporaries. Each of the rest is the home of one local.
+    pub(super) const SPILL_SLOTS: usize = 128;
+
+    pub fn of_local(number: usize) -> Self {
+        Self::Slot((Self::SPILL_SLOTS + number) as u8)
+    }
 
     pub fn is_memory(self) -> bool {
         matches!(self, Self::Home(_) | Self::Slot(_))
@@ -114,8 +122,9 @@ impl Snapshot {
 #[derive(Clone, Debug, Default)]
 pub struct BlockSteps {
     pub body: Range<u32>,
-    /// The moves on the way to each successor, which follow the control operation.
-    pub edges: [Range<u32>; 2],
+    /// The moves on the way to each successor, which follow the control operation. Edges past
+    /// the end of this list have none.
+    pub edges: ByEdge<Range<u32>>,
 }
 
 /// A region is entered with the guest registers where the convention has them.
@@ -135,7 +144,7 @@ impl Allocation {
     }
 
     pub fn edge(&self, block: BlockId, edge: usize) -> &[Step] {
-        self.slice(&self.blocks[block.index()].edges[edge])
+        self.blocks[block.index()].edges.get(edge).map_or(&[], |moves| self.slice(moves))
     }
 
     pub fn constants_at(&self, snapshot: &Snapshot) -> &[(GuestReg, Value)] {
