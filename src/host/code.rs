@@ -15,7 +15,8 @@ pub enum Symbol {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Relocation {
     pub offset: u32,
-    /// The place that the field counts from, as a distance from the field. Its use is the host's own.
+    /// The place that the field counts from, as a distance from the field. Its use is the host's
+    /// own.
     pub bias: u8,
     pub symbol: Symbol,
 }

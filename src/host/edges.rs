@@ -3,7 +3,8 @@
 use crate::ir::{BlockId, Opcode, Region, Value};
 use crate::regalloc::{Allocation, Step};
 
-/// The target of a block that has nothing to do but leave, so that its one predecessor's branch can be linked instead.
+/// The target of a block that has nothing to do but leave, so that its one predecessor's branch can
+/// be linked instead.
 pub fn bare_exit(region: &Region, allocation: &Allocation, block: BlockId) -> Option<Value> {
     let [Step::Op { index, .. }] = allocation.body(block) else { return None };
     let op = &region.ops[*index as usize];

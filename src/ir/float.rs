@@ -6,7 +6,8 @@ use super::types::{Size, Type};
 use crate::softfloat::{Format, Fpcr, Rounding};
 
 detail_enum! {
-    /// Which terms of a fused multiply-add are negated first. In the order of `fmadd`, `fmsub`, `fnmadd`, `fnmsub`.
+    /// Which terms of a fused multiply-add are negated first. In the order of `fmadd`, `fmsub`,
+    /// `fnmadd`, `fnmsub`.
     pub enum Negated { Neither, Product, Both, Addend }
 }
 
@@ -21,12 +22,12 @@ impl Negated {
 }
 
 detail_enum! {
-    /// The last two prefer a number to a quiet NaN.
+    /// A minimum or maximum. The `Number` forms prefer a number to a quiet NaN.
     pub enum Extremum { Max, Min, MaxNumber, MinNumber }
 }
 
 detail_enum! {
-    /// Only `Equal` is quiet about a quiet NaN.
+    /// A floating-point comparison. All but `Equal` raise an exception for a quiet NaN.
     pub enum Relation { Equal, GreaterOrEqual, Greater }
 }
 
@@ -51,7 +52,8 @@ pub struct Conversion {
     /// The size of the result's lanes.
     pub to: Size,
     pub signed: bool,
-    /// The mode's own on the way to floating point. On the way back, towards zero if there are fraction bits.
+    /// A conversion to floating point uses the mode's rounding. One to fixed point with fraction
+    /// bits rounds towards zero.
     pub rounding: Rounding,
     pub fraction_bits: u8,
 }
@@ -79,7 +81,7 @@ impl Size {
 }
 
 impl Type {
-    /// As many lanes, of another size.
+    /// The type with as many lanes as this one, of another size.
     pub const fn converted(self, lane: Size) -> Self {
         Self::vector(lane, Size::from_log2(lane.log2() + self.lanes().ilog2()))
     }

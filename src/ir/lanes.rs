@@ -49,12 +49,13 @@ detail_enum! {
 }
 
 detail_enum! {
-    /// `Higher` is unsigned, and `Test` holds if the operands have a bit in common.
+    /// A comparison of lanes. `Greater` is signed and `Higher` unsigned. `Test` holds if the lanes
+    /// have a set bit in common.
     pub enum Comparison { Equal, Greater, GreaterOrEqual, Higher, HigherOrSame, Test }
 }
 
 detail_enum! {
-    /// `LeadingSigns` does not count the sign bit itself.
+    /// Which bits of a lane to count. `LeadingSigns` does not count the sign bit itself.
     pub enum BitCount { Ones, LeadingZeros, LeadingSigns }
 }
 
@@ -74,7 +75,7 @@ impl Reduction {
 }
 
 detail_enum! {
-    /// As Arm's `zip`, `uzp` and `trn`.
+    /// A way to interleave two vectors, as Arm's `zip`, `uzp` and `trn` do.
     pub enum Permutation { Zip1, Zip2, Unzip1, Unzip2, Transpose1, Transpose2 }
 }
 

@@ -1,7 +1,9 @@
-//! The intermediate representation: a region's control-flow graph of small three-address operations.
+//! The intermediate representation: a region's control-flow graph of small three-address
+//! operations.
 //!
 //! Operations name guest registers directly, so there is no SSA form to build. Any other operand is
-//! a constant, a temporary of one block, or a local that lasts through a loop. `docs/ir.md` has more.
+//! a constant, a temporary of one block, or a local that lasts through a loop. `docs/ir.md` has
+//! more.
 
 mod builder;
 pub mod detail;

@@ -1,4 +1,5 @@
-//! One operation.
+//! One operation of the IR, in 16 bytes: an opcode, a type, a parameter, a result and three
+//! operands.
 
 use super::detail::{AtomicKind, Detail, MemoryOrder, Modifier};
 use super::opcode::{Effects, Opcode};
@@ -11,8 +12,9 @@ use super::value::Value;
 pub struct Op {
     pub opcode: Opcode,
     pub ty: Type,
-    /// A safepoint's site, or the form of the flags that the operation reads. In an integer operation, whether
-    /// the host's flags are in use. In any other, bit `n` is set if operand `n` is known to be zero above the type's width.
+    /// What the builder or a pass has learnt about the operation. Its meaning depends on the
+    /// opcode, so read it through [`Self::site`], [`Self::flags_form`], [`Self::keeps_flags`] or
+    /// [`Self::is_clean`].
     pub aux: u16,
     /// The packed [`Detail`].
     pub detail: u32,
@@ -87,7 +89,8 @@ impl Op {
         FlagsForm::unpack(self.aux.into())
     }
 
-    /// For an integer operation whose code need not change the host's flags: whether it must not.
+    /// Whether the host's flags hold the guest's across this integer operation, so that its code
+    /// must not change them.
     pub fn keeps_flags(&self) -> bool {
         self.aux != 0
     }

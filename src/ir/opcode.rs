@@ -1,4 +1,8 @@
-//! Every operation, declared once: its operands, result, inline parameter and effects.
+//! The table of operations. Each is declared once, with its parameters, operands, result and
+//! effects.
+//!
+//! The opcodes, the typed builder, the verifier's signatures, the printer and the parser are all
+//! generated from this table, so they cannot disagree.
 
 use std::fmt;
 
@@ -15,7 +19,8 @@ bitflags::bitflags! {
         const READS_FLAGS = 1 << 0;
         /// Sets all of NZCV.
         const WRITES_FLAGS = 1 << 1;
-        /// The guest's state can be rebuilt here, for a fault or a signal. `aux` is the site's index.
+        /// The guest's state can be rebuilt here, for a fault or a signal. `aux` is the site's
+        /// index.
         const SAFEPOINT = 1 << 2;
         /// Must run even if its result is unused: it changes memory, the FPSR or other state.
         const KEEP = 1 << 3;
@@ -25,8 +30,8 @@ bitflags::bitflags! {
         const CONTROL = 1 << 5;
         /// Control leaves the region, so the registers must be as the convention has them.
         const LEAVES = 1 << 6;
-        /// The first two operands are a base and an optional index. The parameter is then the index's
-        /// [`Modifier`], or without an index a signed offset.
+        /// The first two operands are a base and an optional index. The parameter is then the
+        /// index's [`Modifier`], or without an index a signed offset.
         const ADDRESSED = 1 << 7;
         const WRITES_MEMORY = 1 << 8;
     }
@@ -37,7 +42,7 @@ bitflags::bitflags! {
 pub enum Operand {
     Int,
     Vector,
-    /// Either class. As a result, the class of the first operand.
+    /// An operand of either class. A result of this kind has the class of the first operand.
     Any,
     OptionalInt,
 }
@@ -148,7 +153,8 @@ macro_rules! operations {
     };
 }
 
-/// The part of the table that an opcode is declared in. Evaluation and lowering are divided the same way.
+/// The part of the table that an opcode is declared in. Evaluation and lowering are divided the
+/// same way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
     Integer,
@@ -239,15 +245,17 @@ operations! {
     /// NZCV is in bits 31 to 28.
     ReadFlags() -> Int: READS_FLAGS;
     WriteFlags(Int): WRITES_FLAGS;
-    /// Copies the host's flags to their home. This and the next three are placed by the flags pass.
+    /// Copies the host's flags to their home in memory. Only the flags pass makes this operation,
+    /// and the next three.
     SaveFlags(): KEEP;
-    /// Puts these four bits in the home, and leaves the host's flags alone.
+    /// Stores a constant NZCV in the flags' home, and leaves the host's flags alone.
     SaveKnownFlags<nzcv: u8>(): KEEP;
     RestoreFlags(): KEEP;
     /// Turns flags in the form of an addition into the form of a subtraction.
     InvertCarry(): KEEP;
 
-    // Memory and state. The type is the size of the access. Unless `ADDRESSED`, the first operand is the address.
+    // Memory and state. The type is the size of the access. Unless `ADDRESSED`, the first operand
+    // is the address.
 
     Load(Address) -> Int: SAFEPOINT | ADDRESSED;
     LoadSigned32(Address) -> Int: SAFEPOINT | ADDRESSED;
@@ -259,9 +267,9 @@ operations! {
     LoadMasked<offset: i32>(Int, Vector) -> Vector: SAFEPOINT;
     /// As `LoadMasked`, with the value last. If it faults, it may have stored some of the lanes.
     StoreMasked<offset: i32>(Int, Vector, Vector): SAFEPOINT | WRITES_MEMORY;
-    /// Asks for a cache line. Any address will do.
+    /// Asks for a cache line. It never faults.
     Prefetch(Address): KEEP | ADDRESSED;
-    /// Faults unless the address is a multiple of the type's size. The parameter tells whether a write follows.
+    /// Faults unless the address is a multiple of the type's size.
     CheckAlignment<for_write: bool>(Int): SAFEPOINT;
     /// Faults unless the operand is zero.
     CheckZero(Int): SAFEPOINT;
@@ -297,7 +305,8 @@ operations! {
     Synchronize(): SAFEPOINT;
     /// Counts a run in one of the region's counters.
     Count<counter: Counter>(): KEEP;
-    /// Counts a run of the region, and traps with `Trap::Hot` once its budget is spent. Comes first in a region.
+    /// Counts a run of the region, and traps with `Trap::Hot` once its budget is spent. Comes first
+    /// in a region.
     CountEntry(): KEEP;
     Jump(): CONTROL;
     BranchIf<condition: Condition>(): CONTROL | READS_FLAGS;
@@ -307,7 +316,8 @@ operations! {
     Switch(Int): CONTROL;
     /// Goes to a guest address. A constant one can be linked.
     Exit(Int): CONTROL | LEAVES;
-    /// Like `Exit`, but a return to the second operand, a constant, goes on at the block's successor.
+    /// Like `Exit`, but a return to the second operand, a constant, goes on at the block's
+    /// successor.
     Call(Int, Int): CONTROL | LEAVES;
     /// Goes to the address in x30.
     Return(): CONTROL | LEAVES;
@@ -324,19 +334,20 @@ operations! {
     SignBits(Vector) -> Int;
     /// Replaces a lane, and keeps all the rest of the register. Only the type's lane size matters.
     InsertLane<lane: u8>(Vector, Int) -> Vector;
-    /// Keeps as many bits as the type has.
+    /// Keeps as many low bits as the type has, and clears the rest.
     ClearUpper(Vector) -> Vector;
     Broadcast(Int) -> Vector;
-    /// The lane may lie anywhere in the register.
+    /// Copies one lane, from anywhere in the operand, to every lane of the type.
     BroadcastLane<lane: u8>(Vector) -> Vector;
-    /// Replaces the first lane named, of the first operand, by the second lane named, of the second operand.
+    /// The first operand, with lane `to` replaced by lane `from` of the second operand.
     CopyLane<to: u8, from: u8>(Vector, Vector) -> Vector;
     Permute<permutation: Permutation>(Vector, Vector) -> Vector;
     /// The second operand joined above the first, shifted right by this many bytes.
     VectorFunnel<bytes: u8>(Vector, Vector) -> Vector;
     /// Reverses the lanes within each unit of this size.
     ReverseLanes<unit: Size>(Vector) -> Vector;
-    /// Picks from the 16 bytes of the first operand by the bytes of the second. An index past them gives zero.
+    /// Picks from the 16 bytes of the first operand by the bytes of the second. An index past them
+    /// gives zero.
     TableLookup(Vector, Vector) -> Vector;
 
     VectorAnd(Vector, Vector) -> Vector;
@@ -348,7 +359,7 @@ operations! {
     /// The second operand's bits where the first has ones, and elsewhere the third's.
     BitSelect(Vector, Vector, Vector) -> Vector;
     CountBits<count: BitCount>(Vector) -> Vector;
-    /// Within each byte.
+    /// Reverses the bits within each byte.
     VectorReverseBits(Vector) -> Vector;
 
     VectorAdd(Vector, Vector) -> Vector;
@@ -368,14 +379,15 @@ operations! {
     /// Adds all lanes into one of twice their size.
     ReduceLong<sign: Sign>(Vector) -> Vector;
 
-    /// By fewer bits than a lane has.
+    /// The amount is less than the size of a lane.
     VectorShiftLeft<amount: u8>(Vector) -> Vector;
-    /// By at least one bit, and fewer than a lane has.
+    /// The amount is at least one, and less than the size of a lane.
     VectorRotateLeft<amount: u8>(Vector) -> Vector;
-    /// By at least one bit, and at most all. So is the next.
+    /// The amount of a right shift is at least one, and at most the size of a lane.
     VectorShiftRight<sign: Sign, amount: u8>(Vector) -> Vector;
     RoundingShiftRight<sign: Sign, amount: u8>(Vector) -> Vector;
-    /// Left by the signed low byte of each lane of the second operand. The flag asks a right shift to round.
+    /// Shifts each lane left by the signed low byte of the second operand's lane. A negative amount
+    /// shifts right, and rounds if `rounds` is set.
     VectorShiftBy<sign: Sign, rounds: bool>(Vector, Vector) -> Vector;
 
     // These change the size of the lanes. The type is the result's.
@@ -390,7 +402,8 @@ operations! {
     /// Multiplies signed lanes, and adds each adjacent pair of products.
     DotPairs(Vector, Vector) -> Vector;
     AddPairsLong<sign: Sign>(Vector) -> Vector;
-    /// Adds to each lane of the third operand the products of the four pairs of bytes in the same place.
+    /// Adds to each lane of the third operand the products of the four pairs of bytes in the same
+    /// place.
     DotProduct<sign: Sign>(Vector, Vector, Vector) -> Vector;
 
     // These clamp each lane of the result, and set QC if any changed.
@@ -401,9 +414,10 @@ operations! {
     SaturatingShiftLeft<saturation: Saturation, amount: u8>(Vector) -> Vector: KEEP;
     SaturatingShiftBy<sign: Sign, rounds: bool>(Vector, Vector) -> Vector: KEEP;
     SaturatingNarrow<saturation: Saturation>(Vector) -> Vector: KEEP;
-    /// The high half of twice the signed product. The flag asks for rounding.
+    /// The high half of twice the signed product.
     DoublingMulHigh<rounds: bool>(Vector, Vector) -> Vector: KEEP;
-    /// The third operand plus that half, rounded. The flag negates the product.
+    /// The third operand plus the rounded high half of twice the signed product, which `negates`
+    /// negates first.
     DoublingMulAddHigh<negates: bool>(Vector, Vector, Vector) -> Vector: KEEP;
 
     // Cryptography, as Arm's instructions have it.
@@ -411,7 +425,8 @@ operations! {
     PolynomialMul(Vector, Vector) -> Vector;
     /// The type is the result's: lanes of 16 bits, or one of 128.
     PolynomialMulLong<half: Half>(Vector, Vector) -> Vector;
-    /// Adds the key, then shifts the rows and substitutes the bytes. The flag goes on to mix the columns.
+    /// Adds the key, shifts the rows and substitutes the bytes. With `mixes`, it then mixes the
+    /// columns.
     AesRound<cipher: Cipher, mixes: bool>(Vector, Vector) -> Vector;
     AesMixColumns<cipher: Cipher>(Vector) -> Vector;
     /// Four rounds, on abcd, e and the scheduled words with their constants added.
@@ -424,43 +439,47 @@ operations! {
 
     // Floating point, under the region's mode. The type gives the lanes.
 
-    /// The parameter tells whether a quiet NaN signals too.
+    /// With `signals`, a quiet NaN raises the invalid operation exception too.
     FloatCompare<signals: bool>(Vector, Vector): WRITES_FLAGS | KEEP;
-    /// Compares if the condition holds, and otherwise sets NZCV to the four bits given. Then as `FloatCompare`.
+    /// Compares if the condition holds, and otherwise sets NZCV to the four bits given. Then as
+    /// `FloatCompare`.
     FloatCompareIf<condition: Condition, otherwise: u8, signals: bool>(Vector, Vector):
         READS_FLAGS | WRITES_FLAGS | KEEP;
     /// The first operand if the condition holds, and otherwise the second.
     FloatSelect<condition: Condition>(Vector, Vector) -> Vector: READS_FLAGS;
     FloatNeg(Vector) -> Vector;
     FloatAbs(Vector) -> Vector;
-    /// Nothing here commutes, since the order of the operands chooses between two NaNs.
+    /// No floating-point operation commutes, since the order of the operands chooses between two
+    /// NaNs.
     FloatAdd(Vector, Vector) -> Vector: KEEP;
     FloatSub(Vector, Vector) -> Vector: KEEP;
     FloatMul(Vector, Vector) -> Vector: KEEP;
-    /// Infinity times zero is two.
+    /// A multiplication in which infinity times zero is two, as in `fmulx`.
     FloatMulExtended(Vector, Vector) -> Vector: KEEP;
     FloatDiv(Vector, Vector) -> Vector: KEEP;
     FloatSqrt(Vector) -> Vector: KEEP;
-    /// The third operand plus the product of the first two, rounded once. A product is negated in its first factor.
+    /// The third operand plus the product of the first two, rounded once. A product is negated in
+    /// its first factor.
     FloatMulAdd<negated: Negated>(Vector, Vector, Vector) -> Vector: KEEP;
     FloatExtremum<extremum: Extremum>(Vector, Vector) -> Vector: KEEP;
     /// All ones in each lane where the relation holds.
     FloatMask<relation: Relation>(Vector, Vector) -> Vector: KEEP;
     FloatEstimate<inverse: Inverse>(Vector) -> Vector: KEEP;
-    /// Of 32-bit fixed-point lanes.
+    /// An estimate on lanes of 32-bit fixed point, as in `urecpe`.
     UnsignedEstimate<inverse: Inverse>(Vector) -> Vector;
     FloatStep<inverse: Inverse>(Vector, Vector) -> Vector: KEEP;
     FloatReciprocalExponent(Vector) -> Vector: KEEP;
-    /// Rounds to an integer. The flag asks for the inexact exception, and goes only with the mode's own rounding.
+    /// Rounds to an integer. `exact` asks for the inexact exception, and goes only with the mode's
+    /// own rounding.
     FloatRound<rounding: Rounding, exact: bool>(Vector) -> Vector: KEEP;
-    /// Gives as many lanes, of this size. The rounding is the mode's own, or to odd.
+    /// Converts each lane to the size `to`. The rounding is the mode's own, or to odd.
     FloatConvert<to: Size, rounding: Rounding>(Vector) -> Vector: KEEP;
     FloatToInt<conversion: Conversion>(Vector) -> Int: KEEP;
     IntToFloat<conversion: Conversion>(Int) -> Vector: KEEP;
-    /// This and the next keep the size of the lanes.
+    /// `FloatToLanes` and `LanesToFloat` keep the size of the lanes.
     FloatToLanes<conversion: Conversion>(Vector) -> Vector: KEEP;
     LanesToFloat<conversion: Conversion>(Vector) -> Vector: KEEP;
-    /// Of 32 bits, as is the next.
+    /// `ReadFpsr` and `WriteFpsr` have 32 bits.
     ReadFpsr() -> Int: KEEP;
     WriteFpsr(Int): KEEP;
 }

@@ -1,4 +1,5 @@
-//! A region: the blocks, operations, constants and safepoint sites of one translation, in flat reused vectors.
+//! A region: the blocks, operations, constants and safepoint sites of one translation, in flat
+//! reused vectors.
 
 use std::ops::{Index, IndexMut, Range};
 
@@ -25,7 +26,7 @@ pub type ByEdge<T> = smallvec::SmallVec<[T; 2]>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Block {
-    /// The first guest instruction, for people to read.
+    /// The address of the block's first guest instruction. It is only printed.
     pub pc: GuestAddr,
     /// The last operation, and only that one, is a control operation.
     pub ops: Range<u32>,
@@ -35,12 +36,15 @@ pub struct Block {
     pub first_share: f32,
     /// Estimated runs for each run of the region.
     pub frequency: f32,
-    /// The registers that the guest's instructions read before they write them, whatever was folded since.
+    /// The block's upward-exposed uses: the registers that its guest instructions read before they
+    /// write them, even if folding has removed the read.
     pub reads: GuestSet,
     pub writes: GuestSet,
-    /// For a block that leaves the region: the code that it goes to sets the flags before it reads them.
+    /// For a block that leaves the region: the code that it goes to sets the flags before it reads
+    /// them.
     pub flags_dead_after: bool,
-    /// It has one predecessor, which is the only way into it, so no edge into it moves anything.
+    /// The block leaves the region and has only one predecessor, so the edge into it needs no
+    /// moves.
     pub is_side_exit: bool,
 }
 
@@ -77,21 +81,23 @@ impl Block {
 }
 
 detail_enum! {
-    /// Which kind of operation set the host's flags. A host whose flags differ from Arm's reads each its own way.
+    /// Which kind of operation set the host's flags. A host whose flags differ from Arm's reads
+    /// each its own way.
     pub enum FlagsForm { Subtract, Add, Logic, Float }
 }
 
 /// A compare that gives the flags when it is run again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FlagsRecipe {
-    /// Its operands are guest registers or constants. An absent one has been put aside in the thread's state.
+    /// Its operands are guest registers or constants. An absent one has been put aside in the
+    /// thread's state.
     pub compare: Op,
 }
 
 /// Where the guest's flags are at a safepoint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FlagsAt {
-    /// Also said of flags that are dead.
+    /// In their home in memory. Dead flags are recorded as being here too.
     #[default]
     Home,
     Host(FlagsForm),
@@ -102,7 +108,8 @@ pub enum FlagsAt {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Site {
     pub pc: GuestAddr,
-    /// What the guest reads before writing, from this instruction up to the next site or the end of the block.
+    /// What the guest reads before writing, from this instruction up to the next site or the end of
+    /// the block.
     pub reads: GuestSet,
     pub writes: GuestSet,
     pub flags: FlagsAt,
@@ -115,7 +122,8 @@ pub struct Region {
     /// Whether it is hot, so that a back end should take time to make its code small.
     pub is_hot: bool,
     pub blocks: Vec<Block>,
-    /// The reachable blocks in reverse postorder: only an edge that closes a loop goes backwards in it.
+    /// The reachable blocks in reverse postorder: only an edge that closes a loop goes backwards in
+    /// it.
     pub order: Vec<BlockId>,
     pub ops: Vec<Op>,
     pub sites: Vec<Site>,
@@ -132,7 +140,8 @@ impl Region {
         &self.ops[self[block].ops.end as usize - 1]
     }
 
-    /// Whether a block touches no register before it leaves. Many are such side exits, and the passes take short cuts.
+    /// Whether a block leaves the region without touching a register. Such side exits are common,
+    /// so the passes handle them by a quicker path.
     pub fn only_leaves(&self, block: BlockId) -> bool {
         let is_marker = |op: &Op| {
             matches!(op.opcode, Opcode::Count | Opcode::SaveFlags | Opcode::SaveKnownFlags)
@@ -190,7 +199,8 @@ impl Region {
     }
 }
 
-/// The index of a constant in a pool. Only the latest entries are searched, so it may be there twice.
+/// The index of a constant in a pool. Only the latest entries are searched, so it may be there
+/// twice.
 fn pool<T: Copy + PartialEq>(pool: &mut Vec<T>, constant: T) -> usize {
     const SEARCHED: usize = 32;
     let mut recent = pool.len().saturating_sub(SEARCHED)..pool.len();

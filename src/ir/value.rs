@@ -131,7 +131,10 @@ macro_rules! register_set {
         register_set!(@operator $set, BitAnd bitand, BitAndAssign bitand_assign, |a, b| a & b);
         register_set!(@operator $set, Sub sub, SubAssign sub_assign, |a, b| a & !b);
     };
-    (@operator $set:ident, $trait:ident $name:ident, $assign:ident $assign_name:ident, |$a:ident, $b:ident| $bits:expr) => {
+    (
+        @operator $set:ident, $trait:ident $name:ident, $assign:ident $assign_name:ident,
+        |$a:ident, $b:ident| $bits:expr
+    ) => {
         impl std::ops::$trait for $set {
             type Output = Self;
 
@@ -173,7 +176,7 @@ impl Constant {
     }
 }
 
-/// An operand or a result. Its kind is told by the range that it lies in.
+/// An operand or a result. The range that its bits lie in tells what kind it is.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Value(u16);
 

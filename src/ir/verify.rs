@@ -103,7 +103,7 @@ fn verify_graph(region: &Region) -> Result<(), (BlockId, Flaw)> {
 struct BlockVerifier<'a> {
     region: &'a Region,
     block: BlockId,
-    /// By number, those defined so far.
+    /// The temporaries that have been defined so far, by number.
     temps: Vec<Value>,
     /// The guest registers that are live on entry or written since.
     readable: GuestSet,
@@ -245,8 +245,8 @@ mod tests {
 
     #[test]
     fn a_region_prints_as_its_blocks() {
-        let expected = "block0: 0x1000, runs 1.00\n    t0 = Load.64 [x1 + 8]\n    x0 = Add.64 t0, x2\n    Jump -> block1\n\
-                        block1: 0x1004, runs 1.00\n    Return\n";
+        let expected = "block0: 0x1000, runs 1.00\n    t0 = Load.64 [x1 + 8]\n    x0 = Add.64 t0, x2\n    \
+                        Jump -> block1\nblock1: 0x1004, runs 1.00\n    Return\n";
         assert_eq!(sound_region().to_string(), expected);
     }
 }

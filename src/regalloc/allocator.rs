@@ -1,4 +1,10 @@
-//! The forward pass over the blocks: how each is entered, and what its edges must move.
+//! The allocator's walk over a region: the placement that each block starts with, and the moves on
+//! its edges.
+//!
+//! Blocks are visited in reverse postorder, so every forward edge into a block has been allocated
+//! before the block is. It starts from the placement of its hottest predecessor, and a loop header
+//! from a plan. Every other edge then gets the parallel move that makes it agree. So no choice can
+//! be wrong, only slow, and the cost falls on the colder edges.
 
 use super::allocation::BlockSteps;
 use super::distance::{UNUSED, UseDistances};
@@ -19,7 +25,8 @@ pub struct Allocator {
     distances: UseDistances,
     loops: LoopPlanner,
     moves: ParallelMove,
-    /// By block. An entry is kept only for a loop header.
+    /// The placement at each block's start and end. The start is recorded only for a block that has
+    /// several predecessors.
     entries: Vec<Placement>,
     exits: Vec<Placement>,
 }
@@ -117,7 +124,8 @@ impl Allocator {
         }
     }
 
-    /// Adjusts the hottest predecessor's placement so that the others need not load or store in vain.
+    /// At a join, adjusts the placement that was taken from the hottest predecessor, so that the
+    /// other edges do not load values that go unused, or store values that stay in registers.
     fn reconcile(&mut self, edges: &[Edge], block: BlockId) {
         let (mut always_held, mut ever_dirty) = (GuestSet::ALL, GuestSet::EMPTY);
         for exit in edges.iter().map(|edge| &self.exits[edge.from.index()]) {
@@ -213,7 +221,8 @@ impl Allocator {
         self.leave(facts, machine, ops.end as usize - 1, facts.region.terminator(block));
     }
 
-    /// The register that a temporary's next use will want it in, so that it can be born there.
+    /// The register that a temporary's next use will want it in, so that it can be computed there
+    /// and need no move.
     fn wish(
         &self,
         region: &Region,
@@ -230,7 +239,8 @@ impl Allocator {
         (user.args[usize::from(index)] == op.result).then_some(reg)
     }
 
-    /// The `block-local` policy: no guest register stays in a host register from one operation to the next.
+    /// The `block-local` policy: no guest register stays in a host register from one operation to
+    /// the next.
     fn send_guests_home(&mut self, facts: Facts, machine: &impl Machine) {
         self.moves.add_transition(&self.registers.guests, &Placement::default(), GuestSet::ALL);
         self.resolve_moves(facts, machine, self.registers.occupied);
@@ -256,7 +266,8 @@ impl Allocator {
             args,
         });
         if op.opcode == Opcode::Call {
-            // A loop that the call is in still wants its own registers back.
+            // The call leaves the convention's placement, but an enclosing loop's anchors still
+            // hold.
             let guests = &mut self.registers.guests;
             let (anchored, claimed) =
                 (guests.anchored, guests.claimed | facts.convention.placement.claimed);

@@ -1,11 +1,12 @@
 //! How soon each guest register is next used, across blocks.
 //!
-//! This carries the last-use policy past the end of a block. An unlikely edge counts as a long way, so a value that
-//! is used only after a loop, or only on a rare path, is the first to lose its register.
+//! This carries the last-use policy past the end of a block. An unlikely edge counts as a long way,
+//! so a value that is used only after a loop, or only on a rare path, is the first to lose its
+//! register.
 
 use crate::ir::{BlockId, Effects, Graph, GuestReg, GuestSet, Liveness, NextUse, Region};
 
-/// In operations, by guest register.
+/// For each guest register, how many operations away its next use is.
 pub type Distances = [u8; GuestReg::COUNT];
 
 /// No use comes before the register is overwritten, or must be in its home.
@@ -19,7 +20,8 @@ const MOST_HALVINGS: u32 = 10;
 #[derive(Default)]
 pub struct UseDistances {
     at_entry: Vec<Distances>,
-    /// Residents are used by the convention, and the rest go home.
+    /// The distances at an exit. The convention uses its residents at once, and every other
+    /// register goes to its home.
     at_leaving: Option<Distances>,
 }
 

@@ -1,26 +1,32 @@
-//! Chooses the guest registers that a loop keeps in host registers, so that its back edge normally moves nothing.
+//! Chooses the guest registers that a loop keeps in host registers, so that its back edge normally
+//! moves nothing.
+//!
+//! A single forward pass meets a loop's header before its body. So this looks ahead: it weighs each
+//! register by its uses on one turn, measures the peak register pressure, and keeps the heaviest
+//! registers that still leave room for the loop's temporaries.
 
 use super::distance::{Distances, UNUSED};
 use super::state::Placement;
 use super::{Convention, RegMask};
 use crate::ir::{BlockId, Class, Effects, Graph, GuestReg, GuestSet, Liveness, Region};
 
-/// A block or a register counts as part of a loop's work if it comes up in at least this share of its turns.
+/// A block or a register counts as part of a loop's work if it comes up in at least this share of
+/// its turns.
 const REGULAR: f32 = 0.1;
 
 /// What a loop does with the guest registers.
 struct Demand {
-    /// Uses for each turn.
+    /// How often each register is used on one turn of the loop.
     weights: [f32; GuestReg::COUNT],
     written: GuestSet,
-    /// Calls for each turn.
+    /// How many calls one turn makes.
     calls: f32,
 }
 
 #[derive(Default)]
 pub struct LoopPlanner {
     body: Vec<BlockId>,
-    /// By block, the last header whose body it was found in.
+    /// For each block, the latest loop header in whose body it was found.
     seen_for: Vec<BlockId>,
     ranking: Vec<GuestReg>,
 }
@@ -64,7 +70,8 @@ impl LoopPlanner {
             let supply = (facts.convention.allocatable & RegMask::of_class(class)).len();
             let pressure = self.peak_pressure(facts, header, used & members, class);
             let wanted = wanted & members;
-            // Values that a crowded loop leaves in memory still pass through one register.
+            // A loop with too many values needs one more register, to load and store those that
+            // stay in memory.
             let excess = if pressure > supply { pressure + 1 - supply } else { 0 };
             is_crowded |= excess > 0;
             let kept = if demand.calls >= 0.5 {
@@ -76,7 +83,8 @@ impl LoopPlanner {
                     wanted.len().saturating_sub(excess).max(supply / 2).min(supply),
                 )
             };
-            // What is only passing through stays where it is if there is room, residents first.
+            // Registers that are live through the loop but unused in it stay in host registers if
+            // there is room, the convention's residents first.
             let passing = (arriving.held & live & members) - used;
             // One register is left for constants, which the pressure does not count.
             let room = supply.saturating_sub(pressure.max(kept.len()) + 1);
@@ -89,7 +97,8 @@ impl LoopPlanner {
         }
 
         let mut placement = assign_registers(facts.convention, chosen, used, arriving);
-        // A value that may be evicted on each turn is stored once before the loop, unless the loop changes it.
+        // A value that may be evicted on each turn is stored once before the loop, unless the loop
+        // changes it.
         let unchanged_dirty = if is_crowded { GuestSet::EMPTY } else { arriving.dirty };
         let after_calls = if demand.calls > 0.0 { residents } else { GuestSet::EMPTY };
         placement.dirty = chosen & (demand.written | unchanged_dirty | after_calls);
@@ -143,7 +152,8 @@ impl LoopPlanner {
         demand
     }
 
-    /// The most values of one class that the loop's regular blocks need at once, of `used` and of temporaries.
+    /// The most values of one class that the loop's regular blocks need at once, of `used` and of
+    /// temporaries.
     fn peak_pressure(&self, facts: Facts, header: BlockId, used: GuestSet, class: Class) -> usize {
         let Facts { region, liveness, .. } = facts;
         let regular = self
@@ -181,7 +191,9 @@ impl LoopPlanner {
     }
 }
 
-/// Residents get their own registers. The rest stay put if they can, clear of the residents that the loop uses.
+/// Gives each chosen guest register a host register. A resident of the convention gets its own. Any
+/// other stays where it arrives if it can, but avoids the register of a resident that the loop
+/// uses.
 fn assign_registers(
     convention: &Convention,
     chosen: GuestSet,

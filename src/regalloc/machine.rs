@@ -46,11 +46,13 @@ register_set!(
     RegMask of HostReg
 );
 
-/// Where guest registers are between regions. A resident is in its host register, and its home is stale.
+/// Where guest registers are between regions. A resident is in its host register, and its home is
+/// stale.
 #[derive(Clone, Debug)]
 pub struct Convention {
     pub allocatable: RegMask,
-    /// Holds the target of an indirect branch as it leaves. It is not allocatable, and any operation may change it.
+    /// Holds the target of an indirect branch as it leaves. It is not allocatable, and any
+    /// operation may change it.
     pub branch_target: HostReg,
     pub(super) placement: Placement,
     registers: [Option<HostReg>; GuestReg::COUNT],
@@ -82,7 +84,7 @@ impl Convention {
         self.registers[guest.index()]
     }
 
-    /// By guest register.
+    /// For each guest register, its host register if it is a resident.
     pub fn registers(&self) -> &[Option<HostReg>; GuestReg::COUNT] {
         &self.registers
     }
@@ -112,11 +114,12 @@ impl Operands {
     }
 }
 
-/// What an operation's host code asks of its registers. Unless it says otherwise, every operand is in a register,
-/// and the result may share the register of any operand.
+/// What an operation's host code asks of its registers. Unless it says otherwise, every operand is
+/// in a register, and the result may share the register of any operand.
 #[derive(Clone, Copy, Debug)]
 pub struct Constraints {
-    /// Registers that the code changes, after it has read its operands. At a safepoint, no operand is in one.
+    /// Registers that the code changes, after it has read its operands. At a safepoint, no operand
+    /// is in one.
     pub kills: RegMask,
     /// Registers that the operands and the result may be in.
     pub allowed: RegMask,
@@ -149,7 +152,9 @@ impl Constraints {
 pub trait Machine {
     fn convention(&self) -> &Convention;
 
-    /// Not asked about moves, or about operations that leave the region. Counting and saving flags must kill nothing.
+    /// What an operation asks of its registers. It is never called for a `Move`, or for an
+    /// operation that leaves the region. The operations that count or save the flags must kill no
+    /// register.
     fn constraints(&self, region: &Region, op: &Op) -> Constraints;
 
     /// Whether this constant can be written to memory without a register.

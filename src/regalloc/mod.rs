@@ -1,4 +1,5 @@
-//! The hybrid register allocator. It knows no machine: `docs/allocator.md` tells how it works and why.
+//! The hybrid register allocator. It knows no machine: `docs/allocator.md` tells how it works and
+//! why.
 
 mod allocation;
 mod allocator;
@@ -23,7 +24,8 @@ pub use quick::QuickAllocator;
 /// Which value gives up its register when none is free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
 pub enum Policy {
-    /// The value that is needed last, weighed by how recently it was used and whether it must be stored
+    /// The value that is needed last, weighed by how recently it was used and whether it must be
+    /// stored
     #[default]
     LastUse,
     /// The first guest register found (a baseline)

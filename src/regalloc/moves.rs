@@ -1,13 +1,14 @@
 //! Parallel moves: all sources are read before any destination is written.
 //!
-//! A place in memory is never both a source and a destination. So stores go first, then moves between registers, then
-//! loads and constants, and only the middle group can form a cycle.
+//! A place in memory is never both a source and a destination. So stores go first, then moves
+//! between registers, then loads and constants, and only the middle group can form a cycle.
 
 use super::state::Placement;
 use super::{HostReg, Location, RegMask, Step};
 use crate::ir::{Class, GuestSet, Value};
 
-/// Set aside for a forced spill. Temporaries never get it.
+/// The slot that frees a register for a moment when a parallel move has none to spare. No temporary
+/// gets it.
 pub const BORROWING_SLOT: u8 = Location::SPILL_SLOTS as u8 - 1;
 
 #[derive(Clone, Copy)]
@@ -22,7 +23,7 @@ pub struct ParallelMove {
     stores: Vec<Move>,
     /// Registers whose values are already where they are wanted.
     staying: RegMask,
-    /// Destination and source.
+    /// The moves between registers, each as its destination and its source.
     shuffles: Vec<(HostReg, HostReg)>,
     loads: Vec<Move>,
 }
@@ -53,7 +54,8 @@ impl ParallelMove {
         self.stores.is_empty() && self.shuffles.is_empty() && self.loads.is_empty()
     }
 
-    /// Orders the moves into `steps`. Of the `usable` registers, those that are `occupied` hold something beforehand.
+    /// Orders the moves into `steps`. Of the `usable` registers, those that are `occupied` hold
+    /// something beforehand.
     pub fn resolve(
         &mut self,
         usable: RegMask,
@@ -83,7 +85,8 @@ impl ParallelMove {
     }
 
     fn shuffle(&mut self, free: RegMask, steps: &mut Vec<Step>) {
-        // The destination of a move whose source has been put aside to break a cycle, and where it went.
+        // The destination of a move whose source has been put aside to break a cycle, and where it
+        // went.
         let mut parked: Option<(HostReg, Location)> = None;
         loop {
             let sources: RegMask = self.shuffles.iter().map(|(_, from)| *from).collect();

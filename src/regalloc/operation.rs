@@ -1,4 +1,9 @@
-//! Gives one operation its registers.
+//! Gives one operation its registers: first the operands, then room for what it kills, and last the
+//! result.
+//!
+//! Operands are locked as they are placed, so placing one never evicts another. Values that die
+//! here are released only afterwards, so a safepoint still finds every register that it needs, and
+//! the result can take a dying operand's register.
 
 use super::registers::{NEVER, Registers};
 use super::{Constraints, HostReg, Location, RegMask, Step};
@@ -7,7 +12,7 @@ use crate::ir::{Effects, GuestSet, NextUse, Op, OpLife, Value};
 /// A value in memory that is needed again within this many operations is worth a free register.
 const SOON: u32 = 48;
 
-/// An operation, and what is known of its values' futures.
+/// The operation being allocated, with the next uses of its operands and result.
 pub struct Current<'a> {
     pub index: u32,
     pub op: &'a Op,
@@ -17,7 +22,7 @@ pub struct Current<'a> {
 }
 
 impl Current<'_> {
-    /// Guest registers whose present values end here.
+    /// The guest registers whose current values are dead after this operation.
     fn dying_guests(&self) -> GuestSet {
         !self.life.live_after | self.op.result.guest_set()
     }
@@ -114,7 +119,8 @@ impl Registers {
         if let Some((index, reg)) = constraints.fixed_operand {
             args[usize::from(index)] = self.place_fixed(values[usize::from(index)], reg);
         }
-        // Those that are already well placed are locked first, so that no other evicts them.
+        // Operands that are already in an allowed register are locked first, so that filling
+        // another does not evict them.
         let mut unplaced = 0u8;
         for (index, arg) in args.iter_mut().enumerate().filter(|(_, arg)| **arg == Location::None) {
             match self.location(values[index]) {
@@ -187,7 +193,8 @@ impl Registers {
             Location::Reg(old) if !self.locked.contains(old) => self.relocate(old, reg),
             _ => {
                 self.emit_move(value.class(), Location::Reg(reg), from);
-                // A constant, or a second copy, is there for this operation only.
+                // A constant, a local or a second copy of a value does not become the register's
+                // tenant.
                 if value.is_variable() && !matches!(from, Location::Reg(_)) {
                     self.assign(value, reg);
                 } else if value.is_local() {
@@ -229,7 +236,8 @@ impl Registers {
         {
             return reg;
         }
-        // A register that an anchored value will want back is not worth taking to save one move.
+        // Reusing an operand's register saves one move, which is not worth it if an anchored value
+        // will want that register back.
         let reusable = candidates & registers_of(constraints.reuses);
         let reusable = if result.is_temp() { reusable } else { reusable - self.guests.claimed };
         wish.filter(|reg| is_firm && candidates.contains(*reg))
@@ -238,9 +246,11 @@ impl Registers {
             .unwrap_or_else(|| self.take(allowed, wish))
     }
 
-    /// Empties a register whose value is only waiting to be stored. That costs nothing but doing it sooner.
+    /// Spills a register's value if it is idle, and returns whether it did. An idle value must be
+    /// stored anyway, so this only stores it sooner.
     fn evict_idle(&mut self, reg: HostReg, args: &[Location]) -> bool {
-        // An operand keeps its register until the operation has read it, but may then give way to the result.
+        // An operand keeps its register until the operation has read it, but may then give way to
+        // the result.
         let is_idle =
             self.is_idle(reg) && (!self.locked.contains(reg) || args.contains(&Location::Reg(reg)));
         if is_idle {
@@ -249,7 +259,8 @@ impl Registers {
         is_idle
     }
 
-    /// Takes an idle value's register sooner than one that an anchored value will want back.
+    /// Picks a free register. If the only free ones are claimed by anchored values, evicts an idle
+    /// value instead.
     fn pick_or_evict_idle(
         &mut self,
         candidates: RegMask,

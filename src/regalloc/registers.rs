@@ -1,4 +1,10 @@
-//! The register file as the forward pass sees it: who holds what, and how a register is found when one is needed.
+//! The host's registers during the forward pass: the value in each, and which to evict when none is
+//! free.
+//!
+//! Evicting the value whose next use is farthest is Belady's rule, which is optimal if every
+//! eviction costs the same. Here they do not: a clean value needs no store, and a dirty guest
+//! register must be stored sooner or later anyway. So the distance is weighed by the accesses that
+//! the eviction would add.
 
 use super::distance::{Distances, UNUSED};
 use super::moves::BORROWING_SLOT;
@@ -20,7 +26,7 @@ struct Tenant {
 #[derive(Clone, Copy)]
 struct TempPlace {
     reg: Option<HostReg>,
-    /// A slot, a constant, or none.
+    /// Where the value also is, outside a register: in a spill slot, as a constant, or nowhere.
     backing: Location,
 }
 
@@ -36,7 +42,8 @@ pub struct Registers {
     /// Empty registers that still hold the constant that was last made in them.
     pub leftovers: RegMask,
     pub now: Time,
-    /// Where each guest register had best be: its place in the convention or at a loop header, or else its last.
+    /// The preferred host register of each guest register: its place in the convention or at a loop
+    /// header, or else the one that it last had.
     pub preferred: [Option<HostReg>; GuestReg::COUNT],
     tenants: [Tenant; HostReg::COUNT],
     temps: Vec<TempPlace>,
@@ -45,7 +52,7 @@ pub struct Registers {
     after_block: Distances,
     /// The guest registers that are live on the likeliest way out of the current block.
     pub homebound: GuestSet,
-    /// The guest registers that the current block writes or leaves live.
+    /// The guest registers that the current block reads or writes.
     wanted: GuestSet,
 }
 
@@ -236,7 +243,8 @@ impl Registers {
         self.occupied.remove(from);
     }
 
-    /// Empties a register: into a free one outside `avoid` if its value will be used again, or else into memory.
+    /// Empties a register: into a free one outside `avoid` if its value will be used again, or else
+    /// into memory.
     pub fn vacate(&mut self, reg: HostReg, avoid: RegMask) {
         let value = self.tenant(reg);
         let candidates = (self.free() - avoid) & RegMask::of_class(reg.class());
@@ -248,7 +256,8 @@ impl Registers {
         }
     }
 
-    /// Whether a register holds a guest register that no operation will read, and that must end up in its home.
+    /// Whether a register's value is *idle*: a guest register that no operation will read again,
+    /// and that must end up in its home.
     pub fn is_idle(&self, reg: HostReg) -> bool {
         let value = self.tenant(reg);
         self.tenants[reg.index()].next_use == NEVER
@@ -264,7 +273,8 @@ impl Registers {
         !(self.guests.anchored & value.guest_set()).is_empty()
     }
 
-    /// The best of some empty registers: the one wished for, or else one that no anchored value will soon want.
+    /// The best of some empty registers: the one wished for, or else one that no anchored value
+    /// will soon want.
     pub fn pick(&self, candidates: RegMask, wish: Option<HostReg>) -> Option<HostReg> {
         let unclaimed = candidates - self.guests.claimed;
         let unwanted = || {
@@ -298,14 +308,16 @@ impl Registers {
         chosen.expect("an operation leaves a register of each class unlocked")
     }
 
-    /// The last-use policy: how long until the value is needed, per memory access that evicting it would add.
+    /// The last-use policy: how long until the value is needed, per memory access that evicting it
+    /// would add.
     fn expendability(&self, reg: HostReg, wish: Option<HostReg>) -> u32 {
         const RECENCY_HORIZON: u32 = 8;
         let Tenant { value, last_used, next_use } = self.tenants[reg.index()];
         let is_dirty = !(self.guests.dirty & value.guest_set()).is_empty();
         let weight = match value.kind() {
             ValueKind::Temp(number) if self.temps[number].backing == Location::None => 8,
-            // An anchored value would never have been stored. Any other must be, sooner or later.
+            // Evicting an anchored value adds a store. Any other dirty value must be stored sooner
+            // or later anyway.
             ValueKind::Guest(_) if is_dirty && self.is_anchored(value) => 8,
             ValueKind::Guest(_) if is_dirty => 20,
             _ => 24,

@@ -3,18 +3,22 @@
 use super::{Holders, HostReg, Location, RegMask};
 use crate::ir::{GuestReg, GuestSet, Value};
 
-/// A guest register is in a host register, or is a constant that is nowhere yet, or else is in its home.
+/// Where each guest register is: in a host register, in its home, or nowhere yet because it is a
+/// known constant.
 #[derive(Clone, Debug)]
 pub struct Placement {
     pub held: GuestSet,
-    /// Those that hold a constant which no code has made yet. They count as dirty.
+    /// The guest registers whose value is a constant that no code has materialized yet. They count
+    /// as dirty.
     pub lazy: GuestSet,
-    /// Those whose home is stale.
+    /// The guest registers whose homes are stale.
     pub dirty: GuestSet,
-    /// Those that a region exit or a loop's back edge will want in one particular register, and those registers.
+    /// The guest registers that a region exit or a loop's back edge will want in one particular
+    /// host register. `claimed` is the set of those host registers.
     pub anchored: GuestSet,
     pub claimed: RegMask,
-    /// The registers of the held ones, and the other way round.
+    /// The host registers in use, the host register of each held guest register, and the inverse
+    /// map.
     occupied: RegMask,
     registers: [HostReg; GuestReg::COUNT],
     holders: Holders,
@@ -60,7 +64,7 @@ impl Placement {
         }
     }
 
-    /// The held ones among these, with their registers.
+    /// The guest registers of a set that are in host registers, each with its register.
     pub fn pairs(&self, among: GuestSet) -> impl Iterator<Item = (GuestReg, HostReg)> {
         (self.held & among).iter().map(|guest| (guest, self.registers[guest.index()]))
     }
@@ -77,7 +81,8 @@ impl Placement {
         &self.holders
     }
 
-    /// The held ones that `other` has somewhere else, with their registers here.
+    /// The guest registers that are in a host register here and not in the same one in `other`,
+    /// each with its register here.
     pub fn pairs_unlike(&self, other: &Self) -> impl Iterator<Item = (GuestReg, HostReg)> {
         let unlike = self.holders.differences(&other.holders) & self.occupied;
         unlike.iter().filter_map(|reg| Some((self.holders.get(reg)?, reg)))
@@ -107,7 +112,8 @@ impl Placement {
         self.constants[guest.index()] = constant;
     }
 
-    /// Takes these to be in their homes, or dead.
+    /// Drops these guest registers from the placement, because they are dead or their homes are up
+    /// to date.
     pub fn forget(&mut self, guests: GuestSet) {
         self.vacate(guests);
         self.lazy -= guests;

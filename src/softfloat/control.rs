@@ -2,7 +2,7 @@
 
 use super::Format;
 
-/// The first four are in the order of FPCR.RMode.
+/// A rounding mode. The first four are in the order of FPCR.RMode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rounding {
     NearestEven,
@@ -10,7 +10,8 @@ pub enum Rounding {
     Down,
     TowardZero,
     NearestAway,
-    /// Truncates, and sets the last bit if any was lost. A second, narrower rounding is then as good as a single one.
+    /// Truncates, and sets the last bit if any was lost. A second, narrower rounding is then as
+    /// good as a single one.
     Odd,
 }
 

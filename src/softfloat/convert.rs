@@ -39,7 +39,8 @@ impl Fpu {
         self.raising(source.raised | target.raised, result)
     }
 
-    /// Conversions between formats ignore FZ16, and are alone in obeying AHP.
+    /// A unit for one side of a conversion between formats. Only those conversions obey AHP, and
+    /// they ignore FZ16.
     fn converter(&self, format: Format) -> Self {
         let alternative = format == Format::HALF && self.control.contains(Fpcr::ALTERNATIVE_HALF);
         Self::new(

@@ -19,7 +19,7 @@ fn reciprocal_sqrt(steps: u32) -> u32 {
     (((1 << 28) - 1) / midpoint).isqrt().div_ceil(2)
 }
 
-/// The operand is a fraction of one, and the result a fraction of two.
+/// `urecpe`. The operand is a fixed-point number below one, and the result one below two.
 pub fn unsigned_reciprocal_estimate(operand: u32) -> u32 {
     unsigned_estimate(operand, 256, reciprocal)
 }
@@ -43,7 +43,8 @@ impl Fpu {
                 Kind::Zero => {
                     fpu.raising(Exceptions::DIVIDE_BY_ZERO, format.infinity(value.negative))
                 }
-                // The estimate fits even a subnormal result exactly, so rounding only handles overflow and flushing.
+                // The estimate fits even a subnormal result exactly, so rounding only handles
+                // overflow and flushing.
                 _ => fpu.round_estimate(
                     value.negative,
                     reciprocal(value.leading_bits(PRECISION)),

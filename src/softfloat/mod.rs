@@ -1,9 +1,10 @@
 //! Arm's floating point, bit for bit, in integer arithmetic.
 //!
-//! IEEE 754 leaves much open, and hosts fill the gaps differently: which NaN survives, whether a result is tiny before
-//! or after rounding, what an out-of-range conversion gives. This module follows the Arm manual's pseudocode (`FPAdd`,
-//! `FPRound` and so on) for every format and FPCR mode. It uses no host floating point, so the host's rounding mode
-//! cannot reach it and the host's flags are left as they were.
+//! IEEE 754 leaves much open, and hosts fill the gaps differently: which NaN survives, whether a
+//! result is tiny before or after rounding, what an out-of-range conversion gives. This module
+//! follows the Arm manual's pseudocode (`FPAdd`, `FPRound` and so on) for every format and FPCR
+//! mode. It uses no host floating point, so the host's rounding mode cannot reach it and the host's
+//! flags are left as they were.
 //!
 //! A number is its encoding, in the low bits of a `u64`.
 

@@ -1,7 +1,7 @@
 //! Finite numbers with more precision than any format has: the manual's `real`.
 //!
-//! A product is exact. A sum, quotient or root keeps at least 62 good bits, and sets its last bit if it dropped any
-//! more. That is all that rounding to 53 bits or fewer needs to know.
+//! A product is exact. A sum, quotient or root keeps at least 62 good bits, and sets its last bit
+//! if it dropped any more. That is all that rounding to 53 bits or fewer needs to know.
 
 use std::cmp::Ordering;
 use std::ops::{Add, Div, Mul};
@@ -59,7 +59,7 @@ impl Real {
         }
     }
 
-    /// Of a positive number.
+    /// The square root of a positive number.
     pub fn sqrt(self) -> Self {
         let odd = self.normalized(Self::LEADING_BIT).exponent & 1;
         let square = self.normalized(Self::LEADING_BIT + odd as u32);
@@ -68,7 +68,7 @@ impl Real {
             .scaled(square.exponent / 2)
     }
 
-    /// A magnitude beyond 128 bits saturates.
+    /// Rounds to an integer. A magnitude that does not fit 128 bits saturates.
     pub fn to_integer(self, rounding: Rounding) -> Integer {
         let shift = self.exponent.unsigned_abs();
         if self.exponent >= 0 {
@@ -96,7 +96,7 @@ impl Real {
 impl Add for Real {
     type Output = Self;
 
-    /// The sign of a zero sum means nothing.
+    /// The caller must choose the sign of a zero sum, which depends on the rounding mode.
     fn add(self, other: Self) -> Self {
         if self.is_zero() || other.is_zero() {
             return if self.is_zero() { other } else { self };
@@ -133,7 +133,7 @@ impl Mul for Real {
 impl Div for Real {
     type Output = Self;
 
-    /// Neither may be zero.
+    /// Neither the dividend nor the divisor may be zero.
     fn div(self, divisor: Self) -> Self {
         let dividend = self.normalized(Self::LEADING_BIT);
         let quotient = dividend.significand / divisor.significand;

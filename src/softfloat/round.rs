@@ -15,7 +15,7 @@ impl Fpu {
         if value.is_zero() {
             return sign;
         }
-        // Arm decides this before rounding, and x86 after.
+        // Arm decides whether a result is tiny before it rounds, and x86 after.
         let tiny = value.log2() < format.min_exponent();
         if tiny && self.control.flushes(format) {
             return self.raising(Exceptions::UNDERFLOW, sign);
@@ -54,7 +54,8 @@ impl Fpu {
         self.raising(Exceptions::OVERFLOW | Exceptions::INEXACT, result)
     }
 
-    /// Rounds to an integer in the same format. Only if `exact` does a change of value raise an exception.
+    /// Rounds to an integer in the same format. Only if `exact` does a change of value raise an
+    /// exception.
     pub fn round_to_integral(&mut self, operand: u64, rounding: Rounding, exact: bool) -> u64 {
         self.unless_nan([operand], |fpu, [operand]| {
             if operand.kind != Kind::Number || operand.value().exponent >= 0 {

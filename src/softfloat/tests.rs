@@ -1,4 +1,5 @@
-//! Checked against the host's arithmetic where IEEE 754 fixes the answer, and against known values where Arm does.
+//! Checked against the host's arithmetic where IEEE 754 fixes the answer, and against known values
+//! where Arm does.
 
 use std::cmp::Ordering;
 
@@ -39,7 +40,8 @@ fn bits(value: f32) -> u64 {
     value.to_bits().into()
 }
 
-/// Favours the ends of the range, like exponents and short fractions, where rounding and cancellation go wrong.
+/// Favours the ends of the range, like exponents and short fractions, where rounding and
+/// cancellation go wrong.
 fn edgy(rng: &mut fastrand::Rng, format: Format) -> u64 {
     let (bias, top) = (format.bias() as u64, format.exponent_mask() >> format.fraction_bits());
     let exponents = [

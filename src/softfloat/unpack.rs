@@ -30,7 +30,7 @@ impl Operand {
         self.bits & self.format.sign_bit() != 0
     }
 
-    /// Of an infinity or a NaN, only the sign means anything.
+    /// The operand's value. For an infinity or a NaN, only the sign is meaningful.
     pub fn value(self) -> Real {
         let Self { bits, format, .. } = self;
         let biased = ((bits & format.exponent_mask()) >> format.fraction_bits()) as i32;

@@ -15,7 +15,8 @@ macro_rules! emit {
 }
 pub(super) use emit;
 
-/// How far apart the parts of a region may be. `tbz` reaches 32 KiB, and other tests and literal loads 1 MiB.
+/// How far apart the parts of a region may be. `tbz` reaches 32 KiB, and other tests and literal
+/// loads 1 MiB.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Span {
     #[default]
@@ -44,7 +45,8 @@ pub struct Position {
     index: u32,
 }
 
-/// What a conditional branch tests. The flag tells whether it branches if the bits are zero, or if not.
+/// What a conditional branch tests. The flag tells whether it branches if the bits are zero, or if
+/// not.
 #[derive(Clone, Copy, Debug)]
 pub enum Test {
     Flags(Condition),

@@ -1,7 +1,8 @@
 //! What each host register is for.
 //!
-//! sp is the stack of return addresses and x18 points at the context. x16, x17, x30, v30 and v31 belong to whichever
-//! operation is being lowered. The allocator has the rest, and between regions most hold the guest's of the same name.
+//! sp is the stack of return addresses and x18 points at the context. x16, x17, x30, v30 and v31
+//! belong to whichever operation is being lowered. The allocator has the rest, and between regions
+//! most hold the guest's of the same name.
 
 use crate::ir::{Class, GuestReg};
 use crate::regalloc::{Convention, HostReg, Location};
@@ -51,7 +52,9 @@ pub fn convention(has_residents: bool) -> Convention {
 
 /// The offset of a field of the context.
 macro_rules! at {
-    ($($field:ident).+) => { std::mem::offset_of!($crate::host::context::Context, $($field).+) as u32 };
+    ($($field:ident).+) => {
+        std::mem::offset_of!($crate::host::context::Context, $($field).+) as u32
+    };
 }
 pub(super) use at;
 

@@ -1,8 +1,9 @@
-//! One instruction.
+//! One A64 instruction, whose fields can be filled in while dbt runs.
 //!
-//! dynasm encodes every instruction, but must know its operand sizes when dbt is compiled, and in the IR those are
-//! parameters. So a lowering names the form whose variable fields are all zero, such as `add v0.b8, v0.b8, v0.b8`, and
-//! fills them in here. The fields have the Arm manual's names.
+//! dynasm encodes every instruction, but must know its operand sizes when dbt is compiled, and in
+//! the IR those are parameters. So a lowering names the form whose variable fields are all zero,
+//! such as `add v0.b8, v0.b8, v0.b8`, and fills them in here. The fields have the Arm manual's
+//! names.
 
 use crate::ir::lanes::Sign;
 use crate::ir::{Condition, Size};
@@ -20,7 +21,8 @@ macro_rules! word {
 }
 pub(super) use word;
 
-/// Declares a method that fills in each field: its name, the type of its value, its lowest bit and its width.
+/// Declares a method that fills in each field: its name, the type of its value, its lowest bit and
+/// its width.
 macro_rules! fields {
     ($($(#[$doc:meta])* $name:ident: $ty:ty = $lowest:literal + $width:literal;)*) => {$(
         $(#[$doc])*

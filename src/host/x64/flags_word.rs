@@ -1,4 +1,5 @@
-//! NZCV as x86 holds it: in EFLAGS, and in the word that `lahf; seto al` makes of them after a subtraction.
+//! NZCV as x86 holds it: in EFLAGS, and in the word that `lahf; seto al` makes of them after a
+//! subtraction.
 
 use crate::ir::FlagsForm;
 
@@ -24,7 +25,8 @@ pub fn home_form(nzcv: u8) -> u64 {
     (bits >> 2 & 3) << 14 | (bits >> 1 & 1) << 8 | bits & 1
 }
 
-/// Two numbers whose sum leaves EFLAGS as a subtraction with this NZCV would, for the values that compilers use.
+/// Two numbers whose sum leaves EFLAGS as a subtraction with this NZCV would, for the values that
+/// compilers use.
 pub fn addends_for(nzcv: u8) -> Option<(i32, i32)> {
     match nzcv {
         0b0000 => Some((-1, 2)),

@@ -1,7 +1,8 @@
 //! The guest's FPCR and FPSR, as MXCSR.
 //!
-//! Translated code runs with every exception masked, and lets the host gather their flags. The guest's FPSR is those
-//! together with the bits in its CPU state, which hold what it last wrote and what was raised in software.
+//! Translated code runs with every exception masked, and lets the host gather their flags. The
+//! guest's FPSR is those together with the bits in its CPU state, which hold what it last wrote and
+//! what was raised in software.
 
 use crate::ir::Mode;
 use crate::softfloat::{Exceptions, Format, Rounding};
@@ -13,7 +14,8 @@ const FLUSH_TO_ZERO: u32 = 1 << 15;
 
 /// The flag that is in the same place in both registers.
 pub const INVALID: u32 = Exceptions::INVALID.bits();
-/// The FPSR flags that are one place higher in MXCSR, above a denormal flag that does not mean what Arm's does.
+/// The FPSR flags that are one place higher in MXCSR, above a denormal flag that does not mean what
+/// Arm's does.
 pub const SHIFTED: u32 = Exceptions::DIVIDE_BY_ZERO
     .union(Exceptions::OVERFLOW)
     .union(Exceptions::UNDERFLOW)

@@ -1,7 +1,7 @@
 //! What each host register is for.
 //!
-//! rsp is the stack of return addresses and rbp points into the context. rax and a few vector registers belong to
-//! whichever operation is being lowered. The allocator has the rest.
+//! rsp is the stack of return addresses and rbp points into the context. rax and a few vector
+//! registers belong to whichever operation is being lowered. The allocator has the rest.
 
 use super::Features;
 use super::encode::{Gpr, Mem, Xmm};
@@ -10,7 +10,8 @@ use crate::regalloc::{Convention, HostReg, RegMask};
 
 pub const SCRATCH: Gpr = Gpr::RAX;
 pub const CONTEXT: Gpr = Gpr::RBP;
-/// With rbp this far into the context, the homes of all integer registers are within an 8-bit displacement.
+/// With rbp this far into the context, the homes of all integer registers are within an 8-bit
+/// displacement.
 pub const CONTEXT_BIAS: i32 = 128;
 pub const VECTOR_SCRATCH: [Xmm; 3] = [Xmm(13), Xmm(14), Xmm(15)];
 
@@ -20,8 +21,8 @@ pub const VEX_REGISTERS: RegMask = RegMask(0x0000_ffff_ffff_ffff);
 /// What a System V function may change.
 pub const CALLER_SAVED: RegMask = RegMask(0xffff_ffff_0000_0fc7);
 
-/// The guest registers that stay in host registers between regions: those that compiled code most often passes from one
-/// to the next. rdx, which division and lookups take, holds none.
+/// The guest registers that stay in host registers between regions: those that compiled code most
+/// often passes from one to the next. rdx, which division and lookups take, holds none.
 const INT_RESIDENTS: [(u32, Gpr); 12] = [
     (0, Gpr::RDI),
     (1, Gpr::RSI),
@@ -65,7 +66,9 @@ pub fn in_context(offset: usize) -> Mem {
 /// A field of the context, as a memory operand.
 macro_rules! context_field {
     ($($field:ident).+) => {
-        $crate::host::x64::registers::in_context(std::mem::offset_of!($crate::host::context::Context, $($field).+))
+        $crate::host::x64::registers::in_context(
+            std::mem::offset_of!($crate::host::context::Context, $($field).+),
+        )
     };
 }
 pub(super) use context_field;

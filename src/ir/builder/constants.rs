@@ -4,7 +4,8 @@ use super::Builder;
 use crate::address::GuestAddr;
 use crate::ir::{Constant, Value};
 
-/// Where recent integers went in the pool, by hash. An entry is checked before it is believed, so it is never cleared.
+/// A hash table of where recent integers went in the pool. Each hit is checked against the pool, so
+/// stale entries do no harm and the table is never cleared.
 pub(super) struct Recent([u16; 256]);
 
 impl Default for Recent {
@@ -35,7 +36,8 @@ impl Builder {
         self.region.add_vector(bits)
     }
 
-    /// `key` stays the same when the image moves, so that the code does too.
+    /// Returns the constant's index in the pool. The hash is of `key`, which does not change when
+    /// the image moves, so that the code is the same at every load address.
     fn intern(&mut self, bits: u64, key: u64) -> usize {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
         let slot = &mut self.interned.0[(key.wrapping_mul(GOLDEN_RATIO) >> 56) as usize];

@@ -1,13 +1,14 @@
 //! Which vector registers of the block are copies of others.
 //!
-//! Compilers copy vectors to build register lists, and before instructions that overwrite an operand. Reading the
-//! original instead leaves most of those copies dead, so that they take no host register.
+//! Compilers copy vectors to build register lists, and before instructions that overwrite an
+//! operand. Reading the original instead leaves most of those copies dead, so that they take no
+//! host register.
 
 use crate::ir::{Class, GuestReg, GuestSet, Value};
 
 pub(super) struct Copies {
     copies: GuestSet,
-    /// By the number of each copy.
+    /// For each register in `copies`, by its number, the register that it is a copy of.
     originals: [GuestReg; 32],
 }
 

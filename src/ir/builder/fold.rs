@@ -1,4 +1,7 @@
-//! Folding, done as each operation is built: constants, identities and needless extensions.
+//! Folds each operation as it is built: constants, identities and needless extensions.
+//!
+//! Every tier builds through here, so only rules that cost next to nothing belong here. Those that
+//! need to know more about a block are in the combine pass.
 
 use super::Builder;
 use crate::ir::{
@@ -41,7 +44,8 @@ impl Builder {
         match (first, second, third) {
             (Constant::Int(_), Constant::Int(_), Constant::Int(_)) => Some(self.int(bits)),
             (Constant::Address(address), Constant::Int(_), _) => {
-                // A sum far from its image could not be formed from the host's pc.
+                // Stored code forms an address relative to the host's pc, so the sum must stay near
+                // the image.
                 let near =
                     bits.abs_diff(address.0) < 1 << 24 && address.0.abs_diff(self.pc.0) < 1 << 32;
                 let moves =
@@ -52,7 +56,8 @@ impl Builder {
         }
     }
 
-    /// Moves a constant to second place and applies the modifier to it. Drops an extension that changes nothing.
+    /// Moves a constant to second place and applies the modifier to it. Drops an extension that
+    /// changes nothing.
     fn canonicalize(&mut self, op: &mut Op) {
         use Opcode::*;
         let modifies_second =
@@ -68,7 +73,8 @@ impl Builder {
                 AndNot => (And, !bits),
                 OrNot => (Or, !bits),
                 XorNot => (Xor, !bits),
-                // Only zero and the lowest number are their own negations, and would change the carry or overflow.
+                // Only zero and the lowest number are their own negations, and would change the
+                // carry or overflow.
                 CompareNegated if bits << (65 - op.ty.bits()) != 0 => {
                     (Compare, bits.wrapping_neg())
                 }
@@ -128,7 +134,7 @@ impl Builder {
         })
     }
 
-    /// The temporary whose bits a recent operation reversed to give this value.
+    /// If a recent `ReverseBits` of a temporary gave this value, that temporary.
     fn unreversed(&self, ty: Type, value: Value) -> Option<Value> {
         const RECENT: usize = 8;
         let in_block = &self.region.ops[self.region[self.block].ops.start as usize..];

@@ -1,8 +1,9 @@
 //! Builds a region, one guest instruction at a time.
 //!
-//! An instruction's register writes take effect together when it ends. So a lifter reads the state from before the
-//! instruction whatever order it works in, and an instruction that faults has changed nothing that it needs to start
-//! again. Where it is safe, the operation that computed a value then writes the register directly.
+//! An instruction's register writes take effect together when it ends. So a lifter reads the state
+//! from before the instruction whatever order it works in, and an instruction that faults has
+//! changed nothing that it needs to start again. Where it is safe, the operation that computed a
+//! value then writes the register directly.
 
 mod constants;
 mod copies;
@@ -48,10 +49,10 @@ pub struct Builder {
     block: BlockId,
     copies: copies::Copies,
     temps: Vec<Temp>,
-    /// What is known of the registers that hold a constant.
+    /// For each guest register, the constant that it is known to hold, or `Value::NONE`.
     constants: [Value; GuestReg::COUNT],
     widths: Widths,
-    /// By block, the widths on all edges into it so far.
+    /// For each block, the greatest widths on the edges into it that have been seen so far.
     entry_widths: Vec<Widths>,
     pc: GuestAddr,
     first_op: usize,
@@ -107,7 +108,8 @@ impl Builder {
         BlockId(self.region.blocks.len() as u32 - 1)
     }
 
-    /// Blocks are built in reverse postorder. `open` says that an edge into this one is yet to be seen.
+    /// Starts a block. Blocks are built in reverse postorder, and `open` says that a back edge into
+    /// this one is still to come, so that nothing can be assumed about its registers.
     pub fn begin_block(&mut self, block: BlockId, open: bool) {
         self.block = block;
         self.copies.clear();
@@ -210,7 +212,8 @@ impl Builder {
         }
     }
 
-    /// Makes the operation that computed `value` write `reg` itself, unless the old contents are needed after it.
+    /// Makes the operation that computed `value` write `reg` itself, unless the old contents are
+    /// needed after it.
     fn retarget(&mut self, reg: GuestReg, value: Value) -> bool {
         let (ValueKind::Temp(number), target) = (value.kind(), Value::guest(reg)) else {
             return false;
@@ -237,8 +240,8 @@ impl Builder {
         true
     }
 
-    /// The block's last operation, if it wrote `reg`. An instruction that would only rework that register may change
-    /// the operation instead, since nothing has seen its result.
+    /// The block's last operation, if it wrote `reg`. An instruction that would only rework that
+    /// register may change the operation instead, since nothing has seen its result.
     pub fn just_wrote(&mut self, reg: GuestReg) -> Option<&mut Op> {
         let first = self.region[self.block].ops.start as usize;
         self.region.ops[first..].last_mut().filter(|op| op.result == Value::guest(reg))

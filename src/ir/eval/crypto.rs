@@ -77,7 +77,8 @@ const fn doubled(byte: u8) -> u8 {
     (byte << 1) ^ ((byte >> 7) * REDUCTION)
 }
 
-/// The S-box and its inverse. x + 1 generates the field, so its powers read backward are their inverses.
+/// The S-box and its inverse. x + 1 generates the field, so the inverse of its `n`th power is its
+/// `255 - n`th.
 const SUBSTITUTIONS: [[u8; 256]; 2] = {
     const AFFINE_CONSTANT: u8 = 0x63;
     let (mut powers, mut exponent) = ([1; 256], 1);

@@ -1,7 +1,7 @@
 //! What each operation computes, in plain Rust.
 //!
-//! This is the one definition of their meaning. The builder folds constants with it, translated code calls it for rare
-//! forms and rare values, and the back ends are tested against it.
+//! This is the one definition of their meaning. The builder folds constants with it, translated
+//! code calls it for rare forms and rare values, and the back ends are tested against it.
 
 mod crypto;
 mod float;
@@ -12,8 +12,8 @@ pub use integer::{compare_flags, integer};
 
 use super::{Family, Op};
 
-/// Computes an integer, vector or floating-point operation that reads no flags, and adds to the cumulative bits of
-/// `fpsr`. One that sets the flags returns NZCV, in bits 31 to 28.
+/// Computes an integer, vector or floating-point operation that reads no flags, and adds to the
+/// cumulative bits of `fpsr`. One that sets the flags returns NZCV, in bits 31 to 28.
 pub fn evaluate(op: &Op, args: [u128; 3], fpcr: u32, fpsr: &mut u32) -> u128 {
     match op.opcode.family() {
         Family::Vector => vector::evaluate(op, args, fpsr),

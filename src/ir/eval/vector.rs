@@ -18,7 +18,7 @@ impl Lanes {
         if self.sign == Sign::Signed { self.size.sign_extend(bits).into() } else { bits.into() }
     }
 
-    /// The lanes of half the size, from this half of the register on.
+    /// The same register as lanes of half the size, numbered from the start of `half`.
     fn narrow(self, half: Half) -> Self {
         Self { bits: self.bits >> (64 * half as u32), size: self.size.halved(), ..self }
     }
@@ -186,7 +186,8 @@ fn combined(reduction: Reduction, a: i128, b: i128) -> i128 {
     }
 }
 
-/// Shifts left, or right if the amount is negative. A number too large for any lane keeps its sign and its low bits.
+/// Shifts left, or right if the amount is negative. A number too large for any lane keeps its sign
+/// and its low bits.
 fn shifted(value: i128, amount: i8, rounding: bool) -> i128 {
     let distance = u32::from(amount.unsigned_abs()).min(65);
     match amount {

@@ -1,4 +1,4 @@
-//! A region's edges, seen from their targets.
+//! The predecessors of each block, and which edges close loops.
 
 use crate::ir::{BlockId, Region};
 
@@ -17,7 +17,7 @@ impl Edge {
 
 #[derive(Clone, Copy, Default)]
 struct Node {
-    /// In the region's order.
+    /// The block's index in the region's order.
     position: u32,
     first_edge: u32,
     forward: u16,
@@ -27,7 +27,8 @@ struct Node {
 #[derive(Default)]
 pub struct Graph {
     nodes: Vec<Node>,
-    /// Grouped by target, in the order of their sources, so forward edges come first.
+    /// Every edge, grouped by target. Within a group they follow the order of their sources, so
+    /// forward edges come first.
     edges: Vec<Edge>,
     has_loops: bool,
 }

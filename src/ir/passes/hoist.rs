@@ -1,9 +1,9 @@
 //! Loop-invariant code motion, for the steps that lifting adds to a vector instruction.
 //!
-//! The guest's compiler has already moved whole instructions out of loops. But `fmla v0, v1, v2.s[1]`
-//! broadcasts a lane on every turn, though `v2` never changes. This pass computes such a value once,
-//! in a new block before the loop, and keeps it in a *local*. A local lives in a spill slot, so it
-//! takes no register from the loop, and x86 reads it as a memory operand at no cost.
+//! The guest's compiler has already moved whole instructions out of loops. But `fmla v0, v1,
+//! v2.s[1]` broadcasts a lane on every turn, though `v2` never changes. This pass computes such a
+//! value once, in a new block before the loop, and keeps it in a *local*. A local lives in a spill
+//! slot, so it takes no register from the loop, and x86 reads it as a memory operand at no cost.
 //!
 //! Only pure operations whose results are temporaries move, so nothing can fault earlier, and the
 //! guest's state is the same at every safepoint. Other regions use the same slots, so a loop that

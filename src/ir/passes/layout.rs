@@ -28,7 +28,7 @@ impl Layout {
         &self.order
     }
 
-    /// Whether no placed block is likely to come here.
+    /// Whether none of the blocks placed so far is likely to branch to this one.
     fn is_rare(&self, region: &Region, graph: &Graph, block: BlockId) -> bool {
         let likely = |edge: &super::Edge| {
             self.placed[edge.from.index()]
@@ -50,7 +50,8 @@ impl Layout {
         }
     }
 
-    /// A successor waits for an unplaced predecessor that comes to it more often.
+    /// Whether an edge's target may be placed right after its source. It may not if a block that is
+    /// yet to be placed branches to it more often.
     fn can_follow(&self, region: &Region, graph: &Graph, block: BlockId, edge: usize) -> bool {
         let successor = region[block].successors()[edge];
         let frequency = region[block].frequency * region[block].share(edge);

@@ -1,13 +1,15 @@
 //! Which values are needed where, and when next. The same backward pass finds dead code.
 //!
-//! Folding can remove the IR's last use of a register that the guest's instructions still read. After a fault those
-//! instructions may run again unfolded, so a safepoint needs all that *they* read. The pass therefore carries two
-//! sets: what the guest's code needs, and what the IR needs. At each safepoint the first joins the second.
+//! Folding can remove the IR's last use of a register that the guest's instructions still read.
+//! After a fault those instructions may run again unfolded, so a safepoint needs all that *they*
+//! read. The pass therefore carries two sets: what the guest's code needs, and what the IR needs.
+//! At each safepoint the first joins the second.
 
 use crate::ir::{BlockId, Effects, GuestReg, GuestSet, Region, Value};
 
-/// What a signal's handler may need even if it is dead: sp, and the registers that a call preserves. Handlers find their
-/// stack, frames and thread in these, and one that throws hands them all to a landing pad that no branch leads to.
+/// What a signal's handler may need even if it is dead: sp, and the registers that a call
+/// preserves. Handlers find their stack, frames and thread in these, and one that throws hands them
+/// all to a landing pad that no branch leads to.
 const WATCHED: GuestSet = GuestSet(
     GuestSet::of(GuestReg::SP).0
         | between(GuestReg::x(19), GuestReg::x(29))
@@ -25,7 +27,7 @@ pub struct NextUse(pub u16);
 impl NextUse {
     /// No operation reads it again. A safepoint may still need it.
     pub const NEVER: Self = Self(u16::MAX);
-    /// It leaves the block unread.
+    /// Nothing in this block reads it again, but a later block may.
     pub const BEYOND: Self = Self(u16::MAX - 1);
 }
 
@@ -50,7 +52,7 @@ impl OpLife {
 struct BlockLife {
     live_in: GuestSet,
     live_out: GuestSet,
-    /// Whether some path from it leaves the region.
+    /// Whether some path from the block leaves the region.
     has_way_out: bool,
     is_visited: bool,
     first_uses: [NextUse; GuestReg::COUNT],
@@ -90,7 +92,7 @@ impl Liveness {
         self.blocks[block.index()].live_in
     }
 
-    /// What is live on the way that a block most often takes.
+    /// The registers that are live on a block's likeliest outgoing edge.
     pub fn likely_live_out(&self, region: &Region, id: BlockId) -> GuestSet {
         match region[id].successors() {
             [first, second] => {

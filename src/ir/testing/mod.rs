@@ -1,5 +1,6 @@
 //! What the tests of the passes and the allocator are built on: a parser of the printed form, an
-//! interpreter of whole regions, random regions, and golden files. `docs/ir.md` tells how to use them.
+//! interpreter of whole regions, random regions, and golden files. `docs/ir.md` tells how to use
+//! them.
 
 mod golden;
 mod interpret;

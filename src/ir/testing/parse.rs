@@ -1,7 +1,8 @@
 //! Reads the printed form of a region, without folding anything.
 //!
 //! Each operation is taken to be a guest instruction of its own, four bytes after the last. Text
-//! from `;` to the end of its line is a comment, which is where the printer puts what passes derive.
+//! from `;` to the end of its line is a comment, which is where the printer puts what passes
+//! derive.
 
 use std::fmt::Debug;
 use std::iter::Peekable;

@@ -1,4 +1,5 @@
-//! The allocator's output: the region's operations with a location for every operand, and the moves between them.
+//! The allocator's output: the region's operations with a location for every operand, and the moves
+//! between them.
 
 mod print;
 
@@ -10,7 +11,7 @@ use crate::ir::{BlockId, ByEdge, Class, GuestReg, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Location {
-    /// Of an absent operand or result.
+    /// The location of an absent operand or result.
     None,
     Reg(HostReg),
     Home(GuestReg),
@@ -51,20 +52,21 @@ pub enum Step {
     Move { class: Class, to: Location, from: Location },
     /// The operation at this index in the region. Dead operations have no step.
     ///
-    /// A `Move` whose result is where its operand is, even a constant, needs no code. Before an operation that leaves
-    /// the region, every guest register is where the convention has it, and a target that is not a constant is in the
-    /// convention's register for that. After a call, they are as the convention has them again.
+    /// A `Move` whose result is where its operand is, even a constant, needs no code. Before an
+    /// operation that leaves the region, every guest register is where the convention has it, and a
+    /// target that is not a constant is in the convention's register for that. After a call, they
+    /// are as the convention has them again.
     Op { index: u32, result: Location, args: [Location; 3] },
 }
 
 impl Step {
-    /// Of an operation with no operand and no result.
+    /// The step of an operation that has no operand and no result.
     pub(super) fn bare(index: u32) -> Self {
         Self::Op { index, result: Location::None, args: [Location::None; 3] }
     }
 }
 
-/// By host register, the guest register that it holds.
+/// For each host register, the guest register that it holds, if any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Holders([u8; HostReg::COUNT]);
 
@@ -92,7 +94,8 @@ impl Holders {
         (byte != Self::NOBODY).then(|| GuestReg::from_index(byte.into()))
     }
 
-    /// The registers whose holders differ. It compares eight at a time, as it runs for each edge and each safepoint.
+    /// The registers whose holders differ. It compares eight at a time, as it runs for each edge
+    /// and each safepoint.
     pub fn differences(&self, other: &Self) -> RegMask {
         /// Multiplies the low bit of each byte into the top byte.
         const GATHER: u64 = 0x0102_0408_1020_4080;
@@ -107,11 +110,12 @@ impl Holders {
     }
 }
 
-/// Where the live guest registers are as a safepoint's operation starts. Those not named are in their homes.
+/// Where the live guest registers are as a safepoint's operation starts. Those not named are in
+/// their homes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot {
     pub holders: Holders,
-    /// Part of [`Allocation::constants`].
+    /// The range of [`Allocation::constants`] that lists the registers which hold a constant.
     pub constants: Range<u32>,
 }
 
@@ -127,14 +131,15 @@ pub struct BlockSteps {
     pub edges: ByEdge<Range<u32>>,
 }
 
-/// A region is entered with the guest registers where the convention has them.
+/// The allocation of one region. It is entered with the guest registers where the convention has
+/// them.
 #[derive(Clone, Default)]
 pub struct Allocation {
     pub steps: Vec<Step>,
     pub blocks: Vec<BlockSteps>,
-    /// By site.
+    /// One snapshot for each site.
     pub snapshots: Vec<Snapshot>,
-    /// Guest registers that hold a constant which is nowhere yet.
+    /// Guest registers whose value is a constant that no code has materialized yet.
     pub constants: Vec<(GuestReg, Value)>,
 }
 

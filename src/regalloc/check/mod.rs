@@ -1,11 +1,12 @@
 //! Proves an allocation right, by running it on symbols in place of values.
 //!
-//! The region says what each variable stands for, and the allocation's steps say what each location holds. The two
-//! must agree at every operand, safepoint and exit, on every path. Where paths join, only the equalities true on all of
-//! them are kept, until nothing changes. Knowledge only shrinks, so a fault found on the way is a real one.
+//! The region says what each variable stands for, and the allocation's steps say what each location
+//! holds. The two must agree at every operand, safepoint and exit, on every path. Where paths join,
+//! only the equalities true on all of them are kept, until nothing changes. Knowledge only shrinks,
+//! so a fault found on the way is a real one.
 //!
-//! Nothing here is shared with the allocator, not even its liveness: an operation that it dropped simply leaves its
-//! result nowhere.
+//! Nothing here is shared with the allocator, not even its liveness: an operation that it dropped
+//! simply leaves its result nowhere.
 
 mod rules;
 mod symbols;
@@ -35,7 +36,7 @@ pub enum Fault {
 #[error("wrong allocation in {block}, at {step:?}: {fault}")]
 pub struct Misallocation {
     pub block: BlockId,
-    /// `None` at the end of the block.
+    /// The step that is wrong, or `None` if the fault is at the end of the block.
     pub step: Option<Step>,
     pub fault: Fault,
 }
@@ -74,7 +75,7 @@ pub fn check(
     Ok(())
 }
 
-/// By site, the guest registers that some path reads before it writes them.
+/// For each site, the guest registers that some path from it reads before it writes them.
 fn needed_at_sites(region: &Region) -> Vec<GuestSet> {
     let mut at_entry = vec![GuestSet::EMPTY; region.blocks.len()];
     let mut at_site = vec![GuestSet::EMPTY; region.sites.len()];
@@ -216,7 +217,8 @@ impl<M: Machine> Checker<'_, M> {
         for reg in (constraints.kills | RegMask::of(convention.branch_target)).iter() {
             symbols.put(Location::Reg(reg), garbage);
         }
-        // An operation may fault after it has changed what it kills, but not after it has written its result.
+        // An operation may fault after it has changed what it kills, but not after it has written
+        // its result.
         if op.has(Effects::SAFEPOINT) {
             self.check_safepoint(symbols, op.site())?;
         }

@@ -27,7 +27,7 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    /// As a region starts, or a call returns.
+    /// The state at the start of a region, or after a call returns.
     pub fn between_regions(convention: &Convention) -> Self {
         let mut symbols =
             Self { table: (0..TEMPS as u32).map(Symbol::Opaque).collect(), unused: TEMPS as u32 };
@@ -53,7 +53,7 @@ impl Symbols {
         }
     }
 
-    /// `None` for no location.
+    /// What a location holds, or `None` for [`Location::None`].
     pub fn contents(&self, location: Location) -> Option<Symbol> {
         match location {
             Location::Constant(value) => Some(Symbol::Constant(value)),
@@ -81,7 +81,8 @@ impl Symbols {
         self.contents(location) == Some(self.meaning(value))
     }
 
-    /// What is true of both, less the temporaries. Symbols are numbered afresh, so equal knowledge compares equal.
+    /// The equalities that hold in both states, without the temporaries. Symbols are renumbered
+    /// canonically, so two states with the same equalities compare equal.
     pub fn meet(&self, other: &Self) -> Self {
         let mut firsts = FxHashMap::with_capacity_and_hasher(TEMPS, Default::default());
         let table = (0..TEMPS).map(|index| match (self.table[index], other.table[index]) {

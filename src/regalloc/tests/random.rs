@@ -9,7 +9,7 @@ use crate::ir::{
 };
 use crate::regalloc::{Constraints, Convention, HostReg, Machine, Operands, RegMask};
 
-/// Three operands and a result that must be apart from them.
+/// The least that any operation needs: three operands, and a result that must be apart from them.
 pub const FEWEST_REGISTERS: u8 = 4;
 
 /// A machine whose every opcode has constraints of its own.
@@ -51,7 +51,8 @@ fn random_constraints(rng: &mut Rng, opcode: Opcode, per_class: u8) -> Constrain
         [(); 4].map(|()| Operands::from_bits_truncate(rng.u8(..)));
     let mut constraints = Constraints { constants, memory, reuses, ..Constraints::PLAIN };
     let signature = opcode.signature();
-    // Any registers but the fewest that an operation needs.
+    // Registers that the operation can do without, which leave it at least the fewest that it
+    // needs.
     let mut spare = RegMask::EMPTY;
     for class in [Class::Int, Class::Vector] {
         spare |= (0..per_class - FEWEST_REGISTERS)
@@ -165,7 +166,8 @@ impl RegionMaker<'_> {
             let result = self.operation();
             self.keep(result);
         }
-        // An instruction must be able to start again, so it sets the flags only after its last safepoint.
+        // An instruction must be able to start again, so it sets the flags only after its last
+        // safepoint.
         if let Some(&opcode) = [Opcode::Compare, Opcode::SubFlags].get(self.rng.usize(..8)) {
             let operands = [self.value(Class::Int), self.value(Class::Int)];
             let result = self.ir.emit(opcode, Type::I64, operands, ());
@@ -187,8 +189,8 @@ impl RegionMaker<'_> {
         use Opcode::*;
         #[rustfmt::skip]
         const PLAIN: [Opcode; 16] = [
-            Add, Xor, Mul, MulAdd, MulSub, DivSigned, LeadingZeros, AndNot, SubCarry, AddCarry, CompareSwap,
-            IntToVector, InsertLane, FloatAdd, FloatMulAdd, CompareSwap128,
+            Add, Xor, Mul, MulAdd, MulSub, DivSigned, LeadingZeros, AndNot, SubCarry, AddCarry,
+            CompareSwap, IntToVector, InsertLane, FloatAdd, FloatMulAdd, CompareSwap128,
         ];
         match self.rng.u8(..12) {
             0 | 1 => {

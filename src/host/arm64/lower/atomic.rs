@@ -1,7 +1,8 @@
 //! Lowers atomic, exclusive and ordered accesses.
 //!
-//! Without LSE each is a loop of exclusives. It stores even when a compare fails, so that it faults on read-only memory
-//! and reads a pair atomically, and it ends in a barrier, since an LSE acquire and release is one.
+//! Without LSE each is a loop of exclusives. It stores even when a compare fails, so that it faults
+//! on read-only memory and reads a pair atomically, and it ends in a barrier, since an LSE acquire
+//! and release is one.
 
 use super::{Emitter, Placed};
 use crate::host::arm64::Features;
@@ -10,7 +11,7 @@ use crate::host::arm64::registers::{Gpr, NZCV, SCRATCH, SPARE_PAIR, VECTOR_SCRAT
 use crate::host::arm64::word::{Word, word};
 use crate::ir::{AtomicKind, Condition, MemoryOrder, Op, Opcode, Size};
 
-/// What memory held. A pair's upper half is in the next.
+/// Receives the old contents of memory. The upper half of a pair goes to the next scratch register.
 const OLD: Gpr = SCRATCH[0];
 const WORK: Gpr = SCRATCH[1];
 const EXTRA: Gpr = SCRATCH[2];
@@ -92,7 +93,11 @@ impl Emitter<'_> {
         let again = self.load_exclusive(op, address);
         let mut keep_old_if = |condition: Condition| {
             let unused = Size::D64.bits() - op.ty.bits();
-            emit!(self.asm; mrs X(EXTRA), NZCV; lsl X(WORK), X(OLD), unused; cmp X(WORK), X(operand), lsl unused);
+            emit!(self.asm
+                ; mrs X(EXTRA), NZCV
+                ; lsl X(WORK), X(OLD), unused
+                ; cmp X(WORK), X(operand), lsl unused
+            );
             self.asm.put(word!(csel X(WORK), X(OLD), X(operand), eq).cond(condition));
             emit!(self.asm; msr NZCV, X(EXTRA));
         };
@@ -111,7 +116,7 @@ impl Emitter<'_> {
         emit!(self.asm; dmb ish);
     }
 
-    /// Leaves [`EXTRA`] alone.
+    /// Leaves the old contents of memory in [`OLD`], and does not change [`EXTRA`].
     fn compare_swap(&mut self, op: &Op, address: Gpr, expected: Gpr, new: Gpr) {
         if self.features.contains(Features::LSE) {
             emit!(self.asm; mov X(OLD), X(expected));
@@ -163,18 +168,26 @@ impl Emitter<'_> {
         emit!(self.asm; fmov X(low), D(pair); umov X(high), V(pair).d[1]);
     }
 
-    /// The guest's own exclusives could not be the host's: a spill or a poll between them would clear the monitor.
+    /// Emulates a store-exclusive by a compare-and-swap. The host's monitor cannot be used, since a
+    /// spill or a poll after the guest's load-exclusive would clear it.
     fn store_exclusive(&mut self, placed: &Placed, address: Gpr) {
         let Placed { op, result, args: [_, value, _] } = *placed;
         let (result, decided) = (Gpr::at(result), self.asm.label());
-        emit!(self.asm; ldr X(WORK), [context, at!(cpu.exclusive_address)]; eor X(WORK), X(WORK), X(address));
+        emit!(self.asm
+            ; ldr X(WORK), [context, at!(cpu.exclusive_address)]
+            ; eor X(WORK), X(WORK), X(address)
+        );
         self.asm.jump_near_if(Test::nonzero(WORK), decided);
         if op.ty.width() == Size::Q128 {
             let (expected, [low, high]) = (VECTOR_SCRATCH[0], SPARE_PAIR);
             emit!(self.asm; ldr Q(expected), [context, at!(cpu.exclusive_value)]);
             self.compare_swap_pair(&op, address, expected, Vreg::at(value));
             self.split(SPARE_PAIR, expected);
-            emit!(self.asm; eor X(OLD), X(OLD), X(low); eor X(WORK), X(WORK), X(high); orr X(WORK), X(WORK), X(OLD));
+            emit!(self.asm
+                ; eor X(OLD), X(OLD), X(low)
+                ; eor X(WORK), X(WORK), X(high)
+                ; orr X(WORK), X(WORK), X(OLD)
+            );
         } else {
             emit!(self.asm; ldr X(EXTRA), [context, at!(cpu.exclusive_value)]);
             self.compare_swap(&op, address, EXTRA, Gpr::at(value));

@@ -162,7 +162,8 @@ impl Emitter<'_> {
         self.follow_edge(allocation, block, straight, next);
     }
 
-    /// Jumps into a table of branches, and leaves the flags alone. Each edge's moves follow the table.
+    /// Jumps into a table of branches, and leaves the flags alone. Each edge's moves follow the
+    /// table.
     fn switch(&mut self, allocation: &Allocation, block: BlockId, index: Location) {
         let (last, table) = (self.region[block].successors().len() - 1, self.asm.label());
         let edges: Vec<_> = (0..=last).map(|_| self.asm.label()).collect();

@@ -1,9 +1,11 @@
 //! Lowers the ways out of a region: linked branches, lookups, calls, returns and traps.
 //!
-//! A guest call is a host call and a guest return a host return, so the host's predictor sees both. A call pushes the
-//! guest's and the host's return addresses, and a return goes to the second only if x30 is the first.
+//! A guest call is a host call and a guest return a host return, so the host's predictor sees both.
+//! A call pushes the guest's and the host's return addresses, and a return goes to the second only
+//! if x30 is the first.
 //!
-//! A link is always a `b` or a `bl`: of all branches, the architecture lets only those change while they may be running.
+//! A link is always a `b` or a `bl`: of all branches, the architecture lets only those change while
+//! they may be running.
 
 use std::mem::offset_of;
 
@@ -15,7 +17,8 @@ use crate::host::context::{Context, LookupEntry};
 use crate::ir::{Detail, GuestReg, Mode, Opcode, Trap, Value};
 use crate::regalloc::Location;
 
-// The low halfword of a key chooses its entry in the lookup table. Instructions are 4 bytes apart, and entries 16.
+// The low halfword of a key chooses its entry in the lookup table. Instructions are 4 bytes apart,
+// and entries 16.
 const _: () = assert!(Context::LOOKUP_ENTRIES * 4 == 1 << u16::BITS);
 pub const ENTRY_SCALE: u32 = 2;
 pub const ENTRY_KEY: u32 = at!(lookup) + offset_of!(LookupEntry, key) as u32;
@@ -59,7 +62,11 @@ impl Emitter<'_> {
     /// The pc is in x16.
     pub(super) fn trap(&mut self, trap: Trap) {
         self.load_int(SCRATCH[1], trap.pack().into());
-        emit!(self.asm; str x17, [context, at!(trap)]; ldr x17, [context, at!(routines.trap)]; br x17);
+        emit!(self.asm
+            ; str x17, [context, at!(trap)]
+            ; ldr x17, [context, at!(routines.trap)]
+            ; br x17
+        );
     }
 
     pub(super) fn linked_jump(&mut self, target: Value) {
@@ -90,8 +97,8 @@ impl Emitter<'_> {
         emit!(self.asm; ldr x17, [context, at!(routines.unlinked)]; br x17);
     }
 
-    /// Finds the code for the address in x16, and leaves it in x17. Each site has its own branch, and so its own
-    /// prediction.
+    /// Finds the code for the address in x16, and leaves it in x17. Each site has its own branch,
+    /// and so its own prediction.
     fn look_up(&mut self) {
         let found = self.asm.label();
         let missed = self.cold(|cold| {

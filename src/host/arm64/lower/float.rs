@@ -1,4 +1,5 @@
-//! Lowers floating point. The host's FPCR is the region's mode, and its FPSR gathers what the guest's would.
+//! Lowers floating point. The host's FPCR is the region's mode, and its FPSR gathers what the
+//! guest's would.
 
 use super::shapes::vector_or_scalar;
 use super::{Emitter, Lacking, Lowered, Placed};
@@ -15,18 +16,20 @@ use crate::softfloat::Rounding;
 /// Where `mrs` has NZCV.
 const NZCV_SHIFT: u32 = 28;
 
-/// An operation's instruction for two single-precision lanes. If its Advanced SIMD class has no scalar twin for it,
-/// its instruction for one single-precision number follows.
+/// An operation's instruction for two single-precision lanes. If its Advanced SIMD class has no
+/// scalar twin for it, its instruction for one single-precision number follows.
 type Forms = (Word, Option<Word>);
 
 macro_rules! forms {
     (unary $mnemonic:ident) => { (word!($mnemonic v0.s2, v0.s2), Some(word!($mnemonic s0, s0))) };
-    (binary $mnemonic:ident) => { (word!($mnemonic v0.s2, v0.s2, v0.s2), Some(word!($mnemonic s0, s0, s0))) };
+    (binary $mnemonic:ident) => {
+        (word!($mnemonic v0.s2, v0.s2, v0.s2), Some(word!($mnemonic s0, s0, s0)))
+    };
     (unary twin $mnemonic:ident) => { (word!($mnemonic v0.s2, v0.s2), None) };
     (binary twin $mnemonic:ident) => { (word!($mnemonic v0.s2, v0.s2, v0.s2), None) };
 }
 
-/// Of the operations that keep the size of their lanes and overwrite no operand.
+/// The instructions for an operation that keeps the size of its lanes and overwrites no operand.
 fn forms(op: &Op) -> Result<Forms, Lacking> {
     use Opcode::*;
     Ok(match op.opcode {
@@ -87,7 +90,8 @@ fn to_integer(rounding: Rounding) -> Result<[Word; 2], Lacking> {
     })
 }
 
-/// Fits an Advanced SIMD instruction for two single-precision lanes to a type. Half precision has classes of its own.
+/// Fits an Advanced SIMD instruction for two single-precision lanes to a type. Half precision has
+/// classes of its own.
 fn in_lanes(word: Word, ty: Type, is_unary: bool) -> Result<Word, Lacking> {
     let word = match ty.lane() {
         Size::H16 if is_unary => {
@@ -109,7 +113,11 @@ impl Emitter<'_> {
         match op.opcode {
             ReadFpsr => {
                 let result = Gpr::at(result);
-                emit!(self.asm; mrs x16, FPSR; ldr w17, [context, at!(cpu.fpsr)]; orr W(result), w16, w17);
+                emit!(self.asm
+                    ; mrs x16, FPSR
+                    ; ldr w17, [context, at!(cpu.fpsr)]
+                    ; orr W(result), w16, w17
+                );
             }
             WriteFpsr => {
                 let [status] = self.sources(args);
@@ -188,7 +196,7 @@ impl Emitter<'_> {
         Ok(())
     }
 
-    /// ARMv8.0 has these for half precision too.
+    /// Converts between precisions. Even ARMv8.0 can do this for half precision.
     fn convert_floats(&mut self, placed: &Placed) -> Lowered {
         let ((to, rounding), ty): ((Size, Rounding), _) = (placed.op.detail(), placed.op.ty);
         let has_double = ty.lane().max(to) == Size::D64;

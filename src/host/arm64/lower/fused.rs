@@ -1,5 +1,5 @@
-//! Joins the integer operations that the lifter made of one instruction: the long multiplications, `ubfiz`, `sbfiz`
-//! and `bfxil`.
+//! Joins the integer operations that the lifter made of one instruction: the long multiplications,
+//! `ubfiz`, `sbfiz` and `bfxil`.
 
 use super::integer::{extending, field_down, field_up};
 use super::{Emitter, Placed};
@@ -29,8 +29,8 @@ impl Placed {
 }
 
 impl Emitter<'_> {
-    /// Emits `first` and some of the `following` operations as one, if it can, and returns how many of those it took.
-    /// `rest` is the block's operations after `first`.
+    /// Emits `first` and some of the `following` operations as one, if it can, and returns how many
+    /// of those it took. `rest` is the block's operations after `first`.
     pub(super) fn fuse(
         &mut self,
         first: &Placed,

@@ -31,7 +31,7 @@ pub fn field_down(word: Word, size: Size, lsb: u32, width: u32) -> Word {
     word.sf(size).n(size == Size::D64).immr(lsb).imms(lsb + width - 1)
 }
 
-/// One that moves a field up from bit 0.
+/// A `ubfm`, `sbfm` or `bfm` that moves a field up from bit 0.
 pub fn field_up(word: Word, size: Size, lsb: u32, width: u32) -> Word {
     word.sf(size).n(size == Size::D64).immr((size.bits() - lsb) % size.bits()).imms(width - 1)
 }
@@ -114,7 +114,8 @@ impl Emitter<'_> {
         Ok(())
     }
 
-    /// Emits an instruction whose Rd is the result, and whose Rn, Rm and Ra are as many operands as there are.
+    /// Emits an instruction whose Rd is the result, and whose Rn, Rm and Ra are as many operands as
+    /// there are.
     pub(super) fn on_registers(&mut self, placed: &Placed, mut word: Word) {
         let fields: [fn(Word, Gpr) -> Word; 3] = [Word::rn, Word::rm, Word::ra];
         for (index, arg) in
@@ -149,7 +150,8 @@ impl Emitter<'_> {
     pub(super) fn add_subtract(&mut self, placed: &Placed, result: Gpr, subtracts: bool) {
         let Placed { op, args: [first, second, _], .. } = *placed;
         let (size, modifier) = (op.ty.width(), op.modifier());
-        // Negating a number changes no flag, unless it is zero or the lowest. Neither gets that far.
+        // Adding a number and subtracting its negation set the same flags, unless it is zero or the
+        // lowest number. Zero fits as it is, and the lowest fits neither way.
         let immediate = self.modified_number(placed).and_then(|number| {
             let negated =
                 || Some(add_immediate(number.wrapping_neg() & size.mask())?.subtracts(!subtracts));
@@ -173,7 +175,7 @@ impl Emitter<'_> {
         self.asm.put(word.sf(size).sets_flags(op.has(Effects::WRITES_FLAGS)).rd(result));
     }
 
-    /// `word` is the shifted register form.
+    /// Emits a logical operation, given the instruction's shifted register form.
     pub(super) fn logical(&mut self, placed: &Placed, result: Gpr, word: Word, inverts: bool) {
         let size = placed.op.ty.width();
         let mask = self
@@ -222,7 +224,8 @@ impl Emitter<'_> {
         self.asm.put(word.rd(result));
     }
 
-    /// Sets `to` to zero just if the low bits of `first`, whose others are zero, equal those of `second`.
+    /// Sets `to` to zero just if the low bits of `first`, whose others are zero, equal those of
+    /// `second`.
     pub(super) fn difference(&mut self, size: Size, to: Gpr, first: Gpr, second: Gpr) {
         debug_assert!(to != ZERO && first != ZERO, "this form would take it for sp");
         let word = word!(sub x0, x0, w0, uxtb 0).option(extension_option(size, false));

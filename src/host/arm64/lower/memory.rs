@@ -1,8 +1,8 @@
 //! Lowers plain accesses to guest memory and to the thread's state.
 //!
-//! The IR has no pairs and no writeback. Where the allocator has left the parts of such an instruction side by side,
-//! they are joined again. A joined access that faults has changed no base register, so the safepoint of its first part
-//! holds for all of it.
+//! The IR has no pairs and no writeback. Where the allocator has left the parts of such an
+//! instruction side by side, they are joined again. A joined access that faults has changed no base
+//! register, so the safepoint of its first part holds for all of it.
 
 use super::integer::extension_option;
 use super::{Emitter, Lacking, Lowered, Placed};
@@ -21,7 +21,7 @@ enum Indexing {
     Post,
 }
 
-/// In the order of the `opc` field.
+/// What an access does to its register, in the order of the `opc` field.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Direction {
     Store,
@@ -65,7 +65,8 @@ impl Transfer {
         }
     }
 
-    /// Turns a store of a byte into this. The size of a whole vector overflows into `opc`.
+    /// Turns an instruction that stores a byte into one that makes this transfer. The size of a
+    /// whole vector does not fit `size`, and takes a bit of `opc`.
     fn single(self, word: Word) -> Word {
         let opc = self.direction as u32 | u32::from(self.size == Size::Q128) << 1;
         word.access_size(self.size.log2()).v(self.class == Class::Vector).shift(opc)
@@ -163,7 +164,8 @@ impl Emitter<'_> {
         Ok(())
     }
 
-    /// Lowers an `ADDRESSED` operation, and returns how many of the `following` ones it has taken with it.
+    /// Lowers an `ADDRESSED` operation, and returns how many of the `following` ones it has taken
+    /// with it.
     pub(super) fn access(&mut self, first: &Placed, following: [Option<Placed>; 2]) -> usize {
         if first.op.opcode == Opcode::Prefetch {
             let word = self.address(Transfer::PREFETCH, first);
@@ -233,7 +235,8 @@ impl Emitter<'_> {
         }
     }
 
-    /// The access, with all but its data register filled in. The address then needs only the first scratch register.
+    /// The access, with all but its data register filled in. The address then needs only the first
+    /// scratch register.
     fn address(&mut self, transfer: Transfer, placed: &Placed) -> Word {
         let Placed { op, args: [base, index, _], .. } = *placed;
         if index != Location::None {

@@ -1,7 +1,8 @@
 //! Lowers allocated operations to A64 instructions.
 //!
-//! Nearly every operation is one instruction on any registers. One that the host's CPU lacks is evaluated out of line,
-//! by a routine that keeps every register, so the allocator need not know which those are.
+//! Nearly every operation is one instruction on any registers. One that the host's CPU lacks is
+//! evaluated out of line, by a routine that keeps every register, so the allocator need not know
+//! which those are.
 
 mod atomic;
 mod blocks;
@@ -133,7 +134,8 @@ impl<'a> Emitter<'a> {
         if self.features.contains(feature) { Ok(()) } else { Err(Lacking) }
     }
 
-    /// Emits rarely run code apart from the hot path. Returns its label. It must not run off its end.
+    /// Emits rarely run code apart from the hot path. Returns its label. It must not run off its
+    /// end.
     fn cold(&mut self, emit: impl FnOnce(&mut Self)) -> Label {
         assert!(!self.asm.is_cold(), "cold code has no colder code");
         self.asm.switch_streams();
@@ -143,8 +145,8 @@ impl<'a> Emitter<'a> {
         label
     }
 
-    /// Marks the next instruction as one at which `op` may fault. Up to it, `op` may have changed only scratch and
-    /// killed registers.
+    /// Marks the next instruction as one at which `op` may fault. Up to it, `op` may have changed
+    /// only scratch and killed registers.
     fn safepoint(&mut self, op: &Op) {
         self.safepoints.push((self.asm.position(), op.aux));
     }

@@ -65,7 +65,7 @@ impl Emitter<'_> {
         std::array::from_fn(|index| self.source(args[index], SCRATCH[index]))
     }
 
-    /// Leaves the branch target register alone.
+    /// Copies a whole value, without changing the branch target register.
     pub(super) fn copy(&mut self, class: Class, to: Location, from: Location) {
         match to {
             _ if to == from => {}
@@ -127,7 +127,8 @@ impl Emitter<'_> {
             .put(word.expect("the context's fields are aligned and near").rd(number).rn(CONTEXT));
     }
 
-    /// Starts from all zeros or all ones, whichever leaves fewer halfwords to put in.
+    /// Loads a constant by `movz` or `movn`, whichever leaves fewer halfwords for `movk`, or by one
+    /// `orr` if it can.
     pub(super) fn load_int(&mut self, reg: Gpr, bits: u64) {
         let size = if bits <= u32::MAX.into() { Size::S32 } else { Size::D64 };
         let halfwords = (0..size.bits() / 16).map(|index| (index, (bits >> (16 * index)) as u16));

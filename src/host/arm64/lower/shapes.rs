@@ -17,7 +17,8 @@ pub fn vector_or_scalar(word: Word, ty: Type) -> Result<Word, Lacking> {
 }
 
 impl Emitter<'_> {
-    /// Emits an instruction whose Rd is the result, and whose Rn, Rm and Ra are as many operands as there are.
+    /// Emits an instruction whose Rd is the result, and whose Rn, Rm and Ra are as many operands as
+    /// there are.
     pub(super) fn on_vectors(&mut self, placed: &Placed, word: Word) {
         let fields: [fn(Word, Vreg) -> Word; 3] = [Word::rn, Word::rm, Word::ra];
         let operands =
@@ -30,7 +31,8 @@ impl Emitter<'_> {
         });
     }
 
-    /// Emits an instruction that overwrites operand `changed`. Its Rn and Rm are the others that are vectors.
+    /// Emits an instruction that overwrites operand `changed`. Its Rn and Rm are the others that
+    /// are vectors.
     pub(super) fn in_place(&mut self, placed: &Placed, changed: usize, mut word: Word) {
         let Placed { result, args, .. } = *placed;
         let is_overwritten = args[changed] != result && args.contains(&result);
@@ -48,8 +50,9 @@ impl Emitter<'_> {
         self.asm.put(word.rd(Vreg::at(result)));
     }
 
-    /// For an instruction that raises nothing, whatever is in the lanes beyond the type. It runs on a whole vector if
-    /// it must, and the excess is cleared afterwards. `word` has its lane size already.
+    /// Emits an instruction that raises no exception, whatever is in the lanes beyond the type. It
+    /// runs on a whole vector if it must, and the excess is cleared afterwards. `word` has its lane
+    /// size already.
     pub(super) fn harmless(&mut self, placed: &Placed, word: Word) {
         let ty = placed.op.ty;
         let computed = if ty.lane() >= Size::D64 { Size::Q128 } else { ty.width().max(Size::D64) };
@@ -66,13 +69,14 @@ impl Emitter<'_> {
         }
     }
 
-    /// For an instruction that has no lanes of 64 bits.
+    /// Emits an instruction that has no form for lanes of 64 bits.
     pub(super) fn short_lanes(&mut self, placed: &Placed, word: Word) -> Lowered {
         let lane = placed.op.ty.lane();
         (lane < Size::D64).then(|| self.harmless(placed, word.lanes(lane))).ok_or(Lacking)
     }
 
-    /// For an instruction whose lanes affect each other, and so must be given exactly the type.
+    /// Emits an instruction whose lanes affect each other, so that it must have exactly the
+    /// operation's type.
     pub(super) fn whole_vector(&mut self, placed: &Placed, word: Word) -> Lowered {
         let ty = placed.op.ty;
         let is_whole = ty.width() >= Size::D64 && !ty.is_scalar();

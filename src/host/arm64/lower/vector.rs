@@ -11,7 +11,8 @@ use crate::ir::lanes::{
 use crate::ir::{Opcode, Size};
 use crate::regalloc::Location;
 
-/// Takes the amount out of an instruction of the shift by immediate class that shifts bytes left by 0 or right by 8.
+/// Takes the amount out of an instruction of the shift by immediate class that shifts bytes left by
+/// 0 or right by 8.
 fn any_shift(word: Word) -> Word {
     word.changed_as(Word(0).shift_immediate(Size::B8.bits()), Word(0))
 }
@@ -178,7 +179,7 @@ impl Emitter<'_> {
         Ok(())
     }
 
-    /// The second operand may be the constant zero.
+    /// Compares lanes. The second operand may be the constant zero.
     fn compare_lanes(&mut self, placed: &Placed) {
         let mut placed = *placed;
         let word = match (placed.op.detail(), placed.args[1]) {
@@ -277,11 +278,12 @@ impl Emitter<'_> {
         Ok(())
     }
 
-    /// The host's FPSR gathers QC.
+    /// Lowers the saturating operations. The host's own FPSR gathers QC.
     fn saturate(&mut self, placed: &Placed) -> Lowered {
         use Opcode::*;
         let (op, lane) = (placed.op, placed.op.ty.lane());
-        // These have no form for bytes, so theirs for halfwords stands in.
+        // These instructions have no form for bytes, so their form for halfwords is the base that
+        // the lane size is put into.
         let fixed_point =
             |word: Word| word.changed_as(Word(0).lanes(Size::H16), Word(0).lanes(lane));
         let word = match op.opcode {

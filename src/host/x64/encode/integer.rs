@@ -36,9 +36,9 @@ pub struct Form {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Bytes {
     Never,
-    /// By the opcode below.
+    /// Its byte form has the next lower opcode.
     Sized,
-    /// Its r/m operand always is one.
+    /// Its r/m operand is always a byte.
     Source,
 }
 
@@ -47,8 +47,13 @@ const fn form(prefix: u8, map: u8, opcode: u8, bytes: Bytes, extension: u8) -> F
 }
 
 macro_rules! forms {
-    ($($(#[$doc:meta])* $group:ident { $($name:ident = $prefix:literal $map:literal $opcode:literal $bytes:ident $(/$extension:literal)?;)* })*) => {
-        $($(pub const $name: Form = form($prefix, $map, $opcode, Bytes::$bytes, 0 $(+ $extension)?);)*)*
+    ($($(#[$doc:meta])* $group:ident { $(
+        $name:ident = $prefix:literal $map:literal $opcode:literal $bytes:ident
+            $(/$extension:literal)?;
+    )* })*) => {
+        $($(
+            pub const $name: Form = form($prefix, $map, $opcode, Bytes::$bytes, 0 $(+ $extension)?);
+        )*)*
         $(
             $(#[$doc])*
             #[cfg(test)]
@@ -80,7 +85,8 @@ forms! {
         LOCK_XADD = 0xf0 1 0xc1 Sized;
         LOCK_CMPXCHG = 0xf0 1 0xb1 Sized;
     }
-    /// For [`Assembler::unary`]. A jump, call or prefetch is given the size 32, and CMPXCHG16B the size 64.
+    /// For [`Assembler::unary`]. A jump, call or prefetch is given the size 32, and CMPXCHG16B the
+    /// size 64.
     UNARY {
         NOT = 0 0 0xf7 Sized /2;
         NEG = 0 0 0xf7 Sized /3;
@@ -171,7 +177,7 @@ impl Assembler {
         self.op(form(0, 0, (alu as u8) << 3 | 3, Bytes::Sized, 0), size, reg, rm);
     }
 
-    /// With the r/m operand first.
+    /// As [`Self::alu`], with the r/m operand as the destination.
     pub fn alu_reversed(&mut self, alu: Alu, size: Size, rm: impl Into<Rm>, reg: Gpr) {
         self.op(form(0, 0, (alu as u8) << 3 | 1, Bytes::Sized, 0), size, reg, rm);
     }
@@ -231,7 +237,8 @@ impl Assembler {
         }
     }
 
-    /// `extra` is the count of a shift, the inverted operand of ANDN, and the source of PDEP and PEXT.
+    /// `extra` is the count of a shift, the inverted operand of ANDN, and the source of PDEP and
+    /// PEXT.
     pub fn bmi(&mut self, form: Form, size: Size, reg: Gpr, rm: impl Into<Rm>, extra: Gpr) {
         self.encode_bmi(form, size, reg, rm.into(), extra, 0);
     }
@@ -289,7 +296,8 @@ impl Assembler {
         self.branch(Branch::If(cc), target);
     }
 
-    /// A branch of any reach. It is short if its target is already bound and near, or if a draft has shown that it will be.
+    /// A branch of any reach. It is short if its target is already bound and near, or if a draft
+    /// has shown that it will be.
     pub fn branch(&mut self, branch: Branch, target: Label) {
         let here = self.position();
         let is_near = match self.labels[target.0 as usize] {
@@ -339,8 +347,9 @@ impl Assembler {
         self.displacement(Referent::Label(target), 0);
     }
 
-    /// A hot branch whose displacement, at the position returned, can be rewritten while other threads run it. For that
-    /// it must not cross a 16-byte fetch block. Ignored prefixes push it along, and unlike a NOP they cost no µop.
+    /// A hot branch whose displacement, at the position returned, can be rewritten while other
+    /// threads run it. For that it must not cross a 16-byte fetch block. Ignored prefixes push it
+    /// along, and unlike a NOP they cost no µop.
     pub fn patchable_branch(&mut self, branch: Branch, target: Label) -> Position {
         const IGNORED_PREFIX: u8 = 0x2e;
         let opcode_length = if matches!(branch, Branch::If(_)) { 2 } else { 1 };

@@ -1,6 +1,7 @@
 //! A small table-driven x86-64 assembler for region code.
 //!
-//! It writes a hot and a cold stream of instructions, and a pool of literals, and joins them when it finishes.
+//! It writes a hot and a cold stream of instructions, and a pool of literals, and joins them when
+//! it finishes.
 
 pub mod integer;
 mod operand;
@@ -120,7 +121,8 @@ impl Assembler {
         Mem::based(Base::Literals).offset((index * size_of::<u128>()) as i32)
     }
 
-    /// Joins the streams and the literals into `code`. After this, positions can be turned into offsets.
+    /// Joins the streams and the literals into `code`. After this, positions can be turned into
+    /// offsets.
     pub fn finish(&mut self, code: &mut Code) {
         const INT3: u8 = 0xcc;
         code.bytes.extend_from_slice(&self.bytes);
@@ -160,7 +162,7 @@ impl Assembler {
         self.offset(self.labels[label.0 as usize].expect("every label is bound"))
     }
 
-    /// Every instruction starts with this.
+    /// Counts an instruction. Every encoder calls this first.
     fn begin(&mut self) {
         self.hot_instructions += u32::from(!self.in_cold);
     }
@@ -184,8 +186,8 @@ impl Assembler {
         self.dword(0);
     }
 
-    /// The ModRM byte and all that it calls for. An 8-bit displacement counts in units of `unit` bytes, as EVEX has
-    /// it, and `trailing` bytes of immediate are to follow.
+    /// The ModRM byte and all that it calls for. An 8-bit displacement counts in units of `unit`
+    /// bytes, as EVEX has it, and `trailing` bytes of immediate are to follow.
     #[inline(always)]
     fn modrm(&mut self, reg: u8, rm: Rm, unit: i32, trailing: u8) {
         let reg = (reg & 7) << 3;
@@ -195,7 +197,7 @@ impl Assembler {
         }
     }
 
-    /// `reg` is already in its place in the ModRM byte.
+    /// Writes a memory operand. `reg` is already shifted to its place in the ModRM byte.
     #[inline(always)]
     fn memory_operand(&mut self, reg: u8, mem: Mem, unit: i32, trailing: u8) {
         const USES_SIB: u8 = 4;

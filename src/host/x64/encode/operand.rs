@@ -63,7 +63,8 @@ impl Mem {
     }
 }
 
-/// What a ModRM byte's second field names: a register, of the class that the instruction implies, or memory.
+/// What a ModRM byte's second field names: a register, of the class that the instruction implies,
+/// or memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rm {
     Reg(u8),

@@ -9,7 +9,7 @@ pub struct Relaxation {
     is_draft: bool,
     /// The draft's jumps to labels that were not yet bound, in order.
     jumps: Vec<(Position, Label)>,
-    /// Whether each of them can be short, the next one last.
+    /// Whether each of those jumps can be short, in reverse order.
     verdicts: Vec<bool>,
 }
 
@@ -18,7 +18,7 @@ impl Relaxation {
         self.is_draft = true;
     }
 
-    /// Judges the draft, if there was one.
+    /// If a draft has just been written, decides which of its forward jumps can be short.
     pub fn restart(&mut self, labels: &[Option<Position>]) {
         let is_near = |(from, target): (Position, Label)| {
             labels[target.0 as usize]

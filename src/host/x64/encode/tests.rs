@@ -23,7 +23,9 @@ fn assemble(emit: impl FnOnce(&mut Assembler)) -> Vec<u8> {
 /// Asserts that the code is exactly these instructions, divided by semicolons.
 #[track_caller]
 fn check(expected: &str, emit: impl FnOnce(&mut Assembler)) {
-    thread_local!(static CAPSTONE: Capstone = Capstone::new().x86().mode(ArchMode::Mode64).build().unwrap());
+    thread_local! {
+        static CAPSTONE: Capstone = Capstone::new().x86().mode(ArchMode::Mode64).build().unwrap();
+    }
     let bytes = assemble(emit);
     CAPSTONE.with(|capstone| {
         let decoded = capstone.disasm_all(&bytes, 0).unwrap();
@@ -101,7 +103,8 @@ fn integer_operands() -> impl Iterator<Item = (Gpr, Rm)> {
     all.zip(0u8..).map(|(rm, count)| (Gpr(count.wrapping_mul(7).wrapping_add(3) % 16), rm))
 }
 
-/// Checks an instruction in these sizes. In its text, `R` stands for the register and `M` for the r/m operand.
+/// Checks an instruction in these sizes. In its text, `R` stands for the register and `M` for the
+/// r/m operand.
 #[track_caller]
 fn check_integer(text: &str, sizes: &[Size], emit: impl Fn(&mut Assembler, Size, Gpr, Rm)) {
     for (size, (reg, rm)) in

@@ -69,14 +69,14 @@ impl Emitter<'_> {
         }
     }
 
-    /// Leaves the old contents in rax.
+    /// Updates memory atomically, and leaves its old contents in rax.
     fn exchange(&mut self, form: Form, op: &Op, memory: Mem, value: Location) {
         self.load(op.ty.width(), SCRATCH, value);
         self.safepoint(op);
         self.asm.op(form, op.ty.width(), SCRATCH, memory);
     }
 
-    /// Leaves the old contents in rax.
+    /// Updates memory atomically, and leaves its old contents in rax.
     fn update_until_unchanged(&mut self, kind: AtomicKind, op: &Op, memory: Mem, operand: Gpr) {
         let (size, wide, new) = (op.ty.width(), op.ty.width().max(Size::S32), Gpr::RDX);
         self.safepoint(op);
@@ -125,7 +125,7 @@ impl Emitter<'_> {
         self.asm.unary_imm(MOV_IMM, Size::D64, monitored, 0);
     }
 
-    /// Expects rdx:rax, and leaves the old contents there.
+    /// Takes the expected value in rdx:rax, and leaves the old contents of memory there.
     fn compare_swap_pair(&mut self, op: &Op, memory: Mem, new: Xmm) {
         self.split([Gpr::RBX, Gpr::RCX], new);
         self.safepoint(op);

@@ -1,6 +1,7 @@
 //! Arm's conditions as tests of EFLAGS, and the ways between EFLAGS and the flags' home.
 //!
-//! The home holds what `lahf; seto al` gives after a subtraction, whose carry is the inverse of Arm's.
+//! The home holds what `lahf; seto al` gives after a subtraction, whose carry is the inverse of
+//! Arm's.
 
 use super::Emitter;
 use crate::host::x64::encode::integer::*;
@@ -12,7 +13,8 @@ use crate::ir::{Condition, FlagsForm, Size};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HostTest {
     pub cc: Cc,
-    /// The answer after an unordered compare, which sets the parity flag, if `cc` would give the other.
+    /// Set if `cc` is wrong after an unordered compare, which the parity flag shows. It is then the
+    /// right answer for that case.
     pub unordered: Option<bool>,
 }
 
@@ -32,7 +34,7 @@ impl HostTest {
             (Cs, _) => (Cc::B, None),
             (Pl, _) => (Cc::Ns, None),
             (Vs, _) | (Hi, Logic) => (Cc::O, None),
-            // The flags pass turns an addition's flags into a subtraction's for this.
+            // x86 has no such test after an addition, so the flags pass inverts the carry first.
             (Hi, _) => (Cc::A, None),
             (Ge, _) => (Cc::Ge, None),
             (Gt, _) => (Cc::G, None),

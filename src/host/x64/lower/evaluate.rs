@@ -1,4 +1,5 @@
-//! Calls `ir::eval` for an operation that has no host instructions, or for values that they would get wrong.
+//! Calls `ir::eval` for an operation that has no host instructions, or for values that they would
+//! get wrong.
 
 use super::operands::{gpr, xmm};
 use super::{Emitter, Needs, Placed};
@@ -25,8 +26,9 @@ impl Emitter<'_> {
         self.evaluate_through(context_field!(routines.evaluate), placed);
     }
 
-    /// Computes the operation with `ir::eval`, from operands anywhere, into its result register, and updates the FPSR.
-    /// Changes no other register but rax, and no flag unless the operation sets the guest's. This is for cold code.
+    /// Computes the operation with `ir::eval`, from operands anywhere, into its result register,
+    /// and updates the FPSR. Changes no other register but rax, and no flag unless the operation
+    /// sets the guest's. This is for cold code.
     pub(super) fn evaluate_preserving(&mut self, placed: &Placed) {
         self.evaluate_through(context_field!(routines.evaluate_preserving), placed);
     }
@@ -74,8 +76,8 @@ impl Emitter<'_> {
         }
     }
 
-    /// Sets EFLAGS as `ucomisd` would have, from the NZCV of a compare. Modulo 8 its four values still differ, so they
-    /// index the bytes of one word.
+    /// Sets EFLAGS as `ucomisd` would have, from the NZCV of a compare. The four possible values of
+    /// NZCV differ modulo 8, so they index a table of bytes in one word.
     fn write_float_flags(&mut self, word: Mem) {
         const NZCV_TIMES_EIGHT: u8 = 28 - 3;
         let outcomes = [(LESS, CF), (EQUAL, ZF), (UNORDERED, ZF | PF | CF)];

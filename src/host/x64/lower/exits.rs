@@ -1,7 +1,7 @@
 //! Lowers the ways out of a region: linked branches, lookups, calls, returns and traps.
 //!
-//! A guest call is a host call and a guest return a host return, so the host's predictor sees both. The code after the
-//! call checks that the guest really meant to return there.
+//! A guest call is a host call and a guest return a host return, so the host's predictor sees both.
+//! The code after the call checks that the guest really meant to return there.
 
 use super::conditions::HostTest;
 use super::operands::immediate;

@@ -179,7 +179,8 @@ impl Emitter<'_> {
                 Location::Reg(target.into())
             }
         };
-        // What moves in last must win after an unordered compare, and must not be in the result's register.
+        // An unordered compare adds a second conditional move, so the operand that it selects must
+        // be the one that is moved. That operand must not be in the result's register.
         let swaps = test.unordered.map_or(first == result, |holds| !holds);
         let (test, kept, mut moved) =
             if swaps { (test.inverse(), first, second) } else { (test, second, first) };

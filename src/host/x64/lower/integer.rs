@@ -18,7 +18,7 @@ fn scales(modifier: Modifier) -> bool {
     !matches!(modifier.shift, Shift::Lsr | Shift::Asr | Shift::Ror) && modifier.amount <= MOST_SCALE
 }
 
-/// The size whose zero extension applies this mask.
+/// If a mask is the same as a zero extension, the size that it extends from.
 fn extension_for(mask: u64) -> Option<Size> {
     [Size::B8, Size::H16, Size::S32].into_iter().find(|narrow| narrow.mask() == mask)
 }
@@ -127,7 +127,8 @@ impl Emitter<'_> {
         }
     }
 
-    /// `result = first op modified second`, with the flags of that instruction. Until it, a carry is left alone.
+    /// Emits `result = first op modified second`, and sets the flags as that instruction does.
+    /// Nothing before the instruction changes the carry, so it can be `adc` or `sbb`.
     pub(super) fn two_address(&mut self, alu: Alu, placed: &Placed) {
         let Placed { op, result, args: [first, second, _] } = *placed;
         let (size, reg) = (op.ty.width(), gpr(result));
@@ -203,7 +204,8 @@ impl Emitter<'_> {
         SCRATCH
     }
 
-    /// Leaves the flags alone for a rotation, and for any modifier that [`scales`].
+    /// Applies a modifier. It leaves the flags alone for a rotation, and for any modifier that
+    /// [`scales`].
     pub(super) fn modify(&mut self, size: Size, result: Gpr, from: Location, modifier: Modifier) {
         let Modifier { shift, amount } = modifier;
         let mut from = from;
@@ -270,7 +272,8 @@ impl Emitter<'_> {
         }
     }
 
-    /// The divisors that would trap are 0 and -1, and for both Arm's quotient is the product.
+    /// x86 traps on a divisor of 0, and on -1 with the lowest dividend. For both divisors Arm's
+    /// quotient equals the product, so cold code multiplies.
     fn divide(&mut self, placed: &Placed) {
         let Placed { op, args: [dividend, divisor, _], .. } = *placed;
         let (size, divisor, signed) = (op.ty.width(), gpr(divisor), op.opcode == Opcode::DivSigned);

@@ -20,13 +20,15 @@ pub fn needs(features: Features, region: &Region, op: &Op) -> Option<Needs> {
     let mut constraints = Constraints::PLAIN;
     match op.opcode {
         _ if op.has(Effects::ADDRESSED) => {
-            // The scratch register can stand in for one part of the address.
+            // One part of the address need not be in a register, since it can be loaded into the
+            // scratch one.
             if op.args[1].is_none() {
                 (constraints.constants, constraints.memory) = (Operands::FIRST, Operands::FIRST);
             } else {
                 constraints.memory = Operands::SECOND;
             }
-            // Or else for the value that is stored.
+            // If the address does not need the scratch register, the stored value can go through
+            // it.
             if op.args[1].is_none() && op.args[0].is_variable() && op.args[2].class() == Class::Int
             {
                 constraints.memory |= Operands::THIRD;

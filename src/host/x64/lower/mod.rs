@@ -1,7 +1,7 @@
 //! Lowers allocated operations to x86-64 instructions.
 //!
-//! Each family of operations has two halves that must agree: a function that says what an operation needs, and one
-//! that emits it. An operation that no family takes is evaluated out of line.
+//! Each family of operations has two halves that must agree: a function that says what an operation
+//! needs, and one that emits it. An operation that no family takes is evaluated out of line.
 
 mod atomic;
 mod bits;
@@ -44,7 +44,7 @@ pub struct Placed {
     pub args: [Location; 3],
 }
 
-/// `None` if the operation is to be evaluated out of line.
+/// What an operation's inline code needs, or `None` if it is evaluated out of line.
 #[inline(always)]
 fn inline_needs(features: Features, region: &Region, op: &Op) -> Option<Needs> {
     match op.opcode.family() {
@@ -150,8 +150,8 @@ impl<'a> Emitter<'a> {
         label
     }
 
-    /// Marks the next instruction as one at which `op` may fault. Up to it, `op` may have changed only scratch and
-    /// killed registers, and the flags if it clobbers them.
+    /// Marks the next instruction as one at which `op` may fault. Up to it, `op` may have changed
+    /// only scratch and killed registers, and the flags if it clobbers them.
     fn safepoint(&mut self, op: &Op) {
         self.safepoints.push((self.asm.position(), op.aux));
     }

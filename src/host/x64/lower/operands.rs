@@ -28,7 +28,8 @@ pub fn immediate(size: Size, bits: u64) -> Option<i32> {
     i32::try_from(size.sign_extend(bits)).ok()
 }
 
-/// The operands that can be immediates or literals. An address in the image must be formed in a register.
+/// The operands that can be immediates or literals. An address in the image must be formed in a
+/// register.
 pub fn numbers(op: &Op) -> Operands {
     let is_number = |index: usize| {
         op.args[index].is_constant() && !matches!(op.args[index].kind(), ValueKind::Address(_))
@@ -59,7 +60,8 @@ pub fn xmm(location: Location) -> Xmm {
 }
 
 impl Emitter<'_> {
-    /// An operand of either class as it is: in a register, in memory, or for a constant in the literal pool.
+    /// An operand of either class as it is: in a register, in memory, or for a constant in the
+    /// literal pool.
     #[inline(always)]
     pub(super) fn rm(&mut self, location: Location) -> Rm {
         match location {

@@ -12,7 +12,8 @@ use crate::host::code::Code;
 use crate::host::{Backend, x64};
 use crate::ir::{Builder, Family, Mode, Op};
 
-/// One of each operation, type and parameter that the vector and floating-point instructions are lifted to.
+/// One of each operation, type and parameter that the vector and floating-point instructions are
+/// lifted to.
 pub fn lifted_operations(family: Family) -> Vec<Op> {
     let (mut ir, mut found, pc) = (Builder::default(), BTreeMap::new(), GuestAddr(0));
     for (high, low) in (0..10).flat_map(|high| (0..1 << 15).map(move |low| (high, low))) {

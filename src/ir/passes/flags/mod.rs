@@ -1,11 +1,11 @@
 //! Decides where the guest's flags are at each point, and adds the operations that move them.
 //!
 //! The flags are live wherever control can leave the region, since the code outside may read them,
-//! but it almost never does. So the aim is to do nothing on the paths that stay inside. The flags can
-//! be in up to three places at once: in the host's flags, in their home, or nowhere but given by a
-//! *recipe*, a compare of registers that still hold what was compared. A compare is not even emitted
-//! until something reads its flags, which also puts it right before its branch. They are saved only
-//! when the last copy is about to be lost, and then as late as possible.
+//! but it almost never does. So the aim is to do nothing on the paths that stay inside. The flags
+//! can be in up to three places at once: in the host's flags, in their home, or nowhere but given
+//! by a *recipe*, a compare of registers that still hold what was compared. A compare is not even
+//! emitted until something reads its flags, which also puts it right before its branch. They are
+//! saved only when the last copy is about to be lost, and then as late as possible.
 //!
 //! In a region with exact faults, each safepoint is one more reader that is most unlikely to run.
 
@@ -56,7 +56,8 @@ pub struct FlagsPass {
     pub is_exact: bool,
     source: Vec<Op>,
     source_order: Vec<BlockId>,
-    /// By block: the chance that the flags it is entered with are needed, which is zero just if they are dead.
+    /// By block: the chance that the flags it is entered with are needed, which is zero just if
+    /// they are dead.
     needs: Vec<f32>,
     /// By block and edge: where the flags are at its end.
     exits: Vec<[Places; 2]>,

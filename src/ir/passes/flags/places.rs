@@ -12,14 +12,15 @@ pub struct Places {
 }
 
 impl Places {
-    /// Dead flags are said to be here too, since then nothing needs doing.
+    /// The flags are only in their home. Dead flags are treated as being here, since that needs no
+    /// code.
     pub const HOME: Self = Self { home: true, host: None, recipe: None };
 
     pub fn is_only_home(&self) -> bool {
         matches!(self, Self { home: true, host: None, recipe: None })
     }
 
-    /// The form that the host's flags have or would cheaply get.
+    /// The form that the host's flags have, or would have after the recipe was run.
     pub fn form(self) -> Option<FlagsForm> {
         self.host.or(self.recipe.map(|recipe| form_of(&recipe.compare)))
     }
@@ -54,7 +55,7 @@ pub fn recipe_of(op: &Op) -> Option<FlagsRecipe> {
         Opcode::Compare | Opcode::SubFlags => Opcode::Compare,
         Opcode::CompareNegated | Opcode::AddFlags => Opcode::CompareNegated,
         Opcode::Test | Opcode::AndFlags => Opcode::Test,
-        // Running it again raises no flag that the first time did not.
+        // Repeating a floating-point compare raises no exception that the first one did not.
         Opcode::FloatCompare => Opcode::FloatCompare,
         _ => return None,
     };
@@ -62,7 +63,8 @@ pub fn recipe_of(op: &Op) -> Option<FlagsRecipe> {
     lasts.then_some(FlagsRecipe { compare: Op { opcode, result: Value::NONE, ..*op } })
 }
 
-/// A compare of constants that gives the flags, if a block's branch going this way tells what they are.
+/// If taking this edge proves what the flags are, a compare of constants that gives them. After
+/// `cmp; b.eq`, for one, the taken edge has Z and C set.
 pub fn known_on_edge(region: &Region, ops: &[Op], edge: usize) -> Option<FlagsRecipe> {
     let branch = ops.last().filter(|op| op.opcode == Opcode::BranchIf)?;
     let condition =
@@ -82,14 +84,16 @@ pub fn known_on_edge(region: &Region, ops: &[Op], edge: usize) -> Option<FlagsRe
     Some(FlagsRecipe { compare: Op::new(opcode, Type::I64, [operand; 2], ()) })
 }
 
-/// An operation that overwrites one of its own operands and sets the flags, as a compare and the rest of it.
+/// Splits an operation that sets the flags and overwrites one of its own operands into a compare
+/// and the same operation without flags.
 pub fn split(op: Op) -> Option<(Op, Op)> {
     let recipe = recipe_of(&Op { result: Value::NONE, ..op })
         .filter(|_| op.args[..2].contains(&op.result))?;
     Some((recipe.compare, without_flags(op)?))
 }
 
-/// What is left of an operation whose flags nothing reads.
+/// The operation to use in place of one whose flags nothing reads, or `None` if nothing is left of
+/// it.
 pub fn without_flags(op: Op) -> Option<Op> {
     let opcode = match op.opcode {
         Opcode::AddFlags => Opcode::Add,

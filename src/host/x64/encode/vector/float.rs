@@ -38,7 +38,8 @@ pub enum Predicate {
     QuietlyLess = 0x11,
 }
 
-/// Which operand of a fused multiply-add is the addend. The other two are multiplied, and the first is overwritten.
+/// Which operand of a fused multiply-add is the addend. The other two are multiplied, and the first
+/// is overwritten.
 #[derive(Clone, Copy, Debug)]
 pub enum Addend {
     Second = 0x00,

@@ -1,7 +1,8 @@
 //! Vector instructions, in their VEX and EVEX encodings.
 //!
-//! One form stands for both. The shorter VEX is written unless a register above xmm15 calls for EVEX, so a
-//! lowering need not know which registers it was given, as long as it restricts them for forms that have no EVEX.
+//! One form stands for both. The shorter VEX is written unless a register above xmm15 calls for
+//! EVEX, so a lowering need not know which registers it was given, as long as it restricts them for
+//! forms that have no EVEX.
 
 pub mod float;
 pub mod forms;
@@ -76,7 +77,8 @@ pub struct VectorForm {
     map: u8,
     width: Width,
     opcode: u8,
-    /// How many bytes a memory operand has, which is the unit of EVEX's short displacement. 0 if there can be none.
+    /// How many bytes a memory operand has, which is the unit of EVEX's short displacement. 0 if
+    /// there can be none.
     pub memory_bytes: u8,
     /// What the reg field holds, for an instruction that has no register there.
     extension: u8,
@@ -110,20 +112,24 @@ impl VectorForm {
 
 /// Declares forms, in groups that share a list of operands, and a table of them for the tests.
 ///
-/// A row is `NAME = encodings prefix map width opcode memory_bytes`, then any of the form's `const` modifiers, then
-/// `as "mnemonic"` if EVEX gives it another. The mnemonic is the name up to its first underscore.
+/// A row is `NAME = encodings prefix map width opcode memory_bytes`, then any of the form's `const`
+/// modifiers, then `as "mnemonic"` if EVEX gives it another. The mnemonic is the name up to its
+/// first underscore.
 ///
-/// The operands are in Intel's order. Each is a field (`R`eg, `V`vvv, r/`M`, `S`elector in the immediate) and a class
-/// (`x`mm, `y`mm, mas`k`, `d`word, `q`word), or `I` for an immediate byte, or `0` for an implied xmm0.
+/// The operands are in Intel's order. Each is a field (`R`eg, `V`vvv, r/`M`, `S`elector in the
+/// immediate) and a class (`x`mm, `y`mm, mas`k`, `d`word, `q`word), or `I` for an immediate byte,
+/// or `0` for an implied xmm0.
 macro_rules! vector_forms {
     ($table:ident: $($operands:literal { $(
-        $name:ident = $encodings:ident $prefix:ident $map:literal $width:ident $opcode:literal $bytes:literal
-        $(.$modifier:ident($($argument:expr)?))* $(as $evex_name:literal)?;
+        $name:ident = $encodings:ident $prefix:ident $map:literal $width:ident
+            $opcode:literal $bytes:literal $(.$modifier:ident($($argument:expr)?))*
+            $(as $evex_name:literal)?;
     )* })*) => {
         $($(
             pub const $name: $crate::host::x64::encode::VectorForm = {
                 use $crate::host::x64::encode::vector::{Encodings, Prefix, VectorForm, Width};
-                VectorForm::new(Encodings::$encodings, Prefix::$prefix, $map, Width::$width, $opcode, $bytes)
+                let (encodings, prefix) = (Encodings::$encodings, Prefix::$prefix);
+                VectorForm::new(encodings, prefix, $map, Width::$width, $opcode, $bytes)
                     $(.$modifier($($argument)?))*
             };
         )*)*
@@ -238,7 +244,8 @@ impl Assembler {
         let rxb = (reg >> 3 & 1) << 2 | rm.extension_bits();
         let mut unit = 1;
         if beyond_vex || form.encodings == Encodings::Evex {
-            // Under EVEX the opcode could be another instruction, which would run and give a wrong result.
+            // Under EVEX the opcode could be another instruction, which would run and give a wrong
+            // result.
             assert!(
                 matches!(form.encodings, Encodings::Both | Encodings::Evex),
                 "{form:x?} has no EVEX"

@@ -1,4 +1,5 @@
-//! Moves of whole values to and from vector registers. All leave the flags alone, and take any register.
+//! Moves of whole values to and from vector registers. All leave the flags alone, and take any
+//! register.
 
 use super::forms::*;
 use crate::host::x64::encode::integer::{MOVZX_BYTE, MOVZX_WORD};
@@ -6,7 +7,7 @@ use crate::host::x64::encode::{Assembler, Gpr, Mem, Rm, Xmm};
 use crate::ir::Size;
 
 impl Assembler {
-    /// Emits nothing if the value is already there.
+    /// Copies a whole vector, or emits nothing if it is already there.
     pub fn vector_move(&mut self, to: Xmm, from: impl Into<Rm>) {
         match from.into() {
             Rm::Reg(number) if number == to.0 => {}
@@ -18,7 +19,8 @@ impl Assembler {
         }
     }
 
-    /// Zero-extends. Only the first instruction can fault. A byte or a halfword passes through rax.
+    /// Loads a value and zero-extends it. Only the first instruction can fault. A byte or a
+    /// halfword passes through rax.
     pub fn vector_load(&mut self, size: Size, to: Xmm, from: Mem) {
         match size {
             Size::B8 | Size::H16 => {
@@ -36,7 +38,7 @@ impl Assembler {
         }
     }
 
-    /// One instruction.
+    /// Stores the low bytes of a register, in one instruction.
     pub fn vector_store(&mut self, size: Size, to: Mem, from: Xmm) {
         match size {
             Size::B8 => self.vector_unary_imm(VPEXTRB, from, to, 0),
@@ -51,7 +53,7 @@ impl Assembler {
         self.vector(VPXOR, reg, reg, reg);
     }
 
-    /// Copies the low or the high half.
+    /// Copies the low or the high half of a vector to a general register.
     pub fn vector_to_gpr(&mut self, to: Gpr, from: Xmm, half: u8) {
         if half == 0 {
             self.vector_unary(VMOVQ_TO_GPR, from, to)
@@ -60,7 +62,7 @@ impl Assembler {
         }
     }
 
-    /// Clears the high half.
+    /// Copies a general register to the low half of a vector, and clears the high half.
     pub fn gpr_to_vector(&mut self, to: Xmm, from: Gpr) {
         self.vector_unary(VMOVQ_FROM_GPR, to, from);
     }

@@ -1,8 +1,9 @@
 //! Arithmetic in single and double precision.
 //!
-//! A scalar instruction copies the rest of its result from its first source. So it costs nothing to clear the rest of
-//! the register, as Arm does, if that source is known to be clear. NaNs are put right in software, which makes
-//! addition and multiplication commute here, so either operand will do.
+//! A scalar instruction copies the rest of its result from its first source. So it costs nothing to
+//! clear the rest of the register, as Arm does, if that source is known to be clear. NaNs are put
+//! right in software, which makes addition and multiplication commute here, so either operand will
+//! do.
 
 use super::lanes::upper_source;
 use super::{FIRST, SECOND};
@@ -28,8 +29,9 @@ pub fn instruction(opcode: Opcode) -> Shaped {
     }
 }
 
-/// Ranks an operand as the one to take the upper lanes from: the lower, the better. A copy is least in the way if it
-/// is not of the value that a loop carries round.
+/// How much it costs to make an operand the instruction's first source, which gives the result its
+/// upper lanes. An operand that is not clean needs a copy, and that hurts most if a loop carries
+/// the value round.
 fn cost_as_first(placed: &Placed, index: usize) -> u8 {
     match placed.args[index] {
         _ if placed.clean_register(index).is_some() => 0,
@@ -77,7 +79,8 @@ impl Emitter<'_> {
                 Opcode::FloatSqrt => this.square_root(placed),
                 _ => this.float_binary(placed),
             }
-            // The idle lanes of a 64-bit vector work on zeros, and these cases can make those negative.
+            // The idle lanes of a 64-bit vector work on zeros, and these cases can make those
+            // negative.
             let negates = op.opcode == Opcode::FloatMulAdd && op.detail::<Negated>().addend();
             let is_short = op.ty.width() == Size::D64 && !op.ty.is_scalar();
             if is_short && (negates || this.control().rounding() == Rounding::Down) {
@@ -142,7 +145,7 @@ impl Emitter<'_> {
         self.asm.vector_move(result, target);
     }
 
-    /// On a 64-bit vector, whose factors are ready.
+    /// A fused multiply-add on a 64-bit vector. The factors are already zero above it.
     fn short_multiply_add(&mut self, placed: &Placed, mut first: Xmm, mut second: Rm) {
         let result = xmm(placed.result);
         if first == result {

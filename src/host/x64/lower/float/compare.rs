@@ -58,7 +58,8 @@ impl Emitter<'_> {
     /// Blends, since a compiler chooses a select where it expects a branch to be mispredicted.
     pub(super) fn float_select(&mut self, placed: &Placed) {
         let test = HostTest::new(placed.op.detail(), placed.op.flags_form());
-        // The second move can only set the mask.
+        // The conditional move for an unordered compare can only set the mask, so invert a test
+        // that such a compare fails.
         let (test, masked) =
             if test.unordered == Some(false) { (test.inverse(), 1) } else { (test, 0) };
         let mask = self.asm.literal(placed.op.ty.width().mask().into());
@@ -104,7 +105,8 @@ impl Emitter<'_> {
         });
     }
 
-    /// Of two zeros the host gives the second. Trying both orders and joining the signs gives Arm's answer.
+    /// The minimum or maximum of operands that are not NaNs. Given two zeros, the host returns the
+    /// second whatever its sign. Trying both orders and combining the signs gives Arm's answer.
     pub(super) fn extremum_of_numbers(
         &mut self,
         extremum: Extremum,

@@ -61,7 +61,8 @@ impl Emitter<'_> {
         self.guarded(placed, |this, rare| {
             if signed && rounding == Rounding::TowardZero && fraction_bits == 0 {
                 this.truncate(ty.lane(), to, result, operand);
-                // Out of range the host gives the lowest integer, which alone overflows here.
+                // For an operand out of range the host gives the lowest integer, which is the only
+                // one for which subtracting 1 overflows.
                 this.asm.alu_imm(Alu::Cmp, to, result, 1);
                 this.asm.jump_if(Cc::O, rare);
             } else {
@@ -99,7 +100,8 @@ impl Emitter<'_> {
         });
     }
 
-    /// Scales and rounds, so that only truncation is left. Jumps unless the magnitude is sure to fit in `bits`.
+    /// Scales and rounds, so that only truncation is left. Jumps unless the magnitude is sure to
+    /// fit in `bits`.
     fn round_to_fixed(
         &mut self,
         ty: Type,
@@ -202,7 +204,8 @@ impl Emitter<'_> {
         );
     }
 
-    /// Puts each half of a lane in the fraction of a power of two, takes those away exactly, and rounds once.
+    /// Converts 64-bit lanes, which AVX2 cannot. Each 32-bit half goes into the fraction of a power
+    /// of two. Subtracting the powers is exact, so only the final sum rounds.
     fn integers_to_doubles(&mut self, result: Xmm, operand: Xmm, signed: bool) {
         const HIGH_HALVES: u8 = 0b1010;
         let low_base = Format::DOUBLE.power_of_two(52);

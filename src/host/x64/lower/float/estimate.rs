@@ -1,4 +1,5 @@
-//! Reciprocal and reciprocal square root: the estimates, and the Newton-Raphson steps that refine them.
+//! Reciprocal and reciprocal square root: the estimates, and the Newton-Raphson steps that refine
+//! them.
 
 use super::guard::Range;
 use super::lanes::SINGLES;
@@ -15,9 +16,10 @@ use crate::softfloat::Format;
 const PRECISION: u32 = 8;
 
 impl Emitter<'_> {
-    /// In single precision. Arm's estimate is the true result for the middle of the operand's interval, rounded to
-    /// the nearest. The host's estimate varies with its maker, but is close enough to leave two candidates. Putting
-    /// the number between them back into the equation tells which, and that arithmetic is exact.
+    /// Lowers `frecpe` and `frsqrte` in single precision. Arm's estimate is the true result for the
+    /// middle of the operand's interval, rounded to the nearest. The host's estimate differs
+    /// between vendors, but is close enough to leave only two candidates. Substituting their
+    /// midpoint into the defining equation tells which is right, and that arithmetic is exact.
     pub(super) fn estimate(&mut self, placed: &Placed) {
         let (ty, result) = (placed.op.ty, xmm(placed.result));
         let is_root = placed.op.detail::<Inverse>() == Inverse::ReciprocalSqrt;
@@ -57,7 +59,8 @@ impl Emitter<'_> {
         });
     }
 
-    /// `2 - a * b` or `(3 - a * b) / 2`. The guard leaves no infinity to multiply by zero, and no overflow to halve.
+    /// `2 - a * b` or `(3 - a * b) / 2`. The guard leaves no infinity to multiply by zero, and no
+    /// overflow to halve.
     pub(super) fn newton_step(&mut self, placed: &Placed) {
         let (ty, halves) = (placed.op.ty, placed.op.detail::<Inverse>() == Inverse::ReciprocalSqrt);
         let format = ty.lane().format();

@@ -12,8 +12,8 @@ use crate::ir::{Opcode, Size, Type};
 use crate::softfloat::{Exceptions, Format};
 
 impl Emitter<'_> {
-    /// Arm flushes a result that is tiny before rounding, and x86 one that is tiny after. They can differ only where
-    /// x86 gives the smallest normal number. This jumps for that, and for a NaN.
+    /// Arm flushes a result that is tiny before rounding, and x86 one that is tiny after. They can
+    /// differ only where x86 gives the smallest normal number. This jumps for that, and for a NaN.
     pub(super) fn jump_if_nearly_flushed(&mut self, ty: Type, result: Xmm, target: Label) {
         let (format, whole) = (ty.lane().format(), Type::vector(ty.lane(), Size::Q128));
         let (magnitudes, smallest) = (
@@ -25,8 +25,9 @@ impl Emitter<'_> {
         self.jump_if_any(ty, FIRST, target);
     }
 
-    /// The host calls a flushed result inexact, and Arm does not. That is harmless once the guest's inexact flag is
-    /// set, as it nearly always is. Until then, this jumps unless the operands are too moderate to give a tiny result.
+    /// The host calls a flushed result inexact, and Arm does not. That is harmless once the guest's
+    /// inexact flag is set, as it nearly always is. Until then, this jumps unless the operands are
+    /// too moderate to give a tiny result.
     pub(super) fn jump_if_flush_could_show(&mut self, placed: &Placed, target: Label) {
         let (ty, harmless) = (placed.op.ty, self.asm.label());
         let narrowest = if placed.op.opcode == Opcode::FloatConvert {

@@ -12,7 +12,8 @@ use crate::host::x64::registers::SCRATCH;
 use crate::ir::{Size, Type};
 use crate::regalloc::RegMask;
 
-/// The numbers that a guard lets pass: those of a magnitude below `limit`, which is in the lanes' own format.
+/// The numbers that a guard lets pass: those of a magnitude below `limit`, which is in the lanes'
+/// own format.
 #[derive(Clone, Copy)]
 pub struct Range {
     pub limit: u64,
@@ -26,8 +27,8 @@ impl Range {
 }
 
 impl Emitter<'_> {
-    /// Emits the common case, which jumps to the label that it is given to have the operation computed in software.
-    /// It must do so before it overwrites an operand.
+    /// Emits the common case, which jumps to the label that it is given to have the operation
+    /// computed in software. It must do so before it overwrites an operand.
     pub(super) fn guarded(&mut self, placed: &Placed, common: impl FnOnce(&mut Self, Label)) {
         self.end_run_with(&placed.args, |this| this.evaluate_preserving(placed), common);
     }
@@ -98,7 +99,8 @@ impl Emitter<'_> {
         let (ty, format) = (Type::vector(lane, Size::Q128), lane.format());
         let [add, greater] =
             if lane == Size::D64 { [VPADDQ, VPCMPGTQ] } else { [VPADDD, VPCMPGTD] };
-        // With its bits inverted, a magnitude m is the highest integer less m. Adding one wraps just zero round.
+        // With its bits inverted, a magnitude m is the highest integer less m. Adding one wraps
+        // just zero round.
         let bound = format.sign_bit() - format.power_of_two(exponent);
         let [magnitudes, one, bound] =
             [format.magnitude_mask(), 1, bound].map(|bits| self.in_lanes(ty, bits));

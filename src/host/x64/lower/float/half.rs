@@ -1,7 +1,8 @@
 //! Half precision, computed in single precision.
 //!
-//! A single has more than twice the bits of a half, so rounding a sum, product, quotient or root to single first
-//! does not change the half that comes of it. A fused multiply-add is the exception, and has a guard.
+//! A single has more than twice the bits of a half, so rounding a sum, product, quotient or root to
+//! single first does not change the half that comes of it. A fused multiply-add is the exception,
+//! and has a guard.
 
 use super::arithmetic::instruction;
 use super::compare::predicate;
@@ -26,7 +27,7 @@ pub fn is_inline(control: Fpcr, op: &Op) -> bool {
 }
 
 impl Emitter<'_> {
-    /// Four lanes at a time.
+    /// Lowers half-precision arithmetic, by converting four lanes at a time to single precision.
     pub(super) fn half_arithmetic(&mut self, placed: &Placed) {
         let (ty, result) = (placed.op.ty, xmm(placed.result));
         self.guarded(placed, |this, rare| {
@@ -97,8 +98,8 @@ impl Emitter<'_> {
         self.asm.vector_unary(VCVTPH2PS, to, halves);
     }
 
-    /// A second rounding can go wrong only from a tie between two halves. This jumps for those, and for every
-    /// subnormal half, whose ties lie elsewhere.
+    /// A second rounding can go wrong only from a tie between two halves. This jumps for those, and
+    /// for every subnormal half, whose ties lie elsewhere.
     fn jump_if_rounding_twice(&mut self, singles: Xmm, target: Label) {
         let tie = 1 << (Format::SINGLE.fraction_bits() - Format::HALF.fraction_bits() - 1);
         let [lost_bits, tie] = [2 * tie - 1, tie].map(|bits| self.in_lanes(SINGLES, bits));

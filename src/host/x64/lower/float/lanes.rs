@@ -10,8 +10,8 @@ use crate::regalloc::Location;
 pub const SINGLES: Type = Type::vector(Size::S32, Size::Q128);
 pub const DOUBLES: Type = Type::vector(Size::D64, Size::Q128);
 
-/// The extra source of a unary instruction. A scalar one takes its upper lanes from there, and a packed one has none,
-/// which is encoded as register 0.
+/// The extra source of a unary instruction. A scalar one takes its upper lanes from there, and a
+/// packed one has none, which is encoded as register 0.
 pub fn upper_source(ty: Type, operand: Xmm) -> Xmm {
     if ty.is_scalar() { operand } else { Xmm(0) }
 }
@@ -36,7 +36,8 @@ impl Emitter<'_> {
         self.in_lanes(ty, ty.lane().format().power_of_two(exponent))
     }
 
-    /// An operand in a register that is zero beyond the operation's width: its own, or else `spare`.
+    /// An operand in a register that is zero beyond the operation's width: its own, or else
+    /// `spare`.
     pub(super) fn clean(&mut self, placed: &Placed, index: usize, spare: Xmm) -> Xmm {
         placed.clean_register(index).unwrap_or_else(|| {
             self.copy_clean(placed, index, spare);
@@ -53,7 +54,8 @@ impl Emitter<'_> {
         );
     }
 
-    /// An operand for an instruction of the operation's own shape. A scalar one reads nothing beyond its lane.
+    /// An operand for an instruction of the operation's own shape. A scalar one reads nothing
+    /// beyond its lane.
     pub(super) fn source(&mut self, placed: &Placed, index: usize, spare: Xmm) -> Rm {
         let ty = placed.op.ty;
         if ty.is_scalar() || ty.width() == Size::Q128 || placed.op.is_clean(index) {

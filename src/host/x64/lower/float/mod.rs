@@ -1,12 +1,14 @@
 //! Lowers floating point.
 //!
-//! Both machines follow IEEE 754, so they agree on every finite result and, underflow apart, on its flags. They
-//! differ in which NaN comes out, in conversions that are out of range, and at the edge of flush-to-zero. Each
-//! lowering runs the host's instruction, and sends just those values to cold code that computes them in software.
+//! Both machines follow IEEE 754, so they agree on every finite result and, underflow apart, on its
+//! flags. They differ in which NaN comes out, in conversions that are out of range, and at the edge
+//! of flush-to-zero. Each lowering runs the host's instruction, and sends just those values to cold
+//! code that computes them in software.
 //!
-//! The host's flags are sticky, so an instruction may run only on values for which it raises nothing that Arm would
-//! not. Where the result cannot be checked afterwards on those terms, a guard checks the operands first. For the same
-//! reason a packed instruction never sees what lies beyond a 64-bit vector.
+//! The host's flags are sticky, so an instruction may run only on values for which it raises
+//! nothing that Arm would not. Where the result cannot be checked afterwards on those terms, a
+//! guard checks the operands first. For the same reason a packed instruction never sees what lies
+//! beyond a 64-bit vector.
 
 mod arithmetic;
 mod compare;
@@ -41,7 +43,7 @@ const FIRST: Xmm = VECTOR_SCRATCH[0];
 const SECOND: Xmm = VECTOR_SCRATCH[1];
 const THIRD: Xmm = VECTOR_SCRATCH[2];
 
-/// `None` if the operation is to be evaluated out of line.
+/// What an operation's inline code needs, or `None` if it is evaluated out of line.
 pub fn needs(_features: Features, region: &Region, op: &Op) -> Option<Needs> {
     use Opcode::*;
     let control = region.mode.control();
@@ -58,7 +60,8 @@ pub fn needs(_features: Features, region: &Region, op: &Op) -> Option<Needs> {
         FloatConvert => {
             let (to, rounding): (Size, Rounding) = op.detail();
             let has_half = is_half || to == Size::H16;
-            // Two roundings in a row would not be one.
+            // The host converts a double to a half only by way of a single, which would round
+            // twice.
             let skips_single = op.ty.lane() == Size::D64 && to == Size::H16;
             if rounding == Rounding::Odd
                 || skips_single
@@ -87,7 +90,8 @@ pub fn needs(_features: Features, region: &Region, op: &Op) -> Option<Needs> {
             let Conversion { to, signed, .. } = op.detail();
             ((to != Size::H16).then_some(low)?, !signed && op.ty.lane() == Size::D64)
         }
-        // Its sum would make zero negative.
+        // The inline conversion ends in a sum, which rounding down would turn into minus zero for a
+        // zero operand.
         LanesToFloat if op.ty.lane() == Size::D64 && control.rounding() == Rounding::Down => {
             return None;
         }

@@ -24,7 +24,8 @@ impl Emitter<'_> {
         let format = ty.lane().format();
         self.guarded(placed, |this, rare| {
             this.jump_if_outside(ty, operand, Range::below_power_of_two(ty, format.bias()), rare);
-            // A difference of zero has the sign of the rounding mode, where it should have the operand's.
+            // A difference of zero has the sign of the rounding mode, where it should have the
+            // operand's.
             let signs = this.in_lanes(ty, format.sign_bit());
             this.asm.vector(VPAND, THIRD, operand, signs);
             this.round(ty, result, operand, rounding, signals);
@@ -36,7 +37,8 @@ impl Emitter<'_> {
         });
     }
 
-    /// `signals` asks for the inexact exception. To round ties away, twice the operand must be finite.
+    /// `signals` asks for the inexact exception. To round ties away, twice the operand must be
+    /// finite.
     pub(super) fn round(
         &mut self,
         ty: Type,

@@ -11,7 +11,8 @@ use crate::host::x64::registers::convention;
 use crate::ir::{Class, Effects, Family, FlagsForm, Mode, Op, Region, Value};
 use crate::regalloc::{Constraints, HostReg, Location};
 
-/// Few registers, so that operands and results often share one. They are high ones wherever those are allowed.
+/// Few registers, so that operands and results often share one. They are high ones wherever those
+/// are allowed.
 fn place(rng: &mut Rng, op: Op, constraints: &Constraints) -> Placed {
     let mut locate = |value: Value| {
         if value.is_none() {

@@ -31,7 +31,7 @@ impl Lowering<'_> {
         };
     }
 
-    /// Of the first operand. Uses `T0`.
+    /// The absolute value of each lane of the first operand. Uses `T0`.
     pub(super) fn absolute(&mut self, to: Xmm) -> Xmm {
         let [source] = self.registers();
         if self.lane < Size::D64 || self.features.contains(Features::AVX512) {

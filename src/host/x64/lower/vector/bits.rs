@@ -46,7 +46,8 @@ impl Lowering<'_> {
             let flipped = self.binary(VPAND, T0, different, selector);
             return self.binary(VPXOR, result, flipped, if_clear);
         }
-        // The columns of the truth table for the instruction's three inputs, of which the first is also its result.
+        // The columns of the truth table for the instruction's three inputs, of which the first is
+        // also its result.
         const COLUMNS: [u8; 3] = [0xf0, 0xcc, 0xaa];
         let first = operands.iter().position(|operand| *operand == result).unwrap_or(0);
         let [selects, set, clear] = from_fn(|operand| COLUMNS[(operand + 3 - first) % 3]);
@@ -95,8 +96,9 @@ impl Lowering<'_> {
         self.leading_zeros(to, bounded)
     }
 
-    /// Each nibble tells how many zeros would lead if it were the first that is not zero. The least of those wins.
-    /// The result may be any register but `T0`.
+    /// Counts leading zeros by table lookups. Each nibble looks up what the count would be if it
+    /// held the lane's highest set bit, and the least of those is the answer. The result may be any
+    /// register but `T0`.
     pub(super) fn leading_zeros(&mut self, result: Xmm, source: Xmm) -> Xmm {
         let lane = self.lane;
         if lane == Size::S32 && self.features.contains(Features::AVX512) {
@@ -119,7 +121,8 @@ impl Lowering<'_> {
         result
     }
 
-    /// Looks up the low and the high nibble of each byte, each in its own table. The source may be `T0`.
+    /// Looks up the low and the high nibble of each byte, each in its own table. The source may be
+    /// `T0`.
     fn look_up_nibbles(&mut self, source: Xmm, tables: [u128; 2]) -> [Xmm; 2] {
         let shifted = self.shift(VPSRLW, T1, source, 4);
         let nibbles = [

@@ -1,4 +1,5 @@
-//! The vocabulary of the lowerings: one call is one host instruction, and returns the register that it wrote.
+//! The vocabulary of the lowerings: one call is one host instruction, and returns the register that
+//! it wrote.
 
 use super::Lowering;
 use crate::host::x64::encode::vector::forms::*;
@@ -64,7 +65,7 @@ pub const ADD: ByLane<4> = ByLane([VPADDB, VPADDW, VPADDD, VPADDQ]);
 pub const SUB: ByLane<4> = ByLane([VPSUBB, VPSUBW, VPSUBD, VPSUBQ]);
 pub const EQUAL: ByLane<4> = ByLane([VPCMPEQB, VPCMPEQW, VPCMPEQD, VPCMPEQQ]);
 pub const GREATER: ByLane<4> = ByLane([VPCMPGTB, VPCMPGTW, VPCMPGTD, VPCMPGTQ]);
-/// The last needs AVX-512.
+/// The form for 64-bit lanes needs AVX-512.
 pub const ABS: ByLane<4> = ByLane([VPABSB, VPABSW, VPABSD, VPABSQ]);
 /// These four work with mask registers.
 pub const TEST_TO_MASK: ByLane<4> = ByLane([VPTESTMB, VPTESTMW, VPTESTMD, VPTESTMQ]);
@@ -153,7 +154,8 @@ impl Lowering<'_> {
         to
     }
 
-    /// Takes `if_set` wherever the top bit of the selector's unit is set. Units below 32 bits are bytes.
+    /// Takes `if_set` wherever the top bit of the selector's unit is set. Units below 32 bits are
+    /// bytes.
     pub(super) fn blend(
         &mut self,
         unit: Size,
@@ -168,7 +170,7 @@ impl Lowering<'_> {
         to
     }
 
-    /// Emits nothing if the value is already there.
+    /// Copies a value to a register, or emits nothing if it is already there.
     pub(super) fn copy(&mut self, to: Xmm, source: impl Into<Source>) -> Xmm {
         match source.into() {
             Source::Literal(ZEROS) => self.asm.vector_zero(to),

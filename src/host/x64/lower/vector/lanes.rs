@@ -74,7 +74,8 @@ impl Lowering<'_> {
         }
     }
 
-    /// The host gives zero for an index whose top bit is set, and this sum sets it from 16 on.
+    /// `vpshufb` gives zero for an index whose top bit is set. A saturating add sets that bit in
+    /// every index from 16 up.
     pub(super) fn table_lookup(&mut self) {
         let ([table], bias) = (self.registers(), self.splat(0x80 - 16));
         let indices = self.commuting(VPADDUSB, T0, self.args[1], bias.into());

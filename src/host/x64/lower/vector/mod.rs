@@ -1,8 +1,8 @@
 //! Lowers integer vector operations and cryptography.
 //!
-//! A lowering works on all 128 bits, whatever the type. It reads its operands before it writes its result, which may
-//! share a register with any of them. What lies above a narrower type is cleared afterwards, unless it is known to be
-//! zero already.
+//! A lowering works on all 128 bits, whatever the type. It reads its operands before it writes its
+//! result, which may share a register with any of them. What lies above a narrower type is cleared
+//! afterwards, unless it is known to be zero already.
 
 mod arithmetic;
 mod bits;
@@ -34,7 +34,7 @@ const T0: Xmm = VECTOR_SCRATCH[0];
 const T1: Xmm = VECTOR_SCRATCH[1];
 const T2: Xmm = VECTOR_SCRATCH[2];
 
-/// `None` if the operation is to be evaluated out of line.
+/// What an operation's inline code needs, or `None` if it is evaluated out of line.
 pub fn needs(features: Features, _region: &Region, op: &Op) -> Option<Needs> {
     use Opcode::*;
     let anywhere = Constraints::PLAIN;
@@ -155,7 +155,8 @@ impl Lowering<'_> {
         }
     }
 
-    /// Whether the lowering itself gives zeros above the type, as most do that find zeros there.
+    /// Whether the result is already zero above the type's width, so that it needs no clearing. For
+    /// most operations it is, if the operands are.
     fn leaves_upper_clear(&self) -> bool {
         use Opcode::*;
         let [first, second, third] = [0, 1, 2].map(|index| self.op.is_clean(index));

@@ -70,7 +70,7 @@ impl Lowering<'_> {
             return self.multiply_words(sign, half, factor);
         }
         let extended = self.widen(T0, first, (Sign::Unsigned, half));
-        // In a signed sum of two products, the zeros of that extension cancel the second.
+        // `vpmaddwd` adds two signed products, and the zero extension has made the second one zero.
         let (form, factor) = match sign {
             Sign::Signed => (VPMADDWD, self.broadcast_lane(T1, narrow, second, index)),
             Sign::Unsigned => (

@@ -23,7 +23,8 @@ impl Lowering<'_> {
             (combining(self.op.detail(), lane), Size::Q128.bytes() / lane.bytes());
         let reduction: Reduction = self.op.detail();
         if ty.width() == Size::Q128 && lane < Size::S32 && reduction == Reduction::UnsignedMin {
-            // The zero that is shifted in wins each odd lane, so the pairs' minima are ready to pack.
+            // The zero that is shifted in wins each odd lane, so the pairs' minima are ready to
+            // pack.
             let mut minima = |spare, source| {
                 let odd =
                     self.shift_right(Sign::Unsigned, lane.doubled(), spare, source, lane.bits());

@@ -1,20 +1,23 @@
 //! Operations that clamp their results and set QC.
 //!
-//! QC is sticky, so its test is skipped once it is set. Both branches of that are well predicted, even where clamping
-//! is frequent and at random.
+//! QC is sticky, and hardly any program clears it, so code that clamps soon runs with it set. An
+//! operation therefore only tests QC, and falls through. While QC is clear, cold code also finds out
+//! whether a lane was clamped. That branch is well predicted, even where clamping is frequent and
+//! at random.
 
 use super::instructions::{ADD, EQUAL, GREATER, ONES, SUB, Source, ZEROS, min};
 use super::shuffle::Pattern;
 use super::{Lowering, T0, T1, T2, ones_in};
 use crate::host::context::Context;
-use crate::host::x64::encode::integer::{Branch, TEST_IMM};
+use crate::host::x64::encode::integer::TEST_IMM;
 use crate::host::x64::encode::vector::forms::*;
 use crate::host::x64::encode::{Alu, Cc, Xmm};
 use crate::host::x64::registers::{context_field, in_context};
 use crate::ir::lanes::{FPSR_QC, Saturation, Sign, splat};
 use crate::ir::{Opcode, Size, Type};
 
-/// How some bits of a register tell of saturation.
+/// A register and a mask that show whether any lane saturated: by one of the masked bits being set,
+/// or being clear.
 enum Evidence {
     AnySet(Xmm, u128),
     AnyClear(Xmm, u128),
@@ -48,7 +51,9 @@ impl Lowering<'_> {
                 self.clamp_wrapped(products)
             }
             _ => {
-                // The one product that wraps is right again once it is negated. Negating it turns its ties around.
+                // The only product that overflows is the lowest number squared, and its negation
+                // fits. So the code works with the negated product, and adjusts the bias so that
+                // ties still round the right way.
                 let negated = self.op.detail::<bool>();
                 let products =
                     self.doubled_high_product(T0, self.sign_bit() / 2 - u64::from(negated));
@@ -63,28 +68,28 @@ impl Lowering<'_> {
 
     /// Sets QC if any lane of `ty` saturated. The code of `evidence` runs only while QC is clear.
     fn note_saturation(&mut self, ty: Type, evidence: impl FnOnce(&mut Self) -> Evidence) {
-        let [done, saturated] = [self.asm.label(), self.asm.label()];
+        let [done, still_clear] = [self.asm.label(), self.asm.label()];
         let [.., qc] = FPSR_QC.to_le_bytes();
         let status = context_field!(cpu.fpsr).offset(3);
         self.asm.unary_imm(TEST_IMM, Size::B8, status, qc.into());
-        self.asm.short_branch(Branch::If(Cc::Ne), done);
+        self.asm.jump_if(Cc::E, still_clear);
+        self.asm.bind(done);
+
+        self.asm.switch_streams();
+        self.asm.bind(still_clear);
         let (register, bits, condition) = match evidence(self) {
             Evidence::AnySet(register, bits) => (register, bits, Cc::Ne),
             Evidence::AnyClear(register, bits) => (register, bits, Cc::Ae),
         };
         let register = if register.needs_evex() { self.copy(T1, register) } else { register };
         self.unary(VPTEST, register, bits & ones_in(ty));
-        self.asm.jump_if(condition, saturated);
-        self.asm.bind(done);
-
-        self.asm.switch_streams();
-        self.asm.bind(saturated);
+        self.asm.jump_if(condition.inverse(), done);
         self.asm.alu_imm(Alu::Or, Size::B8, status, qc.into());
         self.asm.jump(done);
         self.asm.switch_streams();
     }
 
-    /// The second operand may be `T0`.
+    /// A saturating addition or subtraction. The second operand may be `T0`.
     fn saturating_sum(
         &mut self,
         direction: Direction,
@@ -109,7 +114,8 @@ impl Lowering<'_> {
             return self.binary(clamping, result, first, second);
         }
         let wrapped = self.binary(wrapping, T1, first, second);
-        // As a sum, a subtraction is of the result and the second operand, and gives the first.
+        // A subtraction overflows just if adding its second operand back to its result does, so
+        // both use the test for a sum.
         let (addend, sum) =
             if direction == Direction::Add { (first, wrapped) } else { (wrapped, first) };
         let overflows = if sign == Sign::Signed {
@@ -135,7 +141,8 @@ impl Lowering<'_> {
         }
     }
 
-    /// In `T0`, the number of size `narrow` that each lane of the source is clamped to if it is out of range.
+    /// In `T0`, the number of size `narrow` that each lane of the source is clamped to if it is out
+    /// of range.
     fn limits(&mut self, saturation: Saturation, lane: Size, narrow: Size, source: Xmm) -> Xmm {
         let greatest = splat(lane, *saturation.result().range(narrow).end() as u64);
         if saturation == Saturation::Unsigned {
@@ -150,14 +157,16 @@ impl Lowering<'_> {
         )
     }
 
-    /// For results that can be the least number only by wrapping from just above the greatest.
+    /// Saturates results in which the lowest number can only be the highest plus one, wrapped
+    /// round.
     fn clamp_wrapped(&mut self, values: Xmm) -> Xmm {
         let wrapped = self.binary(EQUAL.of(self.lane), T0, values, self.splat(self.sign_bit()));
         self.note_saturation(self.op.ty, |_| Evidence::AnySet(wrapped, ONES));
         self.binary(VPXOR, self.result, values, wrapped)
     }
 
-    /// Adds `bias` to the products of the first two operands, and keeps the high half of twice that. It may wrap.
+    /// Adds `bias` to the products of the first two operands, and keeps the high half of twice
+    /// that. It may wrap.
     fn doubled_high_product(&mut self, to: Xmm, bias: u64) -> Xmm {
         let ([first, second], half) = (self.registers(), self.sign_bit() / 2);
         if self.lane == Size::S32 {

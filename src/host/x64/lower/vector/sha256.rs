@@ -1,8 +1,9 @@
 //! SHA-256, on the host's instructions for it.
 //!
-//! Arm keeps the working variables as `abcd` and `efgh`, and takes two instructions to give both after four rounds.
-//! The host keeps them as `abef` and `cdgh`, and gives both at once. So they are left in that form in two scratch
-//! registers. The second instruction of a pair then only picks its half, and the next pair starts from them at once.
+//! Arm keeps the working variables as `abcd` and `efgh`, and takes two instructions to give both
+//! after four rounds. The host keeps them as `abef` and `cdgh`, and gives both at once. So they are
+//! left in that form in two scratch registers. The second instruction of a pair then only picks its
+//! half, and the next pair starts from them at once.
 
 use super::instructions::words;
 use super::{Lowering, T0, T1, T2};
@@ -26,14 +27,17 @@ pub struct Earlier<'a> {
     pub last_rounds: Option<usize>,
 }
 
-/// A value as one operation of the block computed it, or as the block found it.
+/// Where a value comes from: the operation at this position in the block, or the state at the
+/// block's start.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Origin {
     Computed(usize),
     Found(Value),
 }
 
-/// What `ABEF` and `CDGH` hold, to some rounds.
+/// What the scratch registers `ABEF` and `CDGH` hold for the next four rounds: nothing of use, the
+/// state before those rounds (so no shuffle is needed), or the state after them (so the rounds have
+/// already been done).
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Held {
     Nothing,
@@ -42,7 +46,7 @@ enum Held {
 }
 
 impl Earlier<'_> {
-    /// Of what `value` holds just before this position, through any copies.
+    /// Where the contents of `value` just before this position came from, looking through copies.
     fn origin(&self, position: usize, value: Value) -> Origin {
         match self.ops[..position].iter().rposition(|op| op.result == value) {
             Some(at) if self.ops[at].opcode == Opcode::Move => {
@@ -68,7 +72,8 @@ impl Earlier<'_> {
         let is_held = |origin, part| {
             let gives_part =
                 |op: &Op| op.opcode == Opcode::Sha256Rounds && op.detail::<Sha256Part>() == part;
-            matches!(origin, Origin::Computed(at) if gives_part(&self.ops[at]) && self.inputs(at) == held)
+            let Origin::Computed(at) = origin else { return false };
+            gives_part(&self.ops[at]) && self.inputs(at) == held
         };
         match wanted == held {
             true => Held::Results,

@@ -1,4 +1,5 @@
-//! Shifts. The host has none for bytes, and under AVX2 no variable one for halfwords: those multiply by a power of two.
+//! Shifts. The host has none for bytes, and under AVX2 no variable one for halfwords: those
+//! multiply by a power of two.
 
 use super::instructions::{ADD, GREATER, SUB, ZEROS};
 use super::multiply::EVEN_BYTES;
@@ -31,7 +32,8 @@ impl Lowering<'_> {
         };
     }
 
-    /// Bytes are never rounded here.
+    /// Shifts each lane by a signed amount in a register. Rounding shifts of bytes are evaluated
+    /// out of line, and never get here.
     pub(super) fn shift_by(&mut self, how @ (sign, _): (Sign, bool)) -> Xmm {
         match self.lane {
             Size::B8 => self.shift_bytes_by(sign),
@@ -52,7 +54,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// By at most all the bits of a lane. Uses no other register.
+    /// Shifts right by a constant of at most the lane's size. Uses no other register.
     pub(super) fn shift_right(
         &mut self,
         sign: Sign,
@@ -105,7 +107,7 @@ impl Lowering<'_> {
         self.halve_upward(sign, self.result, doubled)
     }
 
-    /// Uses `T1`.
+    /// Halves each lane, and rounds up. Uses `T1`.
     fn halve_upward(&mut self, sign: Sign, to: Xmm, source: Xmm) -> Xmm {
         if sign == Sign::Unsigned && self.lane < Size::S32 {
             return self.binary([VPAVGB, VPAVGW][self.lane as usize], to, source, ZEROS);
@@ -114,7 +116,8 @@ impl Lowering<'_> {
         self.binary(SUB.of(self.lane), to, source, half)
     }
 
-    /// Shifts both ways. Read as an unsigned byte, an amount for the other way is too large and gives zero.
+    /// Shifts each lane both left and right, and combines the two. Read as an unsigned byte, an
+    /// amount meant for the other direction is too large, so that shift gives zero.
     fn shift_long_lanes_by(&mut self, (sign, rounding): (Sign, bool)) -> Xmm {
         let ([source, amounts], lane, low_bytes) =
             (self.registers(), self.lane, self.splat(u8::MAX.into()));
@@ -152,7 +155,8 @@ impl Lowering<'_> {
         self.blend(lane, self.result, leftward, rightward, goes_right)
     }
 
-    /// The product by two to the amount modulo 16 has the left shift in its low half, and the right shift in its high.
+    /// Shifts halfwords by multiplying by two to the power of the amount modulo 16. The low half of
+    /// that product is the left shift, and the high half the right shift.
     fn shift_halfwords_by(&mut self, (sign, rounding): (Sign, bool)) -> Xmm {
         let [source, amounts] = self.registers();
         let in_both_bytes = Pattern::of_lanes(Size::B8, |byte| Some(byte / 2 * 2));

@@ -1,7 +1,8 @@
 //! Every fixed rearrangement of bytes, by one matcher.
 //!
-//! Evaluating an operation on bytes that hold their own positions shows where each byte of its result comes from.
-//! That pattern is then matched to the shortest host code, whichever operation it came from.
+//! Evaluating an operation on bytes that hold their own positions shows where each byte of its
+//! result comes from. That pattern is then matched to the shortest host code, whichever operation
+//! it came from.
 
 use std::array::from_fn;
 
@@ -23,7 +24,7 @@ const LANE_SIZES: [Size; 4] = [Size::B8, Size::H16, Size::S32, Size::D64];
 pub struct Pattern([u8; 16]);
 
 impl Pattern {
-    /// From the source of each lane, in lanes. `None` is zero.
+    /// The pattern in which `source` gives the lane that each lane comes from, or `None` for zero.
     pub fn of_lanes(lane: Size, source: impl Fn(u32) -> Option<u32>) -> Self {
         let place = |byte: u32| {
             Some(source(byte >> lane.log2())? << lane.log2() | byte & (lane.bytes() - 1))
@@ -39,7 +40,7 @@ impl Pattern {
         self.0.iter().any(|place| place / SECOND == source)
     }
 
-    /// The part that one source gives.
+    /// The pattern of just the bytes that come from one source. The rest are zero.
     fn part(self, source: u8) -> Self {
         self.map(|place| if place / SECOND == source { place % SECOND } else { NOWHERE })
     }
@@ -52,7 +53,8 @@ impl Pattern {
         (is_whole && !self.0.contains(&NOWHERE)).then_some(sources)
     }
 
-    /// The instruction that takes this from two sources, in this order, and its immediate.
+    /// The one instruction, and its immediate, that gives this pattern from the two sources in this
+    /// order.
     fn instruction(self) -> Option<(VectorForm, Option<u8>)> {
         for lane in LANE_SIZES {
             let count = u32::from(SECOND) >> lane.log2();
@@ -66,7 +68,7 @@ impl Pattern {
                 }
             }
         }
-        // The first source is the high one.
+        // In `vpalignr` the first source is the high half.
         let skipped = self.0[0] % SECOND;
         if self.0 == from_fn(|byte| (skipped + byte as u8) ^ SECOND) {
             return Some((VPALIGNR, Some(skipped)));
@@ -133,7 +135,7 @@ impl Lowering<'_> {
         );
     }
 
-    /// Uses `T1` and `T2`, of which neither may be a source.
+    /// Rearranges the bytes of two sources. Uses `T1` and `T2`, of which neither may be a source.
     fn shuffle(&mut self, to: Xmm, [first, second]: [Source; 2], pattern: Pattern) -> Xmm {
         if first == second || !pattern.reads(0) || !pattern.reads(1) {
             let source = if pattern.reads(0) { first } else { second };

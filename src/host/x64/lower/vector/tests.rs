@@ -1,4 +1,7 @@
-//! Runs the host code of every operation that the lifter makes, wherever its operands may be, against `ir::eval`.
+//! Runs the host code of every operation that the lifter makes, wherever its operands may be,
+//! against `ir::eval`.
+
+#![allow(unsafe_code)]
 
 use fastrand::Rng;
 
@@ -40,7 +43,8 @@ fn vector_operations() -> Vec<Op> {
     found.into_iter().chain(mixed_rounds).chain(combined).collect()
 }
 
-/// Lanes of one size, most of them at an edge: of the range, of half of it, or of the amounts that shift.
+/// Lanes of one size, most of them at an edge: of the range, of half of it, or of the amounts that
+/// shift.
 fn edgy(rng: &mut Rng, ty: Type) -> u128 {
     let lane = [ty.lane().halved(), ty.lane(), ty.lane(), ty.lane().doubled()][rng.usize(..4)]
         .min(Size::D64);
