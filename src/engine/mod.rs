@@ -5,6 +5,7 @@
 //! that has gone.
 
 mod changes;
+mod descriptors;
 mod executable;
 mod fetch;
 mod fetched;
@@ -14,6 +15,7 @@ mod report;
 mod signals;
 mod stop;
 mod stored;
+mod stored_maps;
 mod thread;
 mod threads;
 mod translators;
@@ -31,7 +33,8 @@ use self::regions::Regions;
 pub use self::report::CodeSpan;
 pub use self::signals::{ENGINE_SIGNALS, claim_fault, interrupt};
 pub use self::stop::{Fault, FaultKind, Stop};
-use self::stored::{StoredImages, StoredMaps};
+use self::stored::StoredImages;
+use self::stored_maps::StoredMaps;
 use self::translators::Translators;
 pub use self::vcpu::Vcpu;
 pub use self::views::MemoryObject;
@@ -103,22 +106,25 @@ impl Engine {
         };
         let mut translators = Translators::new(options.clone(), settings.stats.is_some())
             .map_err(io::Error::other)?;
-        let backend = translators.spare().backend();
+        let first = translators.take();
+        let backend = first.backend();
         let mut cache =
             CodeCache::new(settings.code_cache_bytes, settings.hot_threshold).map_err(|error| {
                 io::Error::new(error.kind(), format!("cannot map the code cache: {error}"))
             })?;
         let store = settings.store.clone().map(|store| Store::new(store, &options, backend));
-        let (stored, stored_maps) =
-            (StoredImages::new(store, settings.perf_map.is_some()), &*Box::leak(Box::default()));
+        let stored = StoredImages::new(store, settings.perf_map.is_some());
+        let routines = cache.add_permanent(|base| runtime::assemble_routines(backend, base));
+        let convention = backend.convention().clone();
+        translators.give_back(first);
         Ok(Box::leak(Box::new(Self {
-            routines: cache.add_permanent(|base| runtime::assemble_routines(backend, base)),
-            convention: backend.convention().clone(),
+            routines,
+            convention,
             cache_maps: cache.maps(),
-            stored_maps,
+            stored_maps: stored.maps(),
             has_shared_code: AtomicBool::new(false),
             has_exact_faults: AtomicBool::new(false),
-            regions: Mutex::new(Regions::new(settings, translators, cache, stored, stored_maps)),
+            regions: Mutex::new(Regions::new(settings, translators, cache, stored)),
         })))
     }
 
@@ -154,7 +160,7 @@ impl Engine {
             if backing.is_some() { CodeKind::File(range.start) } else { CodeKind::Generated };
         regions.add_code(&range, kind);
         if let Some(backing) = backing {
-            regions.stored.attach_file(&range, backing, self.stored_maps);
+            regions.stored.attach_file(&range, backing);
         }
         self.note_shared_code(regions);
     }
@@ -246,7 +252,7 @@ impl ForkGuard<'_> {
     /// In the child, forgets every thread but `survivor`. The parent just drops the guard.
     pub fn in_child(mut self, survivor: &mut Vcpu) {
         survivor.attach();
-        self.regions.settings.stats.inspect(|output| report::let_go(output));
+        self.regions.settings.stats.inspect(|output| descriptors::let_go(output));
         self.regions.stored.forget_lessons();
         self.regions.threads.keep_only(survivor.thread());
     }

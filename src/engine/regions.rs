@@ -3,7 +3,7 @@
 use super::changes::Changes;
 use super::executable::Executable;
 use super::fetch::FetchLog;
-use super::stored::{StoredImages, StoredMaps};
+use super::stored::StoredImages;
 use super::threads::Threads;
 use super::translators::Translators;
 use super::{CodeSpan, FaultKind, Settings, Tiers};
@@ -55,7 +55,7 @@ pub struct Regions {
     pub translators: Translators,
     pub cache: CodeCache,
     pub stored: StoredImages,
-    pub stored_maps: &'static StoredMaps,
+
     pub executable: Executable,
     pub changes: Changes,
     pub threads: Threads,
@@ -73,14 +73,12 @@ impl Regions {
         translators: Translators,
         cache: CodeCache,
         stored: StoredImages,
-        stored_maps: &'static StoredMaps,
     ) -> Self {
         Self {
             settings,
             translators,
             cache,
             stored,
-            stored_maps,
             executable: Executable::default(),
             changes: Changes::default(),
             threads: Threads::default(),
@@ -93,8 +91,8 @@ impl Regions {
     }
 
     pub fn find_or_begin(&mut self, key: Key, arrival: Arrival) -> Result<Work, FaultKind> {
-        self.stored.prepare(key, self.stored_maps);
-        if let Some(code) = self.stored.find(key) {
+        self.stored.prepare(key);
+        if let Some(code) = self.stored.visit(key) {
             return Ok(Work::Done(Found { code, is_looked_up: true }));
         }
         let tier = match (self.cache.code(key), self.settings.tiers) {
@@ -238,23 +236,13 @@ impl Regions {
 
     /// Discards all code that was made from `range`, stored code included.
     pub fn invalidate(&mut self, range: &GuestRange) {
-        self.detach_stored(range);
+        self.stored.detach(range, &self.cache, &mut self.threads);
         self.withdraw(|cache, withdrawn| cache.discard(range, withdrawn));
     }
 
-    #[allow(unsafe_code)]
-    fn detach_stored(&mut self, range: &GuestRange) {
-        // SAFETY: evacuating is just what it asks for. The cache never links to stored code.
-        unsafe {
-            self.stored.detach(range, &self.cache, self.stored_maps, || self.threads.evacuate())
-        };
-    }
-
-    #[allow(unsafe_code)]
     pub fn require_exact_faults(&mut self) {
         self.exact_faults = true;
-        // SAFETY: as above.
-        unsafe { self.stored.require_exact_faults(self.stored_maps, || self.threads.evacuate()) };
+        self.stored.require_exact_faults(&mut self.threads);
         // This also voids any optimized region that another thread is making.
         self.withdraw(|cache, withdrawn| cache.discard_tier(Tier::Optimized, withdrawn));
         self.threads.send_out();

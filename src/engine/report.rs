@@ -1,9 +1,9 @@
 //! What the engine tells of a run when it ends: `--stats`, and the code for `--perf-map`.
 
 use std::fmt::{Display, Write as _};
-use std::fs::File;
+
 use std::io::{self, Write as _};
-use std::os::fd::AsRawFd;
+
 use std::time::Duration;
 
 use super::regions::Regions;
@@ -18,16 +18,6 @@ pub struct CodeSpan {
     pub bytes: usize,
     pub entry: GuestAddr,
     pub is_optimized: bool,
-}
-
-/// A forked daemon must not hold its caller's pipe open. The descriptor keeps its number, and takes
-/// no more writes.
-#[allow(unsafe_code)]
-pub fn let_go(output: &File) {
-    if let Ok(root) = File::open("/") {
-        // SAFETY: both descriptors are ours.
-        unsafe { libc::dup3(root.as_raw_fd(), output.as_raw_fd(), libc::O_CLOEXEC) };
-    }
 }
 
 impl Regions {

@@ -1,18 +1,15 @@
 //! The engine's side of the store: finds the stored code of the images that the guest has mapped,
 //! and notes what the cache has had to translate for them.
 
-#![allow(unsafe_code)]
-
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, FromRawFd};
-use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering};
 
+use super::descriptors::with_file;
+use super::stored_maps::{MapsEditor, StoredMaps};
+
+use super::threads::{Threads, Visits};
 use super::{CodeSpan, Engine, FileBacking};
 use crate::address::{GuestAddr, GuestRange, HostAddr};
-use crate::cache::{CodeCache, CodeMap, Key, Located};
+use crate::cache::{CodeCache, CodeMap, Key};
 use crate::ir::Mode;
 use crate::store::{Block, Counts, Ending, Image, Known, Place, Store, Text, Work};
 use crate::translate::Profile;
@@ -27,6 +24,7 @@ struct Attached {
     lessons: Vec<Lesson>,
     /// How many of them have been saved early, with the counts that they had then.
     shared: usize,
+    visits: Visits,
 }
 
 /// A block that the cache has translated, or has been asked for by a lookup.
@@ -36,8 +34,8 @@ struct Lesson {
     counted_branch: Option<GuestAddr>,
 }
 
-#[derive(Default)]
 pub struct StoredImages {
+    maps: MapsEditor,
     store: Option<Store>,
     /// By the end of their text.
     images: BTreeMap<GuestAddr, Attached>,
@@ -59,6 +57,10 @@ impl Attached {
     fn place(&self, key: Key) -> Option<Place> {
         let (pc, mode) = key.split();
         self.range().contains(&pc).then(|| Place { offset: (pc - self.range().start) as u32, mode })
+    }
+
+    fn find(&self, key: Key) -> Option<HostAddr> {
+        self.image.code.as_ref()?.find(self.place(key)?)
     }
 
     fn counts(&self, cache: &CodeCache) -> Counts {
@@ -108,7 +110,7 @@ impl Engine {
         for known in regions.stored.outdated_at_fork(&regions.cache) {
             regions.invalidate(&known.range);
             let image = regions.stored.store.as_mut().and_then(|store| store.attach_again(known));
-            regions.stored.insert(image, self.stored_maps);
+            regions.stored.insert(image);
         }
     }
 }
@@ -116,17 +118,28 @@ impl Engine {
 impl StoredImages {
     pub fn new(mut store: Option<Store>, has_perf_map: bool) -> Self {
         store.iter_mut().for_each(|store| store.copies_code = has_perf_map);
-        Self { store, spans: has_perf_map.then(Vec::new), ..Self::default() }
+        Self {
+            maps: MapsEditor::new(),
+            store,
+            images: BTreeMap::new(),
+            vdso: None,
+            forks: 0,
+            spans: has_perf_map.then(Vec::new),
+            images_loaded: 0,
+            regions_loaded: 0,
+        }
     }
 
-    pub fn attach_file(&mut self, mapping: &GuestRange, backing: FileBacking, maps: &StoredMaps) {
-        // SAFETY: the descriptor is open, and is not closed here.
-        let file = ManuallyDrop::new(unsafe { File::from_raw_fd(backing.file.as_raw_fd()) });
-        if let Some((text, start)) =
-            self.store.as_ref().and_then(|_| Text::mapped(&file, backing.offset, mapping))
-        {
-            self.attach(&text, start, maps);
-        }
+    pub fn maps(&self) -> &'static StoredMaps {
+        self.maps.maps()
+    }
+
+    pub fn attach_file(&mut self, mapping: &GuestRange, backing: FileBacking) {
+        with_file(backing.file, |file| {
+            let text =
+                self.store.as_ref().and_then(|_| Text::mapped(file, backing.offset, mapping));
+            text.inspect(|(text, start)| self.attach(text, *start));
+        });
     }
 
     pub fn note_vdso(&mut self, start: GuestAddr, bytes: Vec<u8>) {
@@ -134,29 +147,29 @@ impl StoredImages {
     }
 
     /// Attaches the vDSO when it is first run, since many programs never call it.
-    pub fn prepare(&mut self, key: Key, maps: &StoredMaps) {
+    pub fn prepare(&mut self, key: Key) {
         if let Some((range, bytes)) = self.vdso.take_if(|(range, _)| range.contains(&key.split().0))
         {
-            self.attach(&Text::provided(&bytes, "[vdso]"), range.start, maps);
+            self.attach(&Text::provided(&bytes, "[vdso]"), range.start);
         }
     }
 
-    fn attach(&mut self, text: &Text, start: GuestAddr, maps: &StoredMaps) {
+    fn attach(&mut self, text: &Text, start: GuestAddr) {
         let image = self.store.as_mut().and_then(|store| store.attach(text, start));
-        self.insert(image, maps);
+        self.insert(image);
     }
 
-    fn insert(&mut self, image: Option<Image>, maps: &StoredMaps) {
+    fn insert(&mut self, image: Option<Image>) {
         let Some(image) = image else { return };
         if let Some(code) = &image.code {
             self.images_loaded += 1;
             self.regions_loaded += u64::from(code.header.regions);
             self.spans.iter_mut().for_each(|spans| spans.extend(spans_of(code.code_map())));
-            // SAFETY: the list is cleared before any code is dropped.
-            unsafe { maps.push(code.code_map()) };
+            self.maps.insert(code.code_map());
         }
-        self.images
-            .insert(image.known.range.end, Attached { image, lessons: Vec::new(), shared: 0 });
+        let attached =
+            Attached { image, lessons: Vec::new(), shared: 0, visits: Visits::default() };
+        self.images.insert(attached.range().end, attached);
     }
 
     fn outdated_at_fork(&mut self, cache: &CodeCache) -> Vec<Known> {
@@ -172,9 +185,15 @@ impl StoredImages {
         store.outdated(images)
     }
 
-    pub fn find(&self, key: Key) -> Option<HostAddr> {
+    /// Gives the calling thread the stored code for a key. There is no other way into an image's code.
+    pub fn visit(&mut self, key: Key) -> Option<HostAddr> {
+        let (_, attached) = self.images.range_mut(key.split().0 + 1..).next()?;
+        attached.find(key).inspect(|_| attached.visits.note(key))
+    }
+
+    fn find(&self, key: Key) -> Option<HostAddr> {
         let (_, attached) = self.images.range(key.split().0 + 1..).next()?;
-        attached.image.code.as_ref()?.find(attached.place(key)?)
+        attached.find(key)
     }
 
     pub fn learn(&mut self, key: Key, is_root: bool, counted_branch: Option<GuestAddr>) {
@@ -196,7 +215,7 @@ impl StoredImages {
     /// A forked child leaves it to its parent to save what was met before.
     pub fn forget_lessons(&mut self) {
         self.store.iter_mut().for_each(Store::note_fork);
-        for Attached { image, lessons, shared } in self.images.values_mut() {
+        for Attached { image, lessons, shared, .. } in self.images.values_mut() {
             image.forget_losses();
             lessons.clear();
             *shared = 0;
@@ -204,19 +223,8 @@ impl StoredImages {
         self.forks = 0;
     }
 
-    /// Saves and forgets the images that overlap `range`. If any has code, it first calls
-    /// `evacuate`.
-    ///
-    /// # Safety
-    /// After `evacuate`, no thread is in translated code, or will use an address of such code that
-    /// it learned before.
-    pub unsafe fn detach(
-        &mut self,
-        range: &GuestRange,
-        cache: &CodeCache,
-        maps: &StoredMaps,
-        evacuate: impl FnOnce(),
-    ) {
+    /// Saves and forgets the images that overlap `range`.
+    pub fn detach(&mut self, range: &GuestRange, cache: &CodeCache, threads: &mut Threads) {
         self.vdso.take_if(|(vdso, _)| vdso.start < range.end && range.start < vdso.end);
         let Some(store) = &mut self.store else { return };
         let after = self.images.range(range.start + 1..);
@@ -224,49 +232,26 @@ impl StoredImages {
             .take_while(|(_, next)| next.range().start < range.end)
             .map(|(end, _)| *end)
             .collect();
-        let mut detached: Vec<_> = ends.iter().filter_map(|end| self.images.remove(end)).collect();
-        for attached in &mut detached {
+        for mut attached in ends.iter().filter_map(|end| self.images.remove(end)) {
             attached.save(store, cache);
             store.retire(&mut attached.image);
-        }
-        if detached.iter().any(|attached| attached.image.code.is_some()) {
-            evacuate();
-            // SAFETY: by the contract.
-            unsafe { self.relist(maps) };
+            if let Some(code) = &attached.image.code {
+                threads.end_visits(attached.visits);
+                self.maps.remove(code.code_map(), threads);
+            }
         }
     }
 
-    /// The guest now handles faults, so it gives up all code that does not keep them exact. If it
-    /// has any, this first calls `evacuate`.
-    ///
-    /// # Safety
-    /// As for [`Self::detach`].
-    pub unsafe fn require_exact_faults(&mut self, maps: &StoredMaps, evacuate: impl FnOnce()) {
+    /// The guest now handles faults, so it gives up all code that does not keep them exact.
+    pub fn require_exact_faults(&mut self, threads: &mut Threads) {
         let Some(store) = &mut self.store else { return };
         store.require_exact_faults();
-        let images = self.images.values_mut().map(|attached| &mut attached.image);
-        let inexact: Vec<_> = images.filter_map(|image| store.take_inexact_code(image)).collect();
-        if !inexact.is_empty() {
-            evacuate();
-            // SAFETY: by the contract.
-            unsafe { self.relist(maps) };
+        for Attached { image, visits, .. } in self.images.values_mut() {
+            if let Some(code) = store.take_inexact_code(image) {
+                threads.end_visits(std::mem::take(visits));
+                self.maps.remove(code.code_map(), threads);
+            }
         }
-    }
-
-    /// Makes `maps` list just the code that is attached now.
-    ///
-    /// # Safety
-    /// No thread is in translated code.
-    unsafe fn relist(&self, maps: &StoredMaps) {
-        // SAFETY: only a thread in translated code reads the list, and this code stays attached.
-        unsafe {
-            maps.clear();
-            self.code_maps().for_each(|map| maps.push(map));
-        }
-    }
-
-    fn code_maps(&self) -> impl Iterator<Item = &CodeMap> {
-        self.images.values().filter_map(|attached| Some(attached.image.code.as_ref()?.code_map()))
     }
 
     pub fn spans(&self) -> impl Iterator<Item = CodeSpan> {
@@ -305,55 +290,5 @@ impl<P: Profile> Profile for Beside<'_, P> {
 
     fn starts_region(&self, pc: GuestAddr) -> bool {
         self.counted.starts_region(pc) || self.stored.find(Key::new(pc, self.mode)).is_some()
-    }
-}
-
-/// The maps of all attached code, as a list that signal handlers can search. It is changed only
-/// under the engine's lock.
-#[derive(Default)]
-pub struct StoredMaps(AtomicPtr<Node>);
-
-struct Node {
-    map: CodeMap,
-    next: *mut Node,
-}
-
-impl StoredMaps {
-    /// # Safety
-    /// The code stays mapped until the list is cleared.
-    unsafe fn push(&self, map: &CodeMap) {
-        let records = map.records();
-        // SAFETY: by the contract.
-        let map = unsafe {
-            CodeMap::new(
-                map.host_base,
-                map.guest_base,
-                HostAddr(records.as_ptr() as usize),
-                records.len(),
-            )
-        };
-        self.0.store(
-            Box::into_raw(Box::new(Node { map, next: self.0.load(Ordering::Relaxed) })),
-            Ordering::Release,
-        );
-    }
-
-    /// # Safety
-    /// No thread is in translated code.
-    unsafe fn clear(&self) {
-        let mut next = self.0.swap(ptr::null_mut(), Ordering::Relaxed);
-        while !next.is_null() {
-            // SAFETY: `push` made it, and by the contract nobody is reading it.
-            next = unsafe { Box::from_raw(next) }.next;
-        }
-    }
-
-    /// # Safety
-    /// The calling thread counts as being in translated code for as long as it uses the result.
-    pub unsafe fn locate(&self, pc: HostAddr) -> Option<Located<'_>> {
-        // SAFETY: by the contract the list is not cleared meanwhile.
-        let node = |pointer: *mut Node| unsafe { pointer.as_ref() };
-        std::iter::successors(node(self.0.load(Ordering::Acquire)), |last| node(last.next))
-            .find_map(|node| node.map.locate(pc))
     }
 }

@@ -19,8 +19,35 @@ use crate::host::context::Events;
 /// A thread that has missed more keys than this empties its whole table.
 const LOGGED_KEYS: usize = 4096;
 
+/// Past this many keys, emptying a table costs no more than removing them.
+const LISTED_VISITS: usize = 256;
+
 /// More spare threads than this give their pages back to the kernel.
 const WARM_SPARES: usize = 8;
+
+/// Who has been given the entries of some code that nothing links to.
+#[derive(Default)]
+pub enum Visits {
+    #[default]
+    None,
+    One(&'static Thread, Vec<Key>),
+    Many,
+}
+
+impl Visits {
+    /// The calling thread has been given the code for `key`.
+    pub fn note(&mut self, key: Key) {
+        match (&mut *self, Thread::attached()) {
+            (Self::None, Some(caller)) => *self = Self::One(caller, vec![key]),
+            (Self::One(visitor, keys), Some(caller))
+                if std::ptr::eq(*visitor, caller) && keys.len() < LISTED_VISITS =>
+            {
+                keys.push(key)
+            }
+            _ => *self = Self::Many,
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Threads {
@@ -147,6 +174,21 @@ impl Threads {
         self.leave_behind();
         self.watched.iter().for_each(|thread| thread.request_stop());
         self.watched.iter().for_each(|thread| thread.presence.wait());
+    }
+
+    /// Makes sure that no thread is in some code, or can get back to it. A library that one thread
+    /// opens, calls and closes then costs the others no wait.
+    pub fn end_visits(&mut self, visits: Visits) {
+        match visits {
+            Visits::None => {}
+            Visits::One(visitor, keys) => {
+                self.announce(&Withdrawn { keys, holds_threads: true });
+                if visitor.is_watched.load(Relaxed) {
+                    visitor.presence.wait();
+                }
+            }
+            Visits::Many => self.evacuate(),
+        }
     }
 
     /// Sends the threads out, and has each forget every host address that it knows.

@@ -31,15 +31,6 @@ impl Translators {
         self.idle.push(translator);
     }
 
-    /// One to use while the engine's lock is held.
-    pub fn spare(&mut self) -> &mut Translator<NativeBackend> {
-        if self.idle.is_empty() {
-            let new = self.take();
-            self.idle.push(new);
-        }
-        &mut self.idle[0]
-    }
-
     pub fn stats(&self) -> TranslationStats {
         let mut sum = TranslationStats::default();
         self.idle
