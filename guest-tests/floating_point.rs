@@ -166,6 +166,7 @@ fn random_runs_of_arithmetic() {
                 let [to, first, second] = [(); 3].map(|()| below(registers));
                 format!("{} ${to}, ${first}, v{second}.{lane}[{index}]", ["fmla", "fmul"][below(2)])
             }
+            10 => "adr x10, 1f; eor x10, x10, x9; eor x10, x10, x9; br x10; 1:".into(),
             9 => format!("fmov ${}, #{}.5", below(registers), below(3)),
             1 => format!("mov v{}.16b, v{}.16b", below(registers), below(registers)),
             _ => {

@@ -14,7 +14,7 @@ use super::{SECOND, THIRD};
 use crate::host::x64::encode::{Label, Rm, Xmm};
 use crate::host::x64::lower::operands::xmm;
 use crate::host::x64::lower::{Emitter, Placed};
-use crate::host::x64::registers::context_field;
+use crate::host::x64::registers::{SCRATCH, context_field};
 use crate::ir::{Class, Family, Op, Opcode, Size, Type, Value};
 use crate::regalloc::{Location, RegMask, Step};
 use crate::softfloat::Fpcr;
@@ -90,6 +90,10 @@ impl Run {
     }
 
     fn effect_of_copy(&self, class: Class, to: Location, from: Location) -> Effect {
+        // The check and the replay both change rax, which is about to hold a branch's target.
+        if to == Location::Reg(SCRATCH.into()) {
+            return Effect::Ends;
+        }
         let touches_results = self.members().any(|member| [to, from].contains(&member.result));
         if to == from || !touches_results && !self.reads(to) {
             return Effect::Continues;
