@@ -17,13 +17,15 @@
 //!
 //! 1. the debugger's breakpoints (`memory::breakpoints`)
 //! 2. the roster of host threads (`sys::threads`)
-//! 3. the address space (`memory`)
-//! 4. the engine's locks
-//! 5. the signal actions (`signals`)
-//! 6. dbt's heap (`sys::heap`), which every allocation takes
+//! 3. the table of tracees (`task::tracees`)
+//! 4. the address space (`memory`)
+//! 5. the engine's locks
+//! 6. the signal actions (`signals`), or else a thread group's filters (`seccomp`)
+//! 7. dbt's heap (`sys::heap`), which every allocation takes
 //!
-//! A fork holds 2 to 6, so that the child finds nothing half changed. The host's signal handler
-//! takes none. No lock is held while guest code runs or while a guest's call waits for an event.
+//! A fork holds all that its child will use, so that the child finds nothing half changed. The
+//! host's signal handler takes none. No lock is held while guest code runs or while a guest's call
+//! waits for an event.
 
 #![deny(unsafe_code)]
 
@@ -48,6 +50,9 @@ mod signals;
 
 /// From a file to a program in memory.
 mod loader;
+
+/// seccomp filters.
+mod seccomp;
 
 /// The process and its threads, and the delivery of signals to them.
 mod task;

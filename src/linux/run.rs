@@ -1,9 +1,11 @@
 //! The loop that runs a guest thread: it enters the engine, and deals with whatever stops it.
 
+use super::abi::signal::SigInfo;
 use super::memory::breakpoints;
 use super::observe::Resume;
 use super::sys::kernel;
 use super::syscalls::gate;
+use super::task::tracee::Tracee;
 use super::task::{Task, deliver, faults, sigreturn};
 use crate::engine::Stop;
 
@@ -17,23 +19,42 @@ pub fn run_task(task: &mut Task) -> i32 {
     loop {
         deliver::deliver_held(task);
         let debugger = task.debugger();
-        let stop = match debugger.map(|debugger| debugger.before_resume(task.view())) {
-            Some(Resume::Step) => task.vcpu.step(),
-            _ => task.vcpu.run(),
+        let is_traced_step = task.tracee.is_some() && resume_tracee(task);
+        let resume = debugger.map(|debugger| debugger.before_resume(task.view()));
+        let stop = if is_traced_step || resume == Some(Resume::Step) {
+            task.vcpu.step()
+        } else {
+            task.vcpu.run()
         };
+        let ends_step = is_traced_step && matches!(stop, Stop::Syscall | Stop::Interrupted);
         match stop {
             Stop::Syscall => gate::serve(task),
             Stop::Undefined => faults::undefined(task),
             Stop::Breakpoint(breakpoints::IMMEDIATE) if task.debugger().is_some() => {}
             Stop::Breakpoint(_) => faults::breakpoint(task),
             Stop::Fault(fault) => faults::fault(task, fault),
-            Stop::Interrupted if debugger.is_none() && sigreturn::reach_sigreturn(task) => {
-                gate::serve(task);
-            }
+            Stop::Interrupted if debugger.is_some() || is_traced_step => {}
+            Stop::Interrupted if sigreturn::reach_sigreturn(task) => gate::serve(task),
             Stop::Interrupted => {}
         }
         if let Some(status) = task.exit_status {
             return status;
         }
+        if ends_step && task.tracee.as_ref().is_some_and(Tracee::is_stepping) {
+            let pc = task.vcpu.state().pc;
+            deliver::force_now(task, SigInfo::new(libc::SIGTRAP, libc::TRAP_TRACE, pc));
+        }
     }
+}
+
+/// Returns whether the tracer wants only one instruction to run.
+#[cold]
+fn resume_tracee(task: &mut Task) -> bool {
+    if !task.borrows_memory {
+        task.process.engine.require_exact_faults();
+    }
+    task.tracee.as_mut().is_some_and(|tracee| {
+        tracee.resume();
+        tracee.is_stepping()
+    })
 }

@@ -18,6 +18,7 @@ const PRELUDE: &str = "
 #include <asm/sigcontext.h>
 #include <asm/siginfo.h>
 #include <asm/stat.h>
+#include <linux/audit.h>
 #include <linux/eventpoll.h>
 #include <linux/mman.h>
 #include <linux/openat2.h>
@@ -70,6 +71,7 @@ fn constants_are_the_kernels() {
         abi::{O_DIRECTORY, O_NOFOLLOW, O_DIRECT, O_LARGEFILE, PROT_SEM, SA_RESTORER, SS_AUTODISARM},
         abi::{MINSIGSTKSZ, SEGV_MAPERR, SEGV_ACCERR, ILL_ILLOPC, PR_SET_SYSCALL_USER_DISPATCH},
         abi::{PR_SET_TAGGED_ADDR_CTRL, PR_GET_TAGGED_ADDR_CTRL, PR_TAGGED_ADDR_ENABLE},
+        abi::{AUDIT_ARCH_AARCH64},
         frame::{FPSIMD_MAGIC, ESR_MAGIC, EXTRA_MAGIC}
     ));
     assert_in_c([("CLONE_CLEAR_SIGHAND >> 32".into(), CLONE_CLEAR_SIGHAND >> 32)]);

@@ -16,6 +16,8 @@ pub const TASK_SIZE: u64 = 1 << 48;
 pub const PROT_SEM: i32 = 0x8;
 pub const MADV_GUARD_INSTALL: i32 = 102;
 
+pub const AUDIT_ARCH_AARCH64: u32 = 0xc000_00b7;
+
 pub const SA_RESTORER: u64 = 0x0400_0000;
 pub const SS_AUTODISARM: i32 = 1 << 31;
 pub const MINSIGSTKSZ: u64 = 5120;

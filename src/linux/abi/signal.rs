@@ -5,6 +5,7 @@ use std::ops::{BitAnd, BitOr, Sub};
 use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::AUDIT_ARCH_AARCH64;
 use crate::address::GuestAddr;
 use crate::engine::ENGINE_SIGNALS;
 
@@ -33,6 +34,13 @@ impl SigSet {
     /// The signals whose default action does not end the process.
     pub const HARMLESS: Self =
         Self::of(&[SIGCHLD, SIGCONT, SIGURG, SIGWINCH, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU]);
+
+    /// The signals whose default action stops the process.
+    pub const STOPPING: Self = Self::of(&[SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU]);
+
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
 
     pub const fn of(signals: &[i32]) -> Self {
         match signals {
@@ -93,6 +101,40 @@ impl SigInfo {
         let mut fields = [0; 14];
         fields[0] = address.0;
         Self { signal, errno: 0, code, padding: 0, fields }
+    }
+
+    /// A signal that this process sends itself.
+    pub fn from_process(signal: i32, code: i32) -> Self {
+        let user = rustix::process::getuid().as_raw();
+        Self::new(signal, code, GuestAddr(u64::from(std::process::id()) | u64::from(user) << 32))
+    }
+
+    /// The SIGSYS of `SECCOMP_RET_TRAP`.
+    pub fn trapped_syscall(number: i32, pc: GuestAddr, data: u16) -> Self {
+        const SYS_SECCOMP: i32 = 1;
+        let mut info = Self { errno: data.into(), ..Self::new(libc::SIGSYS, SYS_SECCOMP, pc) };
+        info.fields[1] = u64::from(number as u32) | u64::from(AUDIT_ARCH_AARCH64) << 32;
+        info
+    }
+
+    /// `si_pid`.
+    pub fn pid(&self) -> i32 {
+        self.fields[0] as i32
+    }
+
+    /// `si_status`, for a child.
+    pub fn status(&self) -> i32 {
+        self.fields[1] as i32
+    }
+
+    pub fn set_status(&mut self, status: i32) {
+        self.fields[1] = u64::from(status as u32);
+    }
+
+    /// The start of the structure, as far as `waitid` fills it.
+    pub fn child_fields(&self) -> [i32; 7] {
+        let user = (self.fields[0] >> 32) as i32;
+        [self.signal, self.errno, self.code, 0, self.pid(), user, self.status()]
     }
 
     /// `si_addr`, for a fault.

@@ -1,6 +1,7 @@
 //! Paths and descriptors: where a guest's path leads, and the way from a descriptor back to its
 //! file.
 
+pub mod busy;
 pub mod sysroot;
 
 use std::ffi::CString;

@@ -26,6 +26,9 @@ const WORKING_FOLDERS: [&[u8]; 7] = [b"home", b"media", b"mnt", b"root", b"run",
 /// As many symbolic links as the kernel follows in one path.
 pub const MAX_LINKS: u32 = 40;
 
+/// With this many names left, one `openat2` and a `close` cost less than a `readlink` for each.
+const SKIPPED_NAMES: usize = 3;
+
 /// What to do if the last name in a path is a symbolic link.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LastLink {
@@ -88,6 +91,7 @@ impl Sysroot {
         let names_folder = path.ends_with(b"/") || path.ends_with(b"/.");
         let mut ahead: Vec<Vec<u8>> = names(path).rev().map(Into::into).collect();
         let (mut found, mut links) = (self.root.clone(), 0);
+        let mut may_skip = true;
         while let Some(name) = ahead.pop() {
             if name == b".." {
                 let parent = found.iter().rposition(|&byte| byte == b'/')?;
@@ -105,6 +109,17 @@ impl Sysroot {
                 }
                 Ok(_) | Err(Errno::EINVAL) => found = candidate.into_bytes(),
                 Err(_) => return None,
+            }
+            // Links are rare below the top folder, so the rest of a long path is first tried whole.
+            let is_plain = found.len() > self.root.len() && ahead.iter().all(|name| name != b"..");
+            if ahead.len() >= SKIPPED_NAMES && is_plain && std::mem::take(&mut may_skip) {
+                let rest = ahead.iter().rev().flat_map(|name| [&b"/"[..], name]).flatten();
+                let whole = c_string(found.iter().chain(rest).copied().collect::<Vec<_>>());
+                match kernel::check_no_links(&whole) {
+                    Ok(()) => (found, ahead) = (whole.into_bytes(), Vec::new()),
+                    Err(Errno::ENOENT) => return None,
+                    Err(_) => {}
+                }
             }
         }
         found.extend(names_folder.then_some(b'/'));
@@ -127,15 +142,18 @@ mod tests {
     fn links_stay_inside_and_the_machines_folders_stay_outside() {
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path();
-        ["usr/lib", "proc", "tmp"]
+        ["usr/lib/a/b", "proc", "tmp"]
             .iter()
             .for_each(|name| fs::create_dir_all(root.join(name)).unwrap());
         ["usr/lib/real", "tmp/only-here"]
             .iter()
             .for_each(|name| fs::write(root.join(name), "").unwrap());
-        for (link, target) in
-            [("lib", "/usr/lib"), ("usr/lib/up", "../../../../lib/real"), ("loop", "/loop")]
-        {
+        for (link, target) in [
+            ("lib", "/usr/lib"),
+            ("usr/lib/up", "../../../../lib/real"),
+            ("loop", "/loop"),
+            ("usr/lib/a/out", "/tmp"),
+        ] {
             symlink(target, root.join(link)).unwrap();
         }
         let (sysroot, prefix) = (Sysroot::new(root).unwrap(), root.to_str().unwrap());
@@ -152,7 +170,12 @@ mod tests {
             "/usr/lib/real"
         );
         assert_eq!(resolve("/tmp/only-here", LastLink::Follow).unwrap(), "/tmp/only-here");
-        for outside in ["/", "/proc", "/tmp", "/loop", "/lib/missing", "lib/real"] {
+        assert_eq!(resolve("/usr/lib/a/b", LastLink::Follow).unwrap(), "/usr/lib/a/b");
+        assert_eq!(
+            resolve("/usr/lib/a/out/only-here", LastLink::Follow).unwrap(),
+            "/tmp/only-here"
+        );
+        for outside in ["/usr/lib/a/c", "/", "/proc", "/tmp", "/loop", "/lib/missing", "lib/real"] {
             assert_eq!(resolve(outside, LastLink::Follow), None, "{outside}");
         }
     }

@@ -12,24 +12,30 @@ use super::Launch;
 use crate::address::{GuestAddr, GuestRange};
 use crate::engine::Engine;
 use crate::guest::state::CpuState;
-use crate::linux::files::descriptor_path;
 use crate::linux::files::sysroot::Sysroot;
+use crate::linux::files::{busy, descriptor_path};
 use crate::linux::inspect;
 use crate::linux::loader::{self, Executable, Loaded, Refusal, handover, stack, vdso};
-use crate::linux::memory::{AddressSpace, GuestPages, page_end};
+use crate::linux::memory::{AddressSpace, Denial, GuestPages, page_end};
+use crate::linux::observe::Observers;
 use crate::linux::run;
+use crate::linux::seccomp::Seccomp;
 use crate::linux::signals::Signals;
 use crate::linux::sys::kernel::{self, SysResult};
 use crate::linux::sys::pinned::PinnedFile;
 use crate::linux::sys::threads::FirstStack;
-use crate::linux::sys::{startup, user};
-use crate::linux::task::{Process, Task};
+use crate::linux::sys::{inbox, startup, user};
+use crate::linux::task::inheritance::Inheritance;
+use crate::linux::task::tracee::{self, TracedExec};
+use crate::linux::task::tracees::Tracees;
+use crate::linux::task::{Process, Task, deliver};
 
 /// A guest that is in memory, and lacks only its stack.
 struct Mapped {
     launch: Launch,
     engine: &'static Engine,
     signals: Signals,
+    inheritance: Inheritance,
     space: AddressSpace,
     sysroot: Option<Sysroot>,
     executable: PinnedFile,
@@ -64,12 +70,22 @@ fn map(mut launch: Launch, own_stack: &FirstStack) -> Result<Mapped, Refusal> {
         }
         absolute(&named.path)
     });
-    let executable = PinnedFile::new(&found.elf.file, name)?;
+    let marked = busy::mark_running(found.elf.file.as_raw_fd());
+    let executable = PinnedFile::new(marked.as_ref().unwrap_or(&found.elf.file), name)?;
+    drop(marked);
 
     let engine = Engine::new(launch.engine.clone()).map_err(Refusal::NoEngine)?;
-    let signals = Signals::inherit(&launch.observers);
-    let pages = GuestPages::new(own_stack, stack::limit(launch.stack_bytes));
+    let inheritance = Inheritance::take(&mut launch.guest.envp);
+    let signals = inherit_signals(&launch.observers, inheritance.tracing.as_ref());
+    let stack_bytes = stack::limit(launch.stack_bytes);
+    // An arm64 host's own layout is one that ThreadSanitizer knows.
+    let pages = if cfg!(target_arch = "x86_64") && found.elf.has_race_detector() {
+        GuestPages::for_race_detector(stack_bytes).map_err(Refusal::Unmappable)?
+    } else {
+        GuestPages::new(own_stack, stack_bytes)
+    };
     let mut space = AddressSpace::new(engine, pages);
+
     let program = found.elf.load(&mut space)?;
     space.start_heap(page_end(program.range.end));
     let linker = linker.map(|linker| linker.load(&mut space)).transpose()?;
@@ -77,11 +93,15 @@ fn map(mut launch: Launch, own_stack: &FirstStack) -> Result<Mapped, Refusal> {
         space.make_stack_executable()?;
     }
     let vdso = vdso::map(&mut space, engine)?;
+    if inheritance.denies_write_execute {
+        space.denial = Denial::Inherited;
+    }
     let script_words = found.script_words;
     Ok(Mapped {
         launch,
         engine,
         signals,
+        inheritance,
         space,
         sysroot,
         executable,
@@ -90,6 +110,15 @@ fn map(mut launch: Launch, own_stack: &FirstStack) -> Result<Mapped, Refusal> {
         linker,
         vdso,
     })
+}
+
+/// After a traced exec, the last dbt has left SIGTRAP blocked, and the host's own is pending.
+fn inherit_signals(observers: &Observers, tracing: Option<&TracedExec>) -> Signals {
+    tracing.inspect(|_| inbox::discard_pending(libc::SIGTRAP));
+    let mut signals = Signals::inherit(observers);
+    // Only SIGTRAP can differ, so the host's mask stays as it is and this cannot fail.
+    tracing.inspect(|exec| _ = signals.set_mask(exec.mask));
+    signals
 }
 
 /// With no /proc, the path that started dbt is the only way to its file, which an exec will need.
@@ -115,6 +144,7 @@ impl Mapped {
             launch,
             engine,
             signals,
+            inheritance,
             space,
             sysroot,
             executable,
@@ -138,7 +168,7 @@ impl Mapped {
             vdso: vdso.start,
             cpu,
         };
-        let stack = contents.write(stack_top.align_down(16))?;
+        let stack = contents.write(stack_top.min(space.stack().end).align_down(16))?;
         name_thread(if path.to_bytes().starts_with(b"/dev/fd/") {
             executable.name()
         } else {
@@ -161,11 +191,19 @@ impl Mapped {
             relaunch,
             observers,
             breakpoints: Mutex::default(),
+            tracees: Tracees::default(),
             is_fork: false.into(),
             run_task: run::run_task,
         }));
         inspect::show_to_tools(process);
-        Task::new(process, state, signals)
+        let mut task = Task::new(process, state, signals)?;
+        task.seccomp = Seccomp::inherit(inheritance.filters);
+        if let Some(trap) =
+            inheritance.tracing.and_then(|exec| tracee::finish_exec(&mut task, &exec))
+        {
+            deliver::force_now(&mut task, trap);
+        }
+        Ok(task)
     }
 }
 

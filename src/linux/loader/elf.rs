@@ -8,10 +8,12 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use goblin::container::{Container, Ctx, Endian};
+use goblin::elf::dynamic::{DT_PREINIT_ARRAY, DT_STRSZ, DT_STRTAB};
 use goblin::elf::header::{self, Header};
-use goblin::elf::program_header::{PT_GNU_STACK, PT_INTERP, PT_LOAD, ProgramHeader};
+use goblin::elf::program_header::{PT_DYNAMIC, PT_GNU_STACK, PT_INTERP, PT_LOAD, ProgramHeader};
 use goblin::elf64::program_header::SIZEOF_PHDR;
 use libc::{MAP_FIXED, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
+use zerocopy::FromBytes;
 
 use super::Refusal;
 use crate::address::{GuestAddr, GuestRange};
@@ -33,6 +35,7 @@ pub struct Elf {
     pub wants_executable_stack: bool,
     header: Header,
     segments: Vec<ProgramHeader>,
+    dynamic: Option<ProgramHeader>,
 }
 
 /// Where a program has been mapped.
@@ -85,12 +88,39 @@ impl Elf {
         let interpreter = interpreter.transpose()?;
         let wants_executable_stack =
             segments.iter().any(|stack| stack.p_type == PT_GNU_STACK && stack.is_executable());
+        let dynamic = segments.iter().find(|segment| segment.p_type == PT_DYNAMIC).cloned();
         segments.retain(|segment| segment.p_type == PT_LOAD && segment.p_memsz > 0);
         if segments.is_empty() {
             return Err(Refusal::Malformed("it has nothing to load"));
         }
         segments.iter().try_for_each(|segment| check_segment(segment, size))?;
-        Ok(Self { file, interpreter, wants_executable_stack, header, segments })
+        Ok(Self { file, interpreter, wants_executable_stack, header, segments, dynamic })
+    }
+
+    /// Whether the program is built with ThreadSanitizer. Such a program has a pre-initializer, which
+    /// few others do, so for most this costs one read.
+    pub fn has_race_detector(&self) -> bool {
+        const MAX_BYTES: u64 = 16 << 20;
+        let read = |offset, length: u64| {
+            let mut bytes = vec![0; Some(length).filter(|&length| length <= MAX_BYTES)? as usize];
+            self.file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+        };
+        let names = || {
+            let dynamic = self.dynamic.as_ref().filter(|_| self.interpreter.is_some())?;
+            let table = read(dynamic.p_offset, dynamic.p_filesz)?;
+            let entries =
+                || table.chunks(size_of::<[u64; 2]>()).flat_map(<[u64; 2]>::read_from_bytes);
+            let value = |wanted| entries().find(|[tag, _]| *tag == wanted).map(|[_, value]| value);
+            let address = value(DT_PREINIT_ARRAY).and(value(DT_STRTAB))?;
+            let holder = self
+                .segments
+                .iter()
+                .find(|segment| segment.vm_range().contains(&(address as usize)))?;
+            read(holder.p_offset.checked_add(address - holder.p_vaddr)?, value(DT_STRSZ)?)
+        };
+        names().is_some_and(|names| {
+            names.split(|&byte| byte == 0).any(|name| name.ends_with(b"__tsan_init"))
+        })
     }
 
     pub fn load(&self, space: &mut AddressSpace) -> Result<Loaded, Refusal> {

@@ -15,6 +15,7 @@ use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::str::FromStr;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::guest::{Guest, Program};
 use crate::linux::files::descriptor_path;
@@ -29,6 +30,9 @@ const CARRIER_PREFIX: &[u8] = b"DBT_CARRIED_FILE=";
 
 /// dbt's own file. It is pinned only if /proc is missing, or may be about to go.
 static OWN_FILE: OnceLock<PinnedFile> = OnceLock::new();
+
+/// Set once Landlock may forbid running dbt's file. It has no say over a copy in a memfd.
+static IS_CONFINED: AtomicBool = AtomicBool::new(false);
 
 const MARKER: &CStr = c"--after-exec";
 
@@ -94,6 +98,11 @@ pub fn pin_own_file() {
     }
 }
 
+/// From now on an exec runs a copy of the pinned file.
+pub fn note_confinement() {
+    IS_CONFINED.store(true, Ordering::Relaxed);
+}
+
 pub fn pin_as_own_file(file: OwnedFd, name: CString) {
     if let Ok(pinned) = PinnedFile::new(&File::from(file), name) {
         OWN_FILE.get_or_init(|| pinned);
@@ -103,6 +112,11 @@ pub fn pin_as_own_file(file: OwnedFd, name: CString) {
 /// A carrier for dbt's own file, unless [`OWN_LINK`] leads to that.
 pub fn own_carrier() -> SysResult<Option<Carrier>> {
     let Some(pinned) = OWN_FILE.get() else { return Ok(None) };
+    if IS_CONFINED.load(Ordering::Relaxed)
+        && let Ok(copy) = pinned.copy()
+    {
+        return Ok(Some(Carrier { file: copy.into(), name: pinned.name().into() }));
+    }
     if kernel::access(libc::AT_FDCWD, OWN_LINK, libc::F_OK) != Err(Errno::ENOENT) {
         return Ok(None);
     }

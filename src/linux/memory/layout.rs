@@ -33,6 +33,8 @@ pub struct Layout {
     /// The part for programs and libraries.
     images: GuestRange,
     next_image: GuestAddr,
+    /// The part for the images after the first, if the first must lie elsewhere.
+    later_images: Option<GuestRange>,
 }
 
 impl Layout {
@@ -43,14 +45,35 @@ impl Layout {
         let slide = random % (top / 64) / HUGE_PAGE * HUGE_PAGE;
         let eighths = |count| GuestAddr(top / 8 * count - slide);
         let (images, mappings) = (eighths(3)..eighths(4), eighths(4)..eighths(7));
+        Self::with_parts(GuestAddr(top), mappings, images)
+    }
+
+    /// The layout of a kernel with 42 address bits, which ThreadSanitizer knows and which fits in every
+    /// 47-bit host. Its runtime expects the program in one small window, and all else in the top 64 GiB.
+    pub fn for_race_detector() -> Self {
+        const TOP: u64 = 1 << 42;
+        const PROGRAM: u64 = 0x2aa << 32;
+        let below_top = |gib: u64| GuestAddr(TOP - gib * GIB);
+        let program = GuestAddr(PROGRAM)..GuestAddr(PROGRAM + 2 * SLOT_BYTES);
+        let layout = Self::with_parts(below_top(0), below_top(48)..below_top(0), program);
+        Self { later_images: Some(below_top(64)..below_top(48)), ..layout }
+    }
+
+    fn with_parts(top: GuestAddr, mappings: GuestRange, images: GuestRange) -> Self {
         Self {
-            top: GuestAddr(top),
+            top,
             used: RangeSet::default(),
             holes: [hole(mappings.clone())].into(),
             mappings,
             next_image: images.start,
             images,
+            later_images: None,
         }
+    }
+
+    /// No mapping that a layout places lies above this address.
+    pub fn start_of_hosts_part(stack_top: GuestAddr) -> GuestAddr {
+        GuestAddr(stack_top.0.next_power_of_two() / 8 * 7)
     }
 
     pub fn used(&self) -> &RangeSet {
@@ -115,6 +138,10 @@ impl Layout {
 
     /// Skips some slots, so that the heap can grow after the latest image.
     pub fn leave_room_for_heap(&mut self) {
+        if let Some(images) = self.later_images.take() {
+            (self.next_image, self.images) = (images.start, images);
+            return;
+        }
         let room = (self.images.end - self.images.start) / 16;
         self.next_image = self.next_image + room.next_multiple_of(SLOT_BYTES);
     }

@@ -7,8 +7,10 @@
 pub mod breakpoints;
 mod layout;
 
+pub use self::layout::Layout;
 pub use self::pages::{GuestPages, Locking, Mapping, page_end, pages};
 pub use self::ranges::RangeSet;
+use self::rings::Rings;
 use super::sys::kernel::{self, Errno, SysResult, page_size};
 use crate::address::{GuestAddr, GuestRange};
 use crate::engine::{Engine, FileBacking, MemoryObject};
@@ -16,17 +18,30 @@ use crate::engine::{Engine, FileBacking, MemoryObject};
 #[allow(unsafe_code)]
 mod pages;
 mod ranges;
+pub mod rings;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use libc::{MAP_FIXED_NOREPLACE, PROT_EXEC, PROT_READ, PROT_WRITE};
 
+/// Memory-deny-write-execute, as `PR_GET_MDWE` numbers it. It applies to the guest's mappings
+/// alone, since dbt must write code.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Denial {
+    #[default]
+    None = 0,
+    Inherited = 1,
+    NotInherited = 3,
+}
+
 pub struct AddressSpace {
     engine: &'static Engine,
     pages: GuestPages,
     /// What `MCL_FUTURE` asks for each new mapping.
     pub future_locking: Option<Locking>,
+    pub denial: Denial,
+    pub rings: Rings,
     executable: RangeSet,
     /// The mappings of files and of shared memory.
     views: RangeSet,
@@ -41,7 +56,17 @@ impl AddressSpace {
     pub fn new(engine: &'static Engine, pages: GuestPages) -> Self {
         let (executable, views, execute_only, heap) = Default::default();
 
-        Self { engine, pages, future_locking: None, executable, views, execute_only, heap }
+        Self {
+            engine,
+            pages,
+            future_locking: None,
+            denial: Denial::None,
+            rings: Rings::default(),
+            executable,
+            views,
+            execute_only,
+            heap,
+        }
     }
 
     /// Every address that is the guest's.
@@ -53,6 +78,10 @@ impl AddressSpace {
         &self.execute_only
     }
 
+    pub fn stack(&self) -> &GuestRange {
+        self.pages.stack()
+    }
+
     pub fn heap(&self) -> GuestRange {
         self.heap.clone()
     }
@@ -62,7 +91,30 @@ impl AddressSpace {
         self.pages.place_image(length)
     }
 
+    /// Forgets what a child process does not inherit.
+    pub fn forked(&mut self) {
+        self.future_locking = None;
+        if self.denial == Denial::NotInherited {
+            self.denial = Denial::None;
+        }
+    }
+
+    /// Under a denial, memory cannot become executable, nor be both writable and executable.
+    fn check_denial(
+        &self,
+        protection: i32,
+        was_executable: impl FnOnce() -> bool,
+    ) -> SysResult<()> {
+        let is_checked = self.denial != Denial::None && protection & PROT_EXEC != 0;
+        if is_checked && (protection & PROT_WRITE != 0 || !was_executable()) {
+            Err(Errno::EACCES)
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn map(&mut self, mapping: Mapping) -> SysResult<GuestAddr> {
+        self.check_denial(mapping.protection, || true)?;
         let range = self.overwriting(mapping.replaced_range(), |pages| pages.map(mapping))?;
         self.note_view(range.clone(), &mapping);
         mapping.with_backing(|backing| self.add(range.clone(), mapping.protection, backing));
@@ -73,6 +125,9 @@ impl AddressSpace {
     fn note_view(&mut self, range: GuestRange, mapping: &Mapping) {
         let is_shared = mapping.flags & libc::MAP_TYPE != libc::MAP_PRIVATE;
         let object = mapping.object();
+        if let Some(MemoryObject::File { device, inode }) = object {
+            self.rings.note_mapping((device, inode), mapping.offset, range.start);
+        }
         if is_shared || object.is_some() {
             self.views.insert(range.clone());
             self.engine.view_mapped(range, object, mapping.offset, is_shared);
@@ -168,6 +223,9 @@ impl AddressSpace {
 
     /// As in the kernel, a range with a hole is changed up to the hole, and the call then fails.
     pub fn protect(&mut self, range: GuestRange, protection: i32) -> SysResult<()> {
+        self.check_denial(protection, || {
+            self.executable.covers(&self.owned().covered_start(&range))
+        })?;
         let hidden = (protection & PROT_EXEC == 0).then(|| self.owned().covered_start(&range));
         let mut changed = self.overwriting(hidden, |pages| pages.protect(&range, protection))?;
         let is_whole = changed == range;
@@ -249,11 +307,15 @@ impl AddressSpace {
     /// `shmat`.
     pub fn attach(&mut self, id: i32, address: GuestAddr, flags: i32) -> SysResult<GuestAddr> {
         let length = kernel::segment_length(id)?.next_multiple_of(page_size());
+        let right = |is_granted, right| if is_granted { right } else { 0 };
+        let protection = PROT_READ
+            | right(flags & libc::SHM_RDONLY == 0, PROT_WRITE)
+            | right(flags & libc::SHM_EXEC != 0, PROT_EXEC);
+        self.check_denial(protection, || true)?;
         let replaces = flags & libc::SHM_REMAP != 0 && address.0 != 0;
         let replaced = pages(address.align_down(page_size()), length).filter(|_| replaces);
         let range = self.overwriting(replaced, |pages| pages.attach(id, address, length, flags))?;
-        let protection =
-            if flags & libc::SHM_EXEC == 0 { PROT_READ } else { PROT_READ | PROT_EXEC };
+
         self.views.insert(range.clone());
         self.engine.view_mapped(range.clone(), Some(MemoryObject::SystemV(id)), 0, true);
         self.add(range.clone(), protection, None);

@@ -160,6 +160,20 @@ impl GuestPages {
         Self { layout, stack, segments: BTreeMap::new() }
     }
 
+    /// Pages that are laid out as ThreadSanitizer needs. It takes the number of address bits from the
+    /// stack's address, so the guest gets a new stack, which grows as the kernel's does.
+    pub fn for_race_detector(stack_bytes: u64) -> SysResult<Self> {
+        let mut layout = Layout::for_race_detector();
+        let top = layout.top;
+        let stack =
+            GuestAddr(top.0 - stack_bytes.min(MAX_STACK_BYTES)).align_down(page_size())..top;
+        let (first_page, flags) = (GuestAddr(top.0 - page_size()), MAP_FIXED | libc::MAP_GROWSDOWN);
+        Mapping::anonymous(first_page, page_size(), PROT_READ | PROT_WRITE, flags)
+            .make_in_free_space()?;
+        layout.occupy(stack.clone());
+        Ok(Self { layout, stack, segments: BTreeMap::new() })
+    }
+
     pub fn owned(&self) -> &RangeSet {
         self.layout.used()
     }

@@ -77,23 +77,30 @@ pub fn areas(process: &Process) -> Vec<Area> {
 }
 
 pub fn text(process: &Process, file: &str) -> Vec<u8> {
+    print(&read(process, file))
+}
+
+pub(super) fn print(areas: &[Area]) -> Vec<u8> {
     let mut text = Vec::new();
-    read(process, file).iter().for_each(|area| area.write(&mut text));
+    areas.iter().for_each(|area| area.write(&mut text));
     text
+}
+
+/// The host's mappings in a `maps` or `smaps` file.
+pub(super) fn host_areas(path: &str) -> Vec<Area> {
+    let mut areas: Vec<Area> = Vec::new();
+    for line in fs::read(path).unwrap_or_default().split_inclusive(|&byte| byte == b'\n') {
+        match (Area::parse(line.trim_ascii_end()), areas.last_mut()) {
+            (Some(area), _) => areas.push(area),
+            (None, last) => last.into_iter().for_each(|last| last.details.extend(line)),
+        }
+    }
+    areas
 }
 
 fn read(process: &Process, file: &str) -> Vec<Area> {
     let space = process.space();
-    let mut hosts: Vec<Area> = Vec::new();
-    for line in fs::read(format!("/proc/thread-self/{file}"))
-        .unwrap_or_default()
-        .split_inclusive(|&byte| byte == b'\n')
-    {
-        match (Area::parse(line.trim_ascii_end()), hosts.last_mut()) {
-            (Some(area), _) => hosts.push(area),
-            (None, last) => last.into_iter().for_each(|last| last.details.extend(line)),
-        }
-    }
+    let hosts = host_areas(&format!("/proc/thread-self/{file}"));
     let (heap, mut areas) = (space.heap(), Vec::new());
     for host in hosts.iter().rev() {
         if host.range.contains(&process.stack.sp) {

@@ -1,12 +1,14 @@
-//! The files in /proc that would show dbt or the host's CPU.
+//! The files in /proc and /sys that would show dbt or the host's CPU.
 //!
-//! A file is recognised after it has been opened, by asking the kernel what it is. So the check
-//! holds for every path to the file, whether through a symbolic link, `..` or a folder's
+//! A file in /proc is recognised after it has been opened, by asking the kernel what it is. So the
+//! check holds for every path to the file, whether through a symbolic link, `..` or a folder's
 //! descriptor.
 
 mod cpuinfo;
 mod fdinfo;
 pub mod maps;
+mod others;
+pub mod sysfs;
 
 use std::ffi::{CStr, CString};
 use std::fs;
@@ -16,23 +18,43 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use zerocopy::IntoBytes;
 
+use self::others::OtherGuest;
+use super::abi::signal::SigSet;
 use super::files::sysroot::MAX_LINKS;
 use super::files::{descriptor_link, descriptor_path};
 use super::sys::kernel::{self, SysResult};
 use super::sys::pinned::memory_file;
+use super::sys::request::Request;
 use super::sys::user::{self, c_string};
-use super::task::Process;
+use super::task::{Process, Task};
 use crate::address::{GuestAddr, GuestRange};
 
-/// Whether `path` is the `exe` link of this process or one of its threads.
-pub fn is_own_executable(folder: RawFd, path: &CStr) -> bool {
-    let is_candidate = path == c"exe" || path.to_bytes().ends_with(b"/exe");
-    let entry =
-        || Entry::of(kernel::open(folder, path, libc::O_PATH | libc::O_NOFOLLOW).ok()?.as_raw_fd());
-    is_candidate && (path == c"/proc/self/exe" || entry().is_some_and(|entry| entry.is_own()))
+/// An `exe` link that would lead to dbt.
+#[derive(PartialEq, Eq)]
+pub enum ExecutableLink {
+    /// That of this process, or of one of its threads.
+    Own,
+    /// That of another guest, with the name of its program.
+    OfOtherGuest(CString),
 }
 
-/// Whether `path` is that link, or a symbolic link that leads to it.
+/// What `path` is, if it is the `exe` link of a guest.
+pub fn executable(folder: RawFd, path: &CStr) -> Option<ExecutableLink> {
+    if path == c"/proc/self/exe" {
+        return Some(ExecutableLink::Own);
+    }
+    if path != c"exe" && !path.to_bytes().ends_with(b"/exe") {
+        return None;
+    }
+    let entry =
+        Entry::of(kernel::open(folder, path, libc::O_PATH | libc::O_NOFOLLOW).ok()?.as_raw_fd())?;
+    if entry.is_own() {
+        return Some(ExecutableLink::Own);
+    }
+    OtherGuest::at(&entry.folder)?.program().map(ExecutableLink::OfOtherGuest)
+}
+
+/// Whether `path` is this process's `exe` link, or a symbolic link that leads to it.
 pub fn leads_to_own_executable(folder: RawFd, path: &CStr) -> bool {
     let follow = |link: &CString| {
         let target = kernel::read_link(folder, link).ok()?;
@@ -45,39 +67,50 @@ pub fn leads_to_own_executable(folder: RawFd, path: &CStr) -> bool {
     };
     iter::successors(Some(path.into()), follow)
         .take(MAX_LINKS as usize)
-        .any(|link| is_own_executable(folder, &link))
+        .any(|link| executable(folder, &link) == Some(ExecutableLink::Own))
 }
 
-/// If the guest has just opened a file that must differ from the host's, puts the right one in its
-/// place.
-pub fn substitute(
-    process: &Process,
-    descriptor: RawFd,
-    host_flags: i32,
-    folder: RawFd,
-    path: GuestAddr,
-) -> SysResult<()> {
-    if host_flags & (libc::O_ACCMODE | libc::O_PATH | libc::O_DIRECTORY) != libc::O_RDONLY {
-        if Entry::of(descriptor).is_some_and(|entry| entry.name == "mem" && entry.is_own()) {
-            // The guest can now write to its own code, which may then differ from the file that the
-            // store translated.
-            process.space().contents_changed(&(GuestAddr(0)..GuestAddr(u64::MAX)));
-        }
-        return Ok(());
+/// A cheap test that nearly all files outside /proc fail.
+fn could_be_in_proc(status: &libc::stat) -> bool {
+    status.st_size == 0 && libc::major(status.st_dev) == 0
+}
+
+/// Whether a descriptor is that of some process's `mem` file.
+pub fn is_memory(descriptor: RawFd) -> bool {
+    Entry::of(descriptor).is_some_and(|entry| entry.name == "mem")
+}
+
+/// The guest has opened a file for writing. If that is its own `mem`, its code may come to differ
+/// from the files that the store translated.
+pub fn note_writable(process: &Process, descriptor: RawFd, status: &libc::stat) {
+    let entry = could_be_in_proc(status).then(|| Entry::of(descriptor)).flatten();
+    if entry.is_some_and(|entry| entry.name == "mem" && entry.is_own()) {
+        process.space().contents_changed(&(GuestAddr(0)..GuestAddr(u64::MAX)));
     }
-    let status = kernel::status(descriptor, c"")?;
+}
+
+/// `request` has just opened a file for reading. If the guest must not see the host's version, this
+/// puts the right one in its place.
+pub fn substitute(
+    task: &Task,
+    descriptor: RawFd,
+    status: &libc::stat,
+    host_flags: i32,
+    request: &Request,
+) -> SysResult<()> {
+    let (process, folder, path) = (task.process, request.int(0), request.address(1));
     let flags = host_flags & libc::O_NONBLOCK;
-    // Nearly all other files fail these cheap tests.
-    let replacement = if status.st_size == 0 && libc::major(status.st_dev) == 0 {
+
+    let replacement = if could_be_in_proc(status) {
         let Some(contents) =
-            Entry::of(descriptor).and_then(|entry| entry.contents(process, descriptor))
+            Entry::of(descriptor).and_then(|entry| entry.contents(task, descriptor))
         else {
             return Ok(());
         };
         // If no copy can be made, the host's file is better than an error.
         let Ok(copy) = snapshot(&contents, flags) else { return Ok(()) };
         copy
-    } else if could_be_dbt(&status) && leads_to_own_executable(folder, &user::read_path(path)?) {
+    } else if could_be_dbt(status) && leads_to_own_executable(folder, &user::read_path(path)?) {
         let file = process.executable.reach()?;
         kernel::open(libc::AT_FDCWD, &descriptor_link(file.as_raw_fd()), flags)?
     } else {
@@ -112,7 +145,9 @@ struct Entry {
 
 impl Entry {
     fn of(descriptor: RawFd) -> Option<Self> {
-        let path = kernel::is_in_proc(descriptor).then(|| descriptor_path(descriptor))?.ok()?;
+        let path = (kernel::file_system(descriptor) == Ok(libc::PROC_SUPER_MAGIC))
+            .then(|| descriptor_path(descriptor))?
+            .ok()?;
         let (folder, name) = path.to_str().ok()?.rsplit_once('/')?;
         Some(Self { folder: folder.into(), name: name.into() })
     }
@@ -122,7 +157,9 @@ impl Entry {
         id.is_some_and(|id| fs::exists(format!("/proc/self/task/{id}")).unwrap_or(false))
     }
 
-    fn contents(&self, process: &Process, descriptor: RawFd) -> Option<Vec<u8>> {
+    fn contents(&self, task: &Task, descriptor: RawFd) -> Option<Vec<u8>> {
+        let process = task.process;
+        let hosts = || fs::read(descriptor_link(descriptor).to_str().ok()?).ok();
         let guest_memory = |range: &GuestRange| {
             let mut bytes = vec![0; (range.end - range.start) as usize];
             user::read_bytes(range.start, &mut bytes).ok().map(|()| bytes)
@@ -130,19 +167,50 @@ impl Entry {
         let is_kernels = self.folder.ends_with("/sys/kernel");
         match &*self.name {
             "cpuinfo" => Some(cpuinfo::text(process.cpu).into()),
-            _ if self.folder.ends_with("/fdinfo") => Some(fdinfo::with_guest_flags(
-                &fs::read(descriptor_link(descriptor).to_str().ok()?).ok()?,
-            )),
+            _ if self.folder.ends_with("/fdinfo") => Some(fdinfo::with_guest_flags(&hosts()?)),
             "arch" if is_kernels => Some("aarch64\n".into()),
             "osrelease" if is_kernels => {
                 process.release.as_ref().map(|release| format!("{release}\n").into())
             }
             "maps" | "smaps" if self.is_own() => Some(maps::text(process, &self.name)),
-            _ if process.is_published || !self.is_own() => None,
+            "maps" | "smaps" => Some(OtherGuest::at(&self.folder)?.maps_text(&self.name)),
+            "auxv" if !self.is_own() => Some(OtherGuest::at(&self.folder)?.auxv.as_bytes().into()),
+            "status" if !task.seccomp.filters().is_empty() && self.is_own() => {
+                Some(with_filters(&hosts()?, task.seccomp.filters().len()))
+            }
+            "cmdline" | "environ" if process.is_published || !self.is_own() => None,
             "auxv" => Some(process.stack.auxv.as_bytes().into()),
             "cmdline" => guest_memory(&process.stack.arguments),
             "environ" => guest_memory(&process.stack.environment),
             _ => None,
         }
     }
+}
+
+/// A `status` file as it is for a thread with this many seccomp filters.
+fn with_filters(status: &[u8], count: usize) -> Vec<u8> {
+    let replace = |line: &[u8]| match line.split(|&byte| byte == b':').next() {
+        Some(b"Seccomp") => format!("Seccomp:\t{}\n", libc::SECCOMP_MODE_FILTER).into_bytes(),
+        Some(b"Seccomp_filters") => format!("Seccomp_filters:\t{count}\n").into_bytes(),
+        _ => line.to_vec(),
+    };
+    status.split_inclusive(|&byte| byte == b'\n').flat_map(replace).collect()
+}
+
+/// What a tracer needs to know of a guest thread.
+pub struct GuestStatus {
+    /// The id of its process.
+    pub process: i32,
+    /// The signals that its dbt catches.
+    pub caught: SigSet,
+}
+
+/// `None` if dbt does not run this thread, or if /proc does not show it.
+pub fn guest_status(tid: i32) -> Option<GuestStatus> {
+    OtherGuest::at(&format!("/proc/{tid}"))?;
+    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    let caught = SigSet::from_bits(u64::from_str_radix(field("SigCgt:")?, 16).ok()?);
+    Some(GuestStatus { process: field("Tgid:")?.parse().ok()?, caught })
 }

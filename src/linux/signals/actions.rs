@@ -29,6 +29,9 @@ pub struct Actions {
     known: [Option<Action>; LAST_SIGNAL as usize],
     /// Signals that dbt catches even if the guest does not.
     watched: SigSet,
+    /// What the host was last told. `posix_spawn` alone sets every action again, mostly to no
+    /// effect.
+    told: [Option<(Disposition, u64)>; LAST_SIGNAL as usize],
 }
 
 impl Actions {
@@ -36,25 +39,26 @@ impl Actions {
     /// caught too, so that it hears of them.
     pub fn inherit(is_observed: bool) -> Self {
         let watched = if is_observed { fatal_signals() } else { SigSet::ENGINE };
-        let mut actions = Self { known: [None; _], watched };
-        for signal in watched.signals() {
-            let inherited = actions.set(signal, Action::default());
-            if inherited.is_ignored() {
-                actions.set(signal, inherited);
-            }
-        }
+        let mut actions = Self { known: [None; _], watched, told: [None; _] };
+        watched.signals().for_each(|signal| actions.start_watching(signal));
         actions
+    }
+
+    /// Makes the host catch a watched signal, unless the guest ignores it or has inherited it
+    /// ignored.
+    fn start_watching(&mut self, signal: i32) {
+        let action = self.known[signal as usize - 1].unwrap_or_default();
+        let before = self.set(signal, action);
+        if before.is_ignored() {
+            self.set(signal, before);
+        }
     }
 
     /// From now on a fatal signal ends the process only between guest instructions, where dbt holds
     /// no lock.
     pub fn watch_fatal_signals(&mut self) {
         let added = fatal_signals() - std::mem::replace(&mut self.watched, fatal_signals());
-        for signal in added.signals() {
-            if self.get(signal).is_default() {
-                self.reinstall(signal);
-            }
-        }
+        added.signals().for_each(|signal| self.start_watching(signal));
     }
 
     pub fn get(&mut self, signal: i32) -> Action {
@@ -74,11 +78,12 @@ impl Actions {
             ..action
         };
         let inherited = self.tell_host(signal, &action);
-        self.known[signal as usize - 1].replace(action).unwrap_or(inherited)
+        self.known[signal as usize - 1].replace(action).or(inherited).unwrap_or_default()
     }
 
     /// Tells the host again, after something else has changed its action.
     pub fn reinstall(&mut self, signal: i32) {
+        self.told[signal as usize - 1] = None;
         self.set(signal, self.known[signal as usize - 1].unwrap_or_default());
     }
 
@@ -90,8 +95,9 @@ impl Actions {
         }
     }
 
-    /// Gives the host the action that stands for the guest's, and returns the host's action before.
-    fn tell_host(&self, signal: i32, action: &Action) -> Action {
+    /// Gives the host the action that stands for the guest's. Returns the host's action before,
+    /// unless the host needed no telling.
+    fn tell_host(&mut self, signal: i32, action: &Action) -> Option<Action> {
         let is_watched = SigSet::ENGINE.contains(signal)
             || (action.is_default() && self.watched.contains(signal));
         let shared = action.flags & SHARED_FLAGS;
@@ -104,6 +110,10 @@ impl Actions {
         } else {
             (Disposition::Default, shared)
         };
-        inbox::install(signal, disposition, flags)
+        let wanted = Some((disposition, flags));
+        let is_unchanged = std::mem::replace(&mut self.told[signal as usize - 1], wanted) == wanted;
+        // An action that ignores the signal also discards a pending one, so it is never skipped.
+        (!is_unchanged || disposition != Disposition::Catch)
+            .then(|| inbox::install(signal, disposition, flags))
     }
 }

@@ -196,9 +196,10 @@ impl Signals {
     }
 
     /// Calls `exec` with the guest's real mask and ignored signals in force on the host, the
-    /// engine's included, so that the next program inherits them.
-    pub fn across_exec(&self, exec: impl FnOnce() -> SysResult) -> SysResult {
-        inbox::set_host_mask_unless_signalled(self.mask)?;
+    /// engine's included, so that the next program inherits them. Of the engine's signals,
+    /// `deferred` are blocked too.
+    pub fn across_exec(&self, deferred: SigSet, exec: impl FnOnce() -> SysResult) -> SysResult {
+        inbox::set_host_mask_unless_signalled(self.mask | deferred)?;
         let ignored =
             SigSet::ENGINE.signals().filter(|&signal| self.actions().get(signal).is_ignored());
         let ignored = ignored.fold(SigSet::EMPTY, |set, signal| set | SigSet::of(&[signal]));

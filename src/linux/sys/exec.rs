@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 
 use super::inbox;
 use super::kernel::{Argument, Errno, SysResult, Sysno};
+use crate::linux::abi::signal::SigSet;
 
 /// The arguments of the call. The guest's own strings stay in the guest's memory.
 pub struct HostExec {
@@ -19,6 +20,8 @@ pub struct HostExec {
     pub if_unknown: Errno,
     /// The other strings that the vectors point to.
     pub strings: Vec<CString>,
+    /// Signals that are to stay blocked until the next dbt has started.
+    pub deferred: SigSet,
 }
 
 impl HostExec {

@@ -15,7 +15,7 @@ use std::ffi::c_void;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering, compiler_fence};
 
-use super::kernel::{self, Argument, SysResult, Sysno, syscall};
+use super::kernel::{self, Argument, SysResult, Sysno, Time, syscall};
 use crate::address::GuestAddr;
 use crate::engine::{self, ENGINE_SIGNALS};
 use crate::host::sys;
@@ -25,6 +25,11 @@ use crate::store;
 
 /// A SIGTRAP with this `si_code` is dbt's own, and only stops its thread.
 const PAUSE_CODE: i32 = -0x6462;
+
+/// A SIGTRAP with this code comes from a guest tracer, and asks the thread to stop for it.
+const SUMMONS_CODE: i32 = -0x6463;
+/// A traced thread sends itself a SIGTRAP with this code, for its tracer to intercept.
+const STOP_CODE: i32 = -0x6464;
 
 const NOTHING: SigInfo = SigInfo::new(0, 0, GuestAddr(0));
 
@@ -57,6 +62,9 @@ static PAUSING_DESCRIPTOR: AtomicI32 = AtomicI32::new(-1);
 
 thread_local! {
     static HELD: Held = const { Held::empty() };
+    static SUMMONED: AtomicBool = const { AtomicBool::new(false) };
+    /// Set when a stop for the tracer has come back to the thread, which therefore has no tracer.
+    static STOP_BOUNCED: AtomicBool = const { AtomicBool::new(false) };
     static ATTENTION: AtomicBool = const { AtomicBool::new(false) };
 }
 
@@ -141,7 +149,7 @@ pub fn unblock_engine_signals() -> SigSet {
 }
 
 /// What the host's kernel is to do with a signal.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Disposition {
     Default,
     Ignore,
@@ -185,11 +193,71 @@ pub fn pause_on_input(descriptor: BorrowedFd, enabled: bool) -> SysResult<()> {
     kernel::signal_on_input(descriptor, libc::SIGTRAP, enabled)
 }
 
+fn queue(process: i32, tid: i32, info: &SigInfo) {
+    // SAFETY: `info` is a whole `siginfo_t`. A thread that has ended needs no signal.
+    let _ = unsafe { syscall!(rt_tgsigqueueinfo, process, tid, info.signal, info) };
+}
+
+/// Gives the held ordinary signal back to the kernel, if there is one. Every signal must be
+/// blocked.
+pub fn requeue_ordinary() {
+    if let Some(signal) = ordinary() {
+        queue(kernel::pid(), kernel::tid(), &take(signal));
+    }
+}
+
+/// Drops one pending instance of a signal that the host blocks.
+pub fn discard_pending(signal: i32) {
+    // SAFETY: the set and the timeout have the kernel's layout.
+    let _ = unsafe {
+        syscall!(rt_sigtimedwait, &SigSet::of(&[signal]), 0, &Time::default(), SigSet::BYTES)
+    };
+}
+
 /// Stops a thread as a signal would, but gives it none.
 pub fn pause(tid: i32) {
-    let info = SigInfo::new(libc::SIGTRAP, PAUSE_CODE, GuestAddr(0));
-    // SAFETY: `info` is a whole `siginfo_t`. A thread that has ended needs no pausing.
-    let _ = unsafe { syscall!(rt_tgsigqueueinfo, kernel::pid(), tid, libc::SIGTRAP, &info) };
+    queue(kernel::pid(), tid, &SigInfo::new(libc::SIGTRAP, PAUSE_CODE, GuestAddr(0)));
+}
+
+/// Asks a thread of another dbt to stop for its tracer.
+pub fn summon(process: i32, tid: i32) {
+    queue(process, tid, &SigInfo::new(libc::SIGTRAP, SUMMONS_CODE, GuestAddr(0)));
+}
+
+pub fn is_summons(info: &SigInfo) -> bool {
+    (info.signal, info.code) == (libc::SIGTRAP, SUMMONS_CODE)
+}
+
+/// Whether this thread has been summoned since the last call.
+pub fn take_summons() -> bool {
+    SUMMONED.with(|flag| flag.swap(false, Ordering::Acquire))
+}
+
+/// Stops at a signal whose address is that of `record`, which the tracer may rewrite. False if no
+/// tracer has intercepted the signal.
+pub fn stop_for_tracer(record: &mut impl zerocopy::FromBytes) -> bool {
+    queue(
+        kernel::pid(),
+        kernel::tid(),
+        &SigInfo::new(libc::SIGTRAP, STOP_CODE, GuestAddr(record.register())),
+    );
+    !STOP_BOUNCED.with(|flag| flag.swap(false, Ordering::Acquire))
+}
+
+pub fn is_stop_for_tracer(info: &SigInfo) -> bool {
+    (info.signal, info.code) == (libc::SIGTRAP, STOP_CODE)
+}
+
+/// Makes a call with a number that no kernel has, and that only a seccomp filter can answer.
+pub fn call_unassigned(number: u32, args: &[u64; 6]) -> SysResult {
+    const FIRST_UNASSIGNED: u32 = 1 << 16;
+    /// x86-64 takes numbers with this bit for those of its x32 ABI.
+    const X32_BIT: u32 = 1 << 30;
+    assert!((FIRST_UNASSIGNED..X32_BIT).contains(&number));
+    // SAFETY: the kernel has no such call.
+    kernel::decode(
+        ATTENTION.with(|flag| unsafe { sys::cancellable_syscall(flag, number.into(), args) }),
+    )
 }
 
 /// # Safety
@@ -211,7 +279,12 @@ unsafe extern "C" fn handler(
     if is_engines && info.code > 0 && pc != sys::cancellable_code().end {
         return own_fault(&info, context);
     }
-    if !is_pause(&info) && !store::claim_lease_signal(signal, info.code) {
+    if is_stop_for_tracer(&info) {
+        return STOP_BOUNCED.with(|flag| flag.store(true, Ordering::Release));
+    }
+    if is_summons(&info) {
+        SUMMONED.with(|flag| flag.store(true, Ordering::Release));
+    } else if !is_pause(&info) && !store::claim_lease_signal(signal, info.code) {
         with_held(|held| {
             Some(held.place(signal))
                 .filter(|place| place.get().signal == 0)

@@ -10,7 +10,7 @@ pub use syscalls::{Errno, Sysno};
 
 use crate::address::GuestAddr;
 use crate::host::sys;
-use crate::linux::abi::host;
+use crate::linux::abi::{OpenHow, host};
 
 pub type SysResult<T = u64> = Result<T, Errno>;
 
@@ -283,12 +283,83 @@ pub fn status(folder: RawFd, path: &CStr) -> SysResult<libc::stat> {
     unsafe { call(host::numbers::fstatat, &args) }.map(|_| status)
 }
 
-pub fn is_in_proc(descriptor: RawFd) -> bool {
+/// The `_SUPER_MAGIC` number of a file's file system.
+pub fn file_system(descriptor: RawFd) -> SysResult<i64> {
     // SAFETY: `statfs` holds only integers, and the kernel writes one.
     unsafe {
         let mut system: libc::statfs = mem::zeroed();
-        syscall!(fstatfs, descriptor, &mut system).is_ok()
-            && system.f_type == libc::PROC_SUPER_MAGIC
+        syscall!(fstatfs, descriptor, &mut system).map(|_| system.f_type)
+    }
+}
+
+/// `fcntl` with one of the `F_OFD_` commands, for one byte. Returns the lock as the kernel leaves
+/// it.
+pub fn lock_byte(
+    descriptor: RawFd,
+    command: i32,
+    kind: i32,
+    offset: i64,
+) -> SysResult<libc::flock> {
+    let (l_type, l_whence) = (kind as i16, libc::SEEK_SET as i16);
+    let mut lock = libc::flock { l_type, l_whence, l_start: offset, l_len: 1, l_pid: 0 };
+    // SAFETY: the kernel writes no more than one `flock`.
+    unsafe { syscall!(fcntl, descriptor, command, &mut lock) }.map(|_| lock)
+}
+
+pub fn truncate(descriptor: RawFd) -> SysResult<()> {
+    plain_syscall!(ftruncate, descriptor, 0).map(drop)
+}
+
+/// Asks whether `execve` would refuse this file because it is open for writing, or because a
+/// security module forbids it. The call has a bad `argv`, so it runs nothing. Linux 5.9 to 6.7 read
+/// `argv` before they open the file, and so tell nothing.
+pub fn probe_exec(descriptor: RawFd) -> SysResult<()> {
+    const BAD_POINTER: u64 = 1;
+    // SAFETY: the path is a C string, and the call cannot succeed.
+    match unsafe {
+        syscall!(execveat, descriptor, c"", BAD_POINTER, BAD_POINTER, libc::AT_EMPTY_PATH)
+    } {
+        Err(refusal @ (Errno::EACCES | Errno::ETXTBSY)) => Err(refusal),
+        _ => Ok(()),
+    }
+}
+
+/// Succeeds if `path` exists and none of its names is a symbolic link. Linux 5.6 has the call.
+pub fn check_no_links(path: &CStr) -> SysResult<()> {
+    let flags = (libc::O_PATH | libc::O_CLOEXEC) as u64;
+    let how = OpenHow { flags, mode: 0, resolve: libc::RESOLVE_NO_SYMLINKS };
+    // SAFETY: the path is a C string, and `how` has the kernel's layout.
+    let found = unsafe { syscall!(openat2, libc::AT_FDCWD, path, &how, size_of_val(&how)) }?;
+    close(found as RawFd);
+    Ok(())
+}
+
+pub fn forbid_new_privileges() {
+    let _ = plain_syscall!(prctl, libc::PR_SET_NO_NEW_PRIVS, 1);
+}
+
+pub fn are_new_privileges_forbidden() -> bool {
+    plain_syscall!(prctl, libc::PR_GET_NO_NEW_PRIVS) == Ok(1)
+}
+
+/// Whether the calling thread has `CAP_SYS_ADMIN`.
+pub fn is_administrator() -> bool {
+    const VERSION_3: u32 = 0x2008_0522;
+    const CAP_SYS_ADMIN: u32 = 21;
+    let (mut header, mut sets) = ([VERSION_3, 0], [0u32; 6]);
+    // SAFETY: this version has two groups of three sets, of which the effective one is the first.
+    unsafe { syscall!(capget, &mut header, &mut sets) }.is_ok() && sets[0] >> CAP_SYS_ADMIN & 1 != 0
+}
+
+/// Installs a seccomp filter on the host, and returns its listener.
+pub fn add_listening_filter<T: zerocopy::IntoBytes>(flags: u64, code: &[T]) -> SysResult<OwnedFd> {
+    let program = [(size_of_val(code) / size_of::<libc::sock_filter>()) as u64, code.register()];
+    let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    // SAFETY: the kernel only reads the program, and nothing else owns the new descriptor.
+    unsafe {
+        Ok(OwnedFd::from_raw_fd(
+            syscall!(seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)? as RawFd
+        ))
     }
 }
 

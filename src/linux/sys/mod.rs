@@ -13,6 +13,7 @@ pub mod pinned;
 pub mod request;
 pub mod startup;
 pub mod threads;
+pub mod tracing;
 pub mod user;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -60,7 +60,13 @@ impl PinnedFile {
         }
     }
 
-    fn copy(&self) -> SysResult<File> {
+    /// Keeps the pinned page out of every later fork, for a process that is ending.
+    pub fn withhold_from_forks(&self) {
+        self.first_page.as_ref().inspect(|page| _ = page.advise(memmap2::Advice::DontFork));
+    }
+
+    /// A memfd with the contents of the file.
+    pub fn copy(&self) -> SysResult<File> {
         let page = self.first_page.as_ref().ok_or(Errno::ENOENT)?.as_ptr() as usize;
         let length = self.metadata.len() as usize;
         // SAFETY: with an old size of zero, `mremap` makes a second mapping and leaves the first.

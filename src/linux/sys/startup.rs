@@ -59,6 +59,10 @@ pub fn stack_top() -> GuestAddr {
     GuestAddr((path.register() + path.count_bytes() as u64 + 1).next_multiple_of(page_size()))
 }
 
+/// Other processes tell a guest by the last word of its auxiliary vector in /proc, the unused value
+/// of `AT_NULL`. It holds this mark, and below that the address of dbt's own program break.
+pub const GUEST_MARK: u64 = 0xdb7a << 48;
+
 /// What /proc shows of a program's memory: `struct prctl_mm_map`.
 #[repr(C)]
 struct MemoryMap<'a> {
@@ -86,6 +90,10 @@ impl Stack {
     /// every process. False if the kernel was built without `CONFIG_CHECKPOINT_RESTORE`.
     pub fn publish(&self, program: &GuestRange) -> bool {
         let bounds = |range: &GuestRange| [range.start, range.end];
+        let mut auxv = self.auxv.clone();
+        auxv.last_mut()
+            .into_iter()
+            .for_each(|[_, value]| *value = GUEST_MARK | kernel::host_break());
         let map = MemoryMap {
             code: bounds(program),
             data: [program.end; 2],
@@ -93,7 +101,7 @@ impl Stack {
             stack: self.sp,
             arguments: bounds(&self.arguments),
             environment: bounds(&self.environment),
-            auxv: &self.auxv[0],
+            auxv: &auxv[0],
             auxv_bytes: size_of_val(&self.auxv[..]) as u32,
             executable: -1,
         };

@@ -22,6 +22,8 @@ use crate::linux::abi::{CLONE_CLEAR_SIGHAND, CloneArgs, MADV_GUARD_INSTALL, host
 const MAIN_STACK_BYTES: usize = 1 << 20;
 const SIGNAL_STACK_BYTES: usize = 128 << 10;
 const MAX_SPARE_STACKS: usize = 16;
+/// The low bits of a CPU clock's id, below the complement of its thread's id.
+const CLOCK_KIND_BITS: u32 = 3;
 
 /// The two stacks that dbt needs in a thread. From the bottom: a guard page, the main stack, and
 /// the stack of the signal handler.
@@ -119,9 +121,10 @@ impl Roster {
         roster
     }
 
-    /// Calls `body` on a new thread, with that thread's id and with every signal blocked. The
-    /// caller must have blocked every signal too.
-    pub fn spawn(&mut self, body: impl FnOnce(i32) + Send + 'static) -> SysResult<()> {
+    /// Calls `body` on a new thread, with that thread's id and with every signal blocked, and
+    /// returns the id. `body` starts once the roster is unlocked. The caller must have blocked
+    /// every signal too.
+    pub fn spawn(&mut self, body: impl FnOnce(i32) + Send + 'static) -> SysResult<i32> {
         let mut stack = self.spare_stack().map_or_else(HostStack::new, Ok)?;
         let bottom = stack.0.as_mut_ptr().cast();
         let birth = Box::into_raw(Box::new(Birth { stack, body: Box::new(body) }));
@@ -137,8 +140,13 @@ impl Roster {
                 drop(Box::from_raw(birth));
                 return Err(Errno::EAGAIN);
             }
+            // The id of a thread's CPU clock holds the thread's own, so there is no need to wait
+            // for it. The handle is still valid, because the thread cannot get past the roster's
+            // lock.
+            let mut clock = 0;
+            libc::pthread_getcpuclockid(handle.assume_init(), &mut clock);
+            Ok(!(clock >> CLOCK_KIND_BITS))
         }
-        Ok(())
     }
 
     /// The stack of a thread that has ended. Any stacks beyond [`MAX_SPARE_STACKS`] are freed.
@@ -152,6 +160,7 @@ impl Roster {
 extern "C" fn host_thread(birth: *mut c_void) -> *mut c_void {
     // glibc has unblocked a signal that it takes for its own, and that the guest's libc also uses.
     inbox::set_host_mask(SigSet::ALL);
+    inbox::requeue_ordinary();
     // SAFETY: `spawn` gave up this box.
     let Birth { mut stack, body } = *unsafe { Box::from_raw(birth.cast::<Birth>()) };
     // SAFETY: the roster keeps the stack until the kernel has ended this thread.

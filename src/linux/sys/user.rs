@@ -22,6 +22,11 @@ pub fn read<T: FromBytes + IntoBytes>(from: GuestAddr) -> SysResult<T> {
     Ok(value)
 }
 
+pub fn read_array<T: FromBytes + IntoBytes>(from: GuestAddr, count: usize) -> SysResult<Vec<T>> {
+    let mut values: Vec<_> = std::iter::repeat_with(T::new_zeroed).take(count).collect();
+    read_bytes(from, values.as_mut_bytes()).map(|()| values)
+}
+
 /// Reads nothing through a null pointer.
 pub fn read_optional<T: FromBytes + IntoBytes>(from: GuestAddr) -> SysResult<Option<T>> {
     (from.0 != 0).then(|| read(from)).transpose()

@@ -17,6 +17,7 @@ use crate::linux::sys::request::Request;
 use crate::linux::sys::threads::{HostClone, Roster};
 use crate::linux::sys::{inbox, user};
 use crate::linux::task::Task;
+use crate::linux::task::tracee::{self, Tracee};
 
 const EXIT_SIGNAL_BITS: u64 = libc::CSIGNAL as u64;
 
@@ -72,6 +73,7 @@ pub fn unshare(task: &mut Task, request: Request) -> SysResult {
 }
 
 pub fn setns(task: &mut Task, request: Request) -> SysResult {
+    task.process.pin_dbt();
     request.forward()?;
     let kinds = match request.int(1) {
         0 => kernel::namespace_kind(request.int(0)).unwrap_or_default(),
@@ -89,21 +91,38 @@ fn start(parent: &mut Task, child: HostClone) -> SysResult {
         without_breakpoints(parent, |parent| fork(parent, &child))
     } else if !child.has(libc::CLONE_VFORK) {
         spawn_sibling(parent, &child)
-    } else if cannot_signal_threads(parent, &child) {
-        let child = child.with_flags(child.args.flags & !(libc::CLONE_VFORK as u64));
-        without_breakpoints(parent, |parent| fork(parent, &child))
     } else {
         without_breakpoints(parent, |parent| vfork(parent, &child))
     };
     parent.signals.unblock_host();
+    if let Ok(id @ 1..) = result {
+        // The host has reported the start of a vfork, because the parent could not.
+        let event = if child.has(libc::CLONE_VFORK) {
+            libc::PTRACE_EVENT_VFORK_DONE
+        } else {
+            birth_event(&child)
+        };
+        tracee::event(parent, event, id);
+    }
     result
 }
 
-/// Threads that share the engine stop each other with signals, and a child in another pid
-/// namespace cannot send one to its parent's threads. Such a vfork becomes a fork.
-fn cannot_signal_threads(parent: &Task, child: &HostClone) -> bool {
-    (child.has(libc::CLONE_NEWPID) || parent.may_have_left_pid_namespace)
-        && Roster::lock().guest_threads > 1
+/// The `PTRACE_EVENT_` by which a tracer hears of this child.
+fn birth_event(child: &HostClone) -> i32 {
+    if child.has(libc::CLONE_VFORK) {
+        libc::PTRACE_EVENT_VFORK
+    } else if child.args.exit_signal == libc::SIGCHLD as u64 {
+        libc::PTRACE_EVENT_FORK
+    } else {
+        libc::PTRACE_EVENT_CLONE
+    }
+}
+
+/// The child's state as a tracee, if the host attaches it to its parent's tracer.
+fn inherit_tracer(parent: &Task, child: &HostClone) -> Option<Tracee> {
+    let tracee = parent.tracee.as_ref()?;
+    let is_followed = tracee.reports(birth_event(child)) && !child.has(libc::CLONE_UNTRACED);
+    (is_followed || child.has(libc::CLONE_PTRACE)).then(|| tracee.for_child())
 }
 
 /// Takes the debugger's breakpoints out while a process is made, because no debugger follows the
@@ -151,6 +170,9 @@ fn new_task(parent: &Task, child: &HostClone) -> SysResult<Task> {
     task.takes_tagged_pointers = parent.takes_tagged_pointers;
     task.read_implies_exec = parent.read_implies_exec;
     task.borrows_memory = !child.has(libc::CLONE_THREAD);
+    task.seccomp =
+        if task.borrows_memory { parent.seccomp.separate() } else { parent.seccomp.clone() };
+    task.tracee = inherit_tracer(parent, child);
     Ok(task)
 }
 
@@ -169,17 +191,21 @@ fn spawn_thread(parent: &Task, child: &HostClone) -> SysResult {
     ];
     let exit_word = word(libc::CLONE_CHILD_CLEARTID, args.child_tid);
     let unshared = OPTIONAL_SHARING & !(args.flags as i32);
-    let prepare = move |_: &mut Task, tid: i32| {
+    let announce = |tid: i32| {
         // The kernel ignores a bad address here. dbt finds one by its fault, which must be
         // unblocked.
         inbox::set_host_mask(SigSet::ALL - SigSet::ENGINE);
         id_words.into_iter().for_each(|address| _ = user::write_optional(address, &tid));
-        kernel::clear_at_thread_exit(exit_word);
-        if unshared != 0 {
-            kernel::unshare(unshared);
-        }
     };
-    task.spawn(prepare).map(|tid| tid as u64)
+    let has_unshared = (unshared != 0).then(|| Arc::new(OnceLock::new()));
+    let report = has_unshared.clone();
+    let tid = task.spawn(announce, move || {
+        kernel::clear_at_thread_exit(exit_word);
+        report.inspect(|report| *report.get_or_init(|| kernel::unshare(unshared)));
+    })?;
+    // The child's copy must be of what the parent has now.
+    has_unshared.inspect(|done| *done.wait());
+    Ok(tid as u64)
 }
 
 /// Returns in both processes. Every lock is held across the call, in the order that `linux` states.
@@ -187,6 +213,7 @@ fn fork(task: &mut Task, child: &HostClone) -> SysResult {
     let process = task.process;
     process.engine.refresh_stored_code();
     let mut roster = Roster::lock_for_fork();
+    let mut tracees = process.tracees.lock_for_fork();
     let mut space = process.space();
     let engine = process.engine.prepare_fork();
     let actions = task.signals.actions();
@@ -196,14 +223,17 @@ fn fork(task: &mut Task, child: &HostClone) -> SysResult {
         return Ok(pid);
     }
     engine.in_child(&mut task.vcpu);
-    (roster.guest_threads, space.future_locking) = (1, None);
-    drop((space, roster));
+    roster.guest_threads = 1;
+    tracees.clear();
+    space.forked();
+    drop((space, tracees, roster));
 
     process.debugger().inspect(|debugger| kernel::close(debugger.descriptor()));
     process.is_fork.store(true, Ordering::Relaxed);
     (task.borrows_memory, task.dies_with_parent, task.may_have_left_pid_namespace) =
         (false, false, false);
     task.signals.clear_pending();
+    (task.seccomp, task.tracee) = (task.seccomp.separate(), inherit_tracer(task, child));
     clear_handlers_if_asked(task, child);
     prepare_registers(child, task.vcpu.state_mut());
     Ok(0)

@@ -9,6 +9,7 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use super::paths;
 use crate::address::GuestAddr;
+use crate::linux::abi::signal::SigSet;
 use crate::linux::files::descriptor_link;
 use crate::linux::files::sysroot::LastLink;
 use crate::linux::loader::guest::Relaunch;
@@ -20,6 +21,7 @@ use crate::linux::sys::kernel::{self, Argument, Errno, SysResult};
 use crate::linux::sys::request::Request;
 use crate::linux::sys::user::{self, c_string};
 use crate::linux::task::Task;
+use crate::linux::task::inheritance::Inheritance;
 use crate::store::Ending;
 
 /// More pointers than the largest stack limit has room for.
@@ -39,7 +41,7 @@ pub fn execveat(task: &mut Task, request: Request) -> SysResult {
     let exec = &*task.exec.insert(exec);
     let at_parents_death =
         |signal| task.dies_with_parent.then(|| kernel::signal_at_parents_death(signal));
-    task.signals.across_exec(|| {
+    task.signals.across_exec(exec.deferred, || {
         at_parents_death(0);
         exec.run().inspect_err(|_| _ = at_parents_death(libc::SIGKILL))
     })
@@ -61,14 +63,17 @@ fn prepare(task: &Task, request: &Request) -> SysResult<(HostExec, [Option<Owned
         flags,
         if_unknown: Errno::ENOEXEC,
         strings: Vec::new(),
+        deferred: SigSet::EMPTY,
     };
     if flags & !(libc::AT_EMPTY_PATH | libc::AT_SYMLINK_NOFOLLOW) != 0 {
         return Ok((exec, [None, None]));
     }
 
+    let inheritance = Inheritance::of(task).variables();
     let (through_kernel, own) = (task.process.relaunch.through_kernel, &task.process.executable);
     let is_itself = last == LastLink::Follow && procfs::leads_to_own_executable(folder, &named);
     if is_itself && through_kernel {
+        exec.pass_on(task, inheritance);
         let carrier = exec.carry(Carrier { file: own.reach()?, name: own.name().into() })?;
         return Ok((exec, [Some(carrier), None]));
     }
@@ -80,10 +85,13 @@ fn prepare(task: &Task, request: &Request) -> SysResult<(HostExec, [Option<Owned
         }
         Err(cause) if is_itself => return Err(cause),
         Err(cause) => return Ok((HostExec { if_unknown: cause, ..exec }, [None, None])),
-        Ok(_) if through_kernel && is_reachable => return Ok((exec, [None, None])),
+        Ok(_) if through_kernel && is_reachable && inheritance.is_empty() => {
+            return Ok((exec, [None, None]));
+        }
         Ok(file) => file,
     };
     kernel::access(file.as_raw_fd(), c"", libc::X_OK)?;
+    kernel::probe_exec(file.as_raw_fd())?;
     let mut sysroot = task.process.sysroot.clone();
     let found = match Executable::find(file, &name, sysroot.as_ref()) {
         Ok(found) => found,
@@ -95,6 +103,10 @@ fn prepare(task: &Task, request: &Request) -> SysResult<(HostExec, [Option<Owned
     }
     found.linker(&mut sysroot).map_err(|refusal| refusal.errno())?;
     let program = OwnedFd::from(found.elf.file);
+    exec.pass_on(task, inheritance);
+    if through_kernel && is_reachable {
+        return Ok((exec, [None, None]));
+    }
     if through_kernel {
         let carrier = exec.carry(Carrier { file: program, name })?;
         return Ok((exec, [Some(carrier), None]));
@@ -166,12 +178,25 @@ impl HostExec {
         )
     }
 
+    fn add_variable(&mut self, variable: CString) {
+        self.envp.insert(self.envp.len() - 1, variable.as_c_str().register());
+        self.strings.push(variable);
+    }
+
+    /// Adds the entries of an [`Inheritance`], now that the next program is known to be a guest.
+    fn pass_on(&mut self, task: &Task, variables: Vec<CString>) {
+        variables.into_iter().for_each(|variable| self.add_variable(variable));
+        if task.tracee.is_some() {
+            // The host's SIGTRAP after an exec would stop the next dbt before it had loaded the
+            // guest.
+            self.deferred = SigSet::of(&[libc::SIGTRAP]);
+        }
+    }
+
     /// Makes this an exec of the carrier's file, and returns the descriptor to keep until then.
     fn carry(&mut self, Carrier { file, name }: Carrier) -> SysResult<OwnedFd> {
         keep_open(&file)?;
-        let variable = Carrier::variable(&name);
-        self.envp.insert(self.envp.len() - 1, variable.as_c_str().register());
-        self.strings.push(variable);
+        self.add_variable(Carrier::variable(&name));
         (self.folder, self.path, self.flags) = (file.as_raw_fd(), c"".into(), libc::AT_EMPTY_PATH);
         Ok(file)
     }
@@ -191,20 +216,17 @@ impl HostExec {
         } else if arguments.is_empty() {
             first_words.push(CString::default());
         }
-        self.strings = handover::preamble(
+        let mut words = handover::preamble(
             program,
             name,
             &relaunch.options,
             first_words.len() + arguments.len(),
         );
-        self.strings.append(&mut first_words);
+        words.append(&mut first_words);
         let pointer = |string: &CString| string.as_c_str().register();
-        self.argv = self
-            .strings
-            .iter()
-            .map(pointer)
-            .chain(arguments.iter().chain(&self.envp).copied())
-            .collect();
+        self.argv =
+            words.iter().map(pointer).chain(arguments.iter().chain(&self.envp).copied()).collect();
+        self.strings.append(&mut words);
         self.envp = relaunch.variables.iter().map(pointer).chain([0]).collect();
         (self.folder, self.path, self.flags) = (libc::AT_FDCWD, handover::OWN_LINK.into(), 0);
     }

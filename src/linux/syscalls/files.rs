@@ -1,8 +1,9 @@
 //! Files and descriptors: the guest's open flags and `stat`, and the descriptors that tools keep.
 
-use super::paths;
+use super::{paths, seccomp};
 use crate::linux::abi::host::{open_flags_to_guest, open_flags_to_host};
 use crate::linux::abi::{OpenHow, Stat};
+use crate::linux::files::busy;
 use crate::linux::procfs;
 use crate::linux::sys::kernel::{self, Errno, SysResult};
 use crate::linux::sys::request::Request;
@@ -11,44 +12,70 @@ use crate::linux::task::Task;
 
 pub fn openat(task: &mut Task, request: Request) -> SysResult {
     let flags = open_flags_to_host(request.args[2]);
-    opened(
-        task,
-        &request,
-        paths::forward(
-            task,
-            request.with(2, flags),
-            paths::last_link(flags as i32, libc::O_NOFOLLOW),
-        )?,
-        flags,
-    )
+    open(task, request, flags, true, |request, flags| request.with(2, flags).forward())
 }
 
 pub fn openat2(task: &mut Task, request: Request) -> SysResult {
-    let mut how: OpenHow =
-        user::read_extensible(request.address(2), request.args[3], size_of::<OpenHow>() as u64)?;
-    how.flags = open_flags_to_host(how.flags);
-    let request = request.with(2, &how).with(3, size_of::<OpenHow>());
+    let size = size_of::<OpenHow>();
+    let how: OpenHow = user::read_extensible(request.address(2), request.args[3], size as u64)?;
     // A caller that restricts the lookup must get the kernel's own.
-    let last = paths::last_link(how.flags as i32, libc::O_NOFOLLOW);
-    opened(
-        task,
-        &request,
-        if how.resolve == 0 { paths::forward(task, request, last) } else { request.forward() }?,
-        how.flags,
-    )
+    open(task, request, open_flags_to_host(how.flags), how.resolve == 0, |request, flags| {
+        request.with(2, &OpenHow { flags, ..how }).with(3, size).forward()
+    })
 }
 
-fn opened(task: &Task, request: &Request, descriptor: u64, host_flags: u64) -> SysResult {
-    let close = |_: &Errno| kernel::close(descriptor as i32);
-    procfs::substitute(
-        task.process,
-        descriptor as i32,
-        host_flags as i32,
-        request.int(0),
-        request.address(1),
-    )
-    .inspect_err(close)
-    .map(|()| descriptor)
+/// Opens the path in argument 1 through `call`, which is given the host's `flags`.
+fn open(
+    task: &Task,
+    request: Request,
+    flags: u64,
+    may_redirect: bool,
+    call: impl Fn(Request, u64) -> SysResult,
+) -> SysResult {
+    let has = |flag: i32| flags & flag as u64 != 0;
+    let mut owes_truncation = false;
+    let mut open = |request: Request| {
+        // A program that may be running is truncated only once it has proved not to be.
+        let status = || kernel::status(request.int(0), &user::read_path(request.address(1))?);
+        owes_truncation = has(libc::O_TRUNC)
+            && has(libc::O_ACCMODE)
+            && !has(libc::O_PATH)
+            && status().is_ok_and(|status| busy::could_be_running(&status));
+        call(request, if owes_truncation { flags & !(libc::O_TRUNC as u64) } else { flags })
+    };
+    let last = paths::last_link(flags as i32, libc::O_NOFOLLOW);
+    let file = if may_redirect {
+        paths::with_redirected(task, request, last, open)
+    } else {
+        open(request)
+    }? as i32;
+    if has(libc::O_PATH | libc::O_DIRECTORY) {
+        return Ok(file as u64);
+    }
+    let check = |status: libc::stat| {
+        if !has(libc::O_ACCMODE) {
+            return procfs::substitute(task, file, &status, flags as i32, &request);
+        }
+        if busy::could_be_running(&status) && busy::is_running(file) {
+            return Err(Errno::ETXTBSY);
+        }
+        procfs::note_writable(task.process, file, &status);
+        if owes_truncation { kernel::truncate(file) } else { Ok(()) }
+    };
+    kernel::status(file, c"")
+        .map_or(Ok(()), check)
+        .inspect_err(|_| kernel::close(file))
+        .map(|()| file as u64)
+}
+
+pub fn ioctl(_: &mut Task, request: Request) -> SysResult {
+    const TIOCGPTPEER: u32 = libc::TIOCGPTPEER as u32;
+    match request.int(1) as u32 {
+        TIOCGPTPEER => request.with(2, open_flags_to_host(request.args[2])).forward(),
+        seccomp::IOCTL_NOTIF_RECV => seccomp::receive_notification(request),
+        seccomp::IOCTL_NOTIF_SEND => seccomp::send_answer(request),
+        _ => request.forward(),
+    }
 }
 
 /// For a call with open flags as its argument `FLAGS`.

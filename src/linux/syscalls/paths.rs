@@ -5,10 +5,10 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use crate::linux::files::descriptor_link;
 use crate::linux::files::sysroot::LastLink;
-use crate::linux::loader::handover;
 use crate::linux::observe::Arg;
-use crate::linux::procfs;
+use crate::linux::procfs::{self, ExecutableLink};
 use crate::linux::sys::kernel::{Errno, SysResult};
+use crate::linux::sys::pinned::memory_file;
 use crate::linux::sys::request::Request;
 use crate::linux::sys::user;
 use crate::linux::task::Task;
@@ -37,7 +37,17 @@ pub fn last_link(flags: i32, no_follow: i32) -> LastLink {
 
 /// Makes the call with its paths redirected. `last` applies to the first path, since no call
 /// follows a link at the end of its second.
-pub fn forward(task: &Task, request: Request, mut last: LastLink) -> SysResult {
+pub fn forward(task: &Task, request: Request, last: LastLink) -> SysResult {
+    with_redirected(task, request, last, |request| request.forward())
+}
+
+/// Like [`forward`], but leaves it to `call` to make the call.
+pub fn with_redirected(
+    task: &Task,
+    request: Request,
+    mut last: LastLink,
+    call: impl FnOnce(Request) -> SysResult,
+) -> SysResult {
     let mut redirected: [Option<Redirected>; 6] = Default::default();
     for (index, &kind) in request.signature.args.iter().enumerate() {
         if kind == Arg::Path {
@@ -49,14 +59,12 @@ pub fn forward(task: &Task, request: Request, mut last: LastLink) -> SysResult {
         .iter()
         .enumerate()
         .filter_map(|(index, found)| Some((index, &*found.as_ref()?.path)));
-    paths.fold(request, |request, (index, path)| request.with(index, path)).forward()
+    call(paths.fold(request, |request, (index, path)| request.with(index, path)))
 }
 
 /// For a call after which /proc may be gone, and with it the usual way to exec dbt again.
 pub fn change_root(task: &mut Task, request: Request) -> SysResult {
-    if !task.process.relaunch.through_kernel {
-        handover::pin_own_file();
-    }
+    task.process.pin_dbt();
     forward(task, request, LastLink::Follow)
 }
 
@@ -80,27 +88,40 @@ fn redirect(
     let Some(path) = address.and_then(|address| user::read_path(address).ok()) else {
         return Ok(None);
     };
-    if last == LastLink::Follow && procfs::is_own_executable(folder, &path) {
-        return own_executable(task).map(Some);
+    if last == LastLink::Follow {
+        match procfs::executable(folder, &path) {
+            Some(ExecutableLink::Own) => {
+                return Ok(Some(Redirected::to(task.process.executable.reach()?)));
+            }
+            Some(ExecutableLink::OfOtherGuest(path)) => {
+                return Ok(Some(Redirected { path, _descriptor: None }));
+            }
+            None => {}
+        }
+        if let Some(text) = procfs::sysfs::cpu_file(task.process.cpu, folder, &path) {
+            return Ok(Some(Redirected::to(memory_file(c"sys", text.as_bytes())?.into())));
+        }
     }
     Ok(task.process.redirect(&path, last).map(|path| Redirected { path, _descriptor: None }))
 }
 
-fn own_executable(task: &Task) -> SysResult<Redirected> {
-    // The lowest free number is left for the descriptor that the guest's call may return.
-    let lowest = task.process.executable.reach()?;
-    let descriptor = rustix::io::fcntl_dupfd_cloexec(&lowest, lowest.as_raw_fd()).unwrap_or(lowest);
-    let path = descriptor_link(descriptor.as_raw_fd());
-    Ok(Redirected { path, _descriptor: Some(descriptor) })
+impl Redirected {
+    fn to(file: OwnedFd) -> Self {
+        // The lowest free number is left for the descriptor that the guest's call may return.
+        let descriptor = rustix::io::fcntl_dupfd_cloexec(&file, file.as_raw_fd()).unwrap_or(file);
+        Self { path: descriptor_link(descriptor.as_raw_fd()), _descriptor: Some(descriptor) }
+    }
 }
 
 pub fn readlinkat(task: &mut Task, request: Request) -> SysResult {
-    if !procfs::is_own_executable(request.int(0), &user::read_path(request.address(1))?) {
-        return forward(task, request, LastLink::Keep);
-    }
+    let target = match procfs::executable(request.int(0), &user::read_path(request.address(1))?) {
+        Some(ExecutableLink::Own) => task.process.executable.name().into(),
+        Some(ExecutableLink::OfOtherGuest(path)) => path,
+        None => return forward(task, request, LastLink::Keep),
+    };
     let room =
         usize::try_from(request.int(3)).ok().filter(|&room| room > 0).ok_or(Errno::EINVAL)?;
-    let target = task.process.executable.name().to_bytes();
+    let target = target.to_bytes();
     let target = &target[..target.len().min(room)];
     user::write(request.address(2), target).map(|()| target.len() as u64)
 }

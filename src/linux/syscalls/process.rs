@@ -2,19 +2,20 @@
 
 use zerocopy::IntoBytes;
 
+use super::seccomp;
 use crate::linux::abi::{
     PR_GET_AUXV, PR_GET_TAGGED_ADDR_CTRL, PR_SET_SYSCALL_USER_DISPATCH, PR_SET_TAGGED_ADDR_CTRL,
     PR_TAGGED_ADDR_ENABLE,
 };
+use crate::linux::loader::handover;
+use crate::linux::memory::Denial;
 use crate::linux::sys::kernel::{self, Errno, SysResult};
 use crate::linux::sys::request::Request;
 use crate::linux::sys::user;
 use crate::linux::task::Task;
 
 pub fn exit(task: &mut Task, request: Request) -> SysResult {
-    task.signals.block_host()?;
-    task.exit_status = Some(request.int(0));
-    Ok(0)
+    task.exit(request.int(0))
 }
 
 pub fn exit_group(task: &mut Task, request: Request) -> SysResult {
@@ -70,15 +71,35 @@ pub fn prctl(task: &mut Task, request: Request) -> SysResult {
         }
         libc::PR_SET_PDEATHSIG => request.forward().inspect(|_| task.dies_with_parent = false),
         libc::PR_SET_MM => describe_memory(request),
-        // Filters and dispatch would see dbt's calls, and translated code could not be written
-        // under MDWE. The rest belong to x86-64, or to extensions that an arm64 host may have and
-        // our CPUs do not.
-        libc::PR_SET_SECCOMP | PR_SET_SYSCALL_USER_DISPATCH | libc::PR_SET_MDWE => {
-            Err(Errno::EINVAL)
+        libc::PR_GET_SECCOMP => Ok(task.seccomp.mode().into()),
+        libc::PR_SET_SECCOMP => {
+            seccomp::set_mode(task, request.args[1], task.pointer(request.args[2]))
         }
+        libc::PR_GET_MDWE if zero_from(1) => Ok(task.process.space().denial as u64),
+        libc::PR_SET_MDWE if zero_from(2) => deny_write_execute(task, request.args[1]),
+        // arm64 has no syscall user dispatch.
+        PR_SET_SYSCALL_USER_DISPATCH | libc::PR_SET_MDWE => Err(Errno::EINVAL),
         option if HOST_CPU_OPTIONS.contains(&option) => Err(Errno::EINVAL),
         _ => request.forward(),
     }
+}
+
+/// `PR_SET_MDWE`. Once set, the denial cannot be changed.
+fn deny_write_execute(task: &Task, bits: u64) -> SysResult {
+    let denials = [Denial::None, Denial::Inherited, Denial::NotInherited];
+    let wanted = denials.into_iter().find(|&denial| denial as u64 == bits).ok_or(Errno::EINVAL)?;
+    let mut space = task.process.space();
+    if ![Denial::None, wanted].contains(&space.denial) {
+        return Err(Errno::EPERM);
+    }
+    space.denial = wanted;
+    Ok(0)
+}
+
+/// Landlock may forbid running dbt's own file, which the guest's next exec needs.
+pub fn landlock_restrict_self(task: &mut Task, request: Request) -> SysResult {
+    task.process.pin_dbt();
+    request.forward().inspect(|_| handover::note_confinement())
 }
 
 /// `PR_SET_MM`. The break that the kernel knows belongs to dbt's libc, and must stay where it is.
@@ -96,6 +117,6 @@ fn describe_memory(request: Request) -> SysResult {
     }
 }
 
-/// The options for the time-stamp counter, SVE, pointer authentication, memory tags, SME and shadow
-/// stacks.
+/// The options for x86-64's time-stamp counter, and for SVE, pointer authentication, memory tags,
+/// SME and shadow stacks, which an arm64 host may have but the guest's CPU lacks.
 const HOST_CPU_OPTIONS: [i32; 14] = [25, 26, 50, 51, 54, 55, 56, 60, 61, 63, 64, 74, 75, 76];

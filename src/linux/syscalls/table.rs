@@ -4,7 +4,8 @@
 use syscalls::aarch64::Sysno;
 
 use super::{
-    Handler, clone, exec, files, locking, memory, paths, poll, process, ptrace, signals, time,
+    Handler, clone, exec, files, io_uring, locking, memory, paths, poll, process, ptrace, seccomp,
+    signals, time,
 };
 use crate::linux::abi::host::numbers;
 use crate::linux::observe::{Arg, Returns, Signature};
@@ -57,7 +58,7 @@ table! {
     readv(Fd, Iov, Int);
     writev(Fd, Iov, Int);
     pread64(Fd, Out, Size, Long);
-    pwrite64(Fd, In, Size, Long);
+    pwrite64(Fd, In, Size, Long) => ptrace::pwrite64;
     preadv(Fd, Iov, Int, Long);
     pwritev(Fd, Iov, Int, Long);
     preadv2(Fd, Iov, Int, Long, Long, Hex);
@@ -69,7 +70,7 @@ table! {
     vmsplice(Fd, Iov, Size, Hex);
     copy_file_range(Fd, Ptr, Fd, Ptr, Size, Hex);
     getdents64(Fd, Ptr, Size);
-    ioctl(Fd, Hex, Ptr);
+    ioctl(Fd, Hex, Ptr) => files::ioctl;
 
     // Descriptors
     openat(Dir, Path, OpenFlags, Mode) => files::openat;
@@ -152,6 +153,9 @@ table! {
     inotify_rm_watch(Fd, Int);
     fanotify_init(Hex, OpenFlags) => files::with_open_flags::<1>;
     fanotify_mark(Fd, Hex, Hex, Dir, Path) => paths::keep_link;
+    io_uring_setup(Int, Ptr) => io_uring::setup;
+    io_uring_enter(Fd, Int, Int, Hex, Ptr, Size) => io_uring::enter;
+    io_uring_register(Fd, Int, Ptr, Int) => io_uring::register;
     io_setup(Int, Ptr);
     io_destroy(Hex);
     io_submit(Hex, Long, Ptr);
@@ -230,8 +234,8 @@ table! {
     execveat(Dir, Path, Strs, Strs, Hex) => exec::execveat;
     exit(Int) -> Nothing => process::exit;
     exit_group(Int) -> Nothing => process::exit_group;
-    wait4(Int, Ptr, Hex, Ptr);
-    waitid(Int, Int, Ptr, Hex, Ptr);
+    wait4(Int, Ptr, Hex, Ptr) => ptrace::stops::wait4;
+    waitid(Int, Int, Ptr, Hex, Ptr) => ptrace::stops::waitid;
     pidfd_open(Int, Hex);
     pidfd_getfd(Fd, Fd, Hex);
     set_tid_address(Ptr);
@@ -304,7 +308,8 @@ table! {
     keyctl(Int, Hex, Hex, Hex, Hex);
     landlock_create_ruleset(Ptr, Size, Hex);
     landlock_add_rule(Fd, Int, Ptr, Hex);
-    landlock_restrict_self(Fd, Hex);
+    landlock_restrict_self(Fd, Hex) => process::landlock_restrict_self;
+    seccomp(Int, Hex, Ptr) => seccomp::seccomp;
     lsm_get_self_attr(Int, Ptr, Ptr, Hex);
     lsm_set_self_attr(Int, Ptr, Size, Hex);
     lsm_list_modules(Ptr, Ptr, Hex);
@@ -364,7 +369,7 @@ table! {
     swapoff(Str);
     bpf(Int, Ptr, Size);
     delete_module(Str, Hex);
-    mount(Str, Str, Str, Hex, Ptr);
+    mount(Str, Str, Str, Hex, Ptr) => paths::change_root;
     umount2(Str, Hex) => paths::change_root;
     pivot_root(Str, Str) => paths::change_root;
     open_tree(Dir, Str, Hex);
@@ -382,12 +387,8 @@ table! {
     // These would show the host's registers, syscall numbers or layouts, or need the kernel to know
     // the guest's pc.
     rseq(Ptr, Size, Hex, Hex) => absent;
-    seccomp(Int, Hex, Ptr) => absent;
     perf_event_open(Ptr, Int, Int, Fd, Hex) => absent;
     userfaultfd(Hex) => absent;
-    io_uring_setup(Int, Ptr) => absent;
-    io_uring_enter(Fd, Int, Int, Hex, Ptr, Size) => absent;
-    io_uring_register(Fd, Int, Ptr, Int) => absent;
     pkey_alloc(Hex, Hex) => absent;
     pkey_free(Int) => absent;
     pkey_mprotect(Addr, Size, Prot, Int) => absent;

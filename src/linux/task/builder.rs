@@ -21,6 +21,12 @@ pub fn start(task: &Task, ending: Ending) {
     let ranges = space.owned().parts(&(GuestAddr(0)..GuestAddr(u64::MAX)));
     // The main stack also holds dbt's own environment.
     let ranges = ranges.filter(|range| !range.contains(&process.stack.sp));
-    let unneeded = Vec::from_iter(ranges.chain(process.executable.mapping()));
+    let mut unneeded = Vec::from_iter(ranges);
+    // The pinned page marks the program's file as busy, which must end when the process does.
+    if matches!(ending, Ending::Exit) {
+        process.executable.withhold_from_forks();
+    } else {
+        unneeded.extend(process.executable.mapping());
+    }
     work.run(&unneeded, heap::lock);
 }

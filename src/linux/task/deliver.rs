@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::Task;
+use super::tracee::{self, Tracee};
 use crate::address::GuestAddr;
 use crate::linux::abi::SA_RESTORER;
 use crate::linux::abi::signal::{Action, SigInfo, SigSet, signal_name};
@@ -23,6 +24,15 @@ pub fn deliver_held(task: &mut Task) {
 
 #[cold]
 fn deliver_all(task: &mut Task) {
+    if inbox::take_summons()
+        && let Some(info) = tracee::answer_summons(task)
+    {
+        Signals::stop_arrivals();
+        act(task, &info, None);
+        if inbox::ordinary().is_none() {
+            task.signals.unblock_host();
+        }
+    }
     if task.signals.next_held().is_none() {
         return;
     }
@@ -63,7 +73,9 @@ pub fn force_now(task: &mut Task, info: SigInfo) {
     }
 }
 
+/// Shows a signal to the tracer and to `--gdb`, and returns the one that they let through.
 fn ask_debugger(task: &mut Task, info: SigInfo) -> Option<SigInfo> {
+    let info = if task.tracee.is_some() { tracee::signal(task, info)? } else { info };
     let Some(debugger) = task.debugger() else { return Some(info) };
     let signal =
         debugger.signal(task.view(), &info).filter(|&signal| SigSet::ALL.contains(signal))?;
@@ -89,7 +101,9 @@ fn act(task: &mut Task, info: &SigInfo, syndrome: Option<Syndrome>) {
         report_crash(task, info);
         die(task, signal);
     } else if action.is_default() && SigSet::HARMLESS.contains(signal) {
-        kernel::raise(signal);
+        if SigSet::STOPPING.contains(signal) {
+            raise(task, signal);
+        }
     } else if action.is_default() {
         if info.is_own_abort() {
             report_crash(task, info);
@@ -102,6 +116,9 @@ fn act(task: &mut Task, info: &SigInfo, syndrome: Option<Syndrome>) {
             task.signals.actions().set(signal, Action::default());
         }
         act(task, &info, Some(Syndrome::default()));
+    } else if task.tracee.as_ref().is_some_and(Tracee::is_stepping) {
+        // A single step ends at the handler's first instruction.
+        tracee::signal(task, SigInfo::from_process(libc::SIGTRAP, libc::SIGTRAP));
     }
 }
 
@@ -146,12 +163,20 @@ fn report_crash(task: &Task, info: &SigInfo) {
 }
 
 /// Ends the process by `signal`.
-fn die(task: &Task, signal: i32) -> ! {
+pub fn die(task: &mut Task, signal: i32) -> ! {
     task.finish_process(signal);
     inbox::install(signal, Disposition::Default, 0);
-    kernel::raise(signal);
+    raise(task, signal);
     inbox::set_host_mask(SigSet::ALL - SigSet::of(&[signal]));
     // The first process of a pid namespace cannot signal itself to death. This is how a shell would
     // report it.
     kernel::exit_group(128 + signal)
+}
+
+/// Leaves a signal's default action to the host's kernel.
+fn raise(task: &mut Task, signal: i32) {
+    if let Some(tracee) = &mut task.tracee {
+        tracee.release(signal);
+    }
+    kernel::raise(signal);
 }

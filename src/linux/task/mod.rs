@@ -3,13 +3,16 @@
 mod builder;
 pub mod deliver;
 pub mod faults;
+pub mod inheritance;
 mod process;
 pub mod sigreturn;
-
-use std::sync::{Arc, OnceLock};
+pub mod tracee;
+pub mod tracees;
 
 pub use self::process::Process;
+use self::tracee::Tracee;
 use super::observe::{Debugger, ThreadView};
+use super::seccomp::Seccomp;
 use super::signals::Signals;
 use super::sys::exec::HostExec;
 use super::sys::kernel::{self, SysResult};
@@ -23,6 +26,9 @@ pub struct Task {
     pub process: &'static Process,
     pub vcpu: Vcpu,
     pub signals: Signals,
+    pub seccomp: Seccomp,
+    /// Present while another guest traces this thread.
+    pub tracee: Option<Tracee>,
     /// Whether its syscalls ignore the tag of a pointer.
     pub takes_tagged_pointers: bool,
     /// Whether its personality makes readable memory executable.
@@ -48,6 +54,8 @@ impl Task {
             process,
             vcpu,
             signals,
+            seccomp: Seccomp::default(),
+            tracee: None,
             takes_tagged_pointers: false,
             read_implies_exec: false,
             borrows_memory: false,
@@ -88,7 +96,8 @@ impl Task {
     }
 
     /// Takes the thread off the roster, and ends the process if it was the last.
-    fn leave(self, status: i32) {
+    fn leave(mut self, status: i32) {
+        self.seccomp.thread_exiting();
         let is_last = {
             let mut roster = Roster::lock();
             roster.guest_threads -= 1;
@@ -98,6 +107,13 @@ impl Task {
             self.exit_process(status);
         }
         self.debugger().inspect(|debugger| debugger.thread_exiting(kernel::tid()));
+    }
+
+    /// Makes the thread leave its loop once the present syscall returns.
+    pub fn exit(&mut self, status: i32) -> SysResult {
+        self.signals.block_host()?;
+        self.exit_status = Some(status);
+        Ok(0)
     }
 
     pub fn exit_process(&self, status: i32) -> ! {
@@ -119,18 +135,18 @@ impl Task {
         }
     }
 
-    /// Runs this task on a new host thread, which first calls `prepare` with its id. The caller
-    /// must have blocked every signal.
+    /// Runs this task on a new host thread, and returns its id. `announce` is given that id on the
+    /// calling thread, and after that `prepare` runs on the new one. The caller must have blocked
+    /// every signal.
     pub fn spawn(
         mut self,
-        prepare: impl FnOnce(&mut Self, i32) + Send + 'static,
+        announce: impl FnOnce(i32),
+        prepare: impl FnOnce() + Send + 'static,
     ) -> SysResult<i32> {
-        let started = Arc::new(OnceLock::new());
-        let (report, mut roster) = (started.clone(), Roster::lock());
-        roster.spawn(move |tid| {
-            self.signals.reclaim_from_libc();
-            prepare(&mut self, tid);
-            report.get_or_init(|| tid);
+        let (signals, mut roster) = (self.signals.clone(), Roster::lock());
+        let tid = roster.spawn(move |tid| {
+            self.seccomp.thread_started(tid);
+            prepare();
             self.signals.unblock_host();
             let status = self.run();
             self.leave(status);
@@ -140,7 +156,8 @@ impl Task {
             }
         })?;
         roster.guest_threads += 1;
-        drop(roster);
-        Ok(*started.wait())
+        signals.reclaim_from_libc();
+        announce(tid);
+        Ok(tid)
     }
 }

@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use super::Task;
+use super::tracees::Tracees;
 use crate::address::GuestRange;
 use crate::engine::Engine;
 use crate::guest::model::CpuModel;
 use crate::linux::files::sysroot::{LastLink, Sysroot};
 use crate::linux::loader::guest::Relaunch;
+use crate::linux::loader::handover;
 use crate::linux::memory::AddressSpace;
 use crate::linux::memory::breakpoints::Breakpoints;
 use crate::linux::observe::{Debugger, Observers};
@@ -33,6 +35,7 @@ pub struct Process {
     pub relaunch: Relaunch,
     pub observers: Observers,
     pub breakpoints: Mutex<Breakpoints>,
+    pub tracees: Tracees,
     /// Whether this is a forked child of the process that dbt started.
     pub is_fork: AtomicBool,
     /// The loop that runs a thread until it calls `exit`, and returns its status. That loop serves
@@ -51,6 +54,13 @@ impl Process {
 
     pub fn debugger(&self) -> Option<&'static dyn Debugger> {
         self.observers.debugger.filter(|_| !self.is_fork.load(Ordering::Relaxed))
+    }
+
+    /// Keeps dbt's own file within reach, before a call that may hide it from the next exec.
+    pub fn pin_dbt(&self) {
+        if !self.relaunch.through_kernel {
+            handover::pin_own_file();
+        }
     }
 
     /// The path to give the host in place of the guest's, if they differ.

@@ -1,0 +1,79 @@
+//! State that Linux keeps across `execve`, but that dbt holds in place of the host's kernel.
+//!
+//! It travels as entries at the end of the guest's environment, which reach the next dbt whether
+//! dbt or binfmt_misc starts it. That dbt removes them before the guest can see them.
+
+use std::ffi::{CStr, CString};
+use std::sync::Arc;
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::Task;
+use super::tracee::TracedExec;
+use crate::linux::memory::Denial;
+use crate::linux::seccomp::Filter;
+use crate::linux::seccomp::bpf::Encoded;
+use crate::linux::sys::user::c_string;
+use crate::linux::sys::{kernel, startup};
+
+const PREFIX: &str = "DBT_INHERITED_";
+
+#[derive(Default)]
+pub struct Inheritance {
+    /// The oldest first.
+    pub filters: Vec<Arc<Filter>>,
+    pub denies_write_execute: bool,
+    pub tracing: Option<TracedExec>,
+}
+
+impl Inheritance {
+    pub fn of(task: &Task) -> Self {
+        Self {
+            filters: task.seccomp.filters().to_vec(),
+            denies_write_execute: task.process.space().denial == Denial::Inherited,
+            tracing: task.tracee.as_ref().map(|tracee| tracee.across_exec(task.signals.mask())),
+        }
+    }
+
+    pub fn variables(&self) -> Vec<CString> {
+        let variable = |name: &str, bytes: &[u8]| {
+            let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+            c_string(format!("{PREFIX}{name}={digits}"))
+        };
+        let filters = self.filters.iter().map(|filter| variable("FILTER", filter.code.as_bytes()));
+        let denial = self.denies_write_execute.then(|| variable("MDWE", &[]));
+        let tracing = self.tracing.as_ref().map(|tracing| variable("TRACING", tracing.as_bytes()));
+        filters.chain(denial).chain(tracing).collect()
+    }
+
+    /// Takes the entries off `envp`. Anyone can write them, so a program that has gained
+    /// privileges by this exec inherits nothing.
+    pub fn take(envp: &mut Vec<&CStr>) -> Self {
+        let mut inherited = Self::default();
+        while let Some((name, bytes)) = envp.last().and_then(|entry| parse(entry)) {
+            envp.pop();
+            match name {
+                "FILTER" => {
+                    let code =
+                        bytes.chunks(size_of::<Encoded>()).flat_map(Encoded::read_from_bytes);
+                    inherited.filters.splice(..0, Filter::new(code.collect()).map(Arc::new));
+                }
+                "MDWE" => inherited.denies_write_execute = true,
+                "TRACING" => inherited.tracing = TracedExec::read_from_bytes(&bytes).ok(),
+                _ => {}
+            }
+        }
+        let is_secure = startup::auxiliary(libc::AT_SECURE) != Some(0);
+        if !is_secure || kernel::are_new_privileges_forbidden() {
+            inherited
+        } else {
+            Self::default()
+        }
+    }
+}
+
+fn parse(entry: &CStr) -> Option<(&str, Vec<u8>)> {
+    let (name, digits) = entry.to_str().ok()?.strip_prefix(PREFIX)?.split_once('=')?;
+    let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
+    Some((name, digits.as_bytes().chunks(2).map(byte).collect::<Option<_>>()?))
+}
