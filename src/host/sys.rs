@@ -4,6 +4,8 @@
 //! A signal handler recognises the first two by the interrupted pc, and resumes them at their
 //! failure exits.
 
+#![allow(unsafe_code)]
+
 #[cfg_attr(target_arch = "x86_64", path = "x64/sys.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "arm64/sys.rs")]
 mod native;

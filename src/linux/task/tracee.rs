@@ -14,6 +14,10 @@ use crate::linux::abi::signal::{SigInfo, SigSet};
 use crate::linux::sys::inbox;
 use crate::linux::sys::kernel::{self, Errno, SysResult};
 
+/// The libc crate lacks these two on arm64.
+pub const PTRACE_SYSEMU: u32 = 31;
+pub const PTRACE_SYSEMU_SINGLESTEP: u32 = 32;
+
 /// How often a stop is tried if nothing answers it. Its signal can merge with the tracer's summons.
 const STOP_ATTEMPTS: usize = 4;
 pub const MAX_CHANGED_RANGES: usize = 32;

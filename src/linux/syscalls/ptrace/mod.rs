@@ -25,7 +25,9 @@ use crate::linux::sys::kernel::{Errno, SysResult};
 use crate::linux::sys::request::Request;
 use crate::linux::sys::{tracing, user};
 use crate::linux::task::Task;
-use crate::linux::task::tracee::{Control, StopRecord, Tracee};
+use crate::linux::task::tracee::{
+    Control, PTRACE_SYSEMU, PTRACE_SYSEMU_SINGLESTEP, StopRecord, Tracee,
+};
 use crate::linux::task::tracees::Traced;
 
 /// The options that the host's kernel must act on. The tracee's dbt serves the rest.
