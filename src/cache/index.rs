@@ -26,10 +26,11 @@ impl<T> Default for AddressMap<T> {
     }
 }
 
-/// An address's group, and its place there.
+/// An address's group, and its place there. A branch can name a misaligned address, which must not
+/// be taken for the aligned one, so the low bits stay in the group.
 fn split(address: u64) -> (u64, usize) {
-    let instruction = address / INSTRUCTION_BYTES;
-    (instruction / GROUP_INSTRUCTIONS as u64, instruction as usize % GROUP_INSTRUCTIONS)
+    let place = address / INSTRUCTION_BYTES % GROUP_INSTRUCTIONS as u64;
+    (address - place * INSTRUCTION_BYTES, place as usize)
 }
 
 impl<T> AddressMap<T> {
@@ -60,5 +61,18 @@ impl<T> AddressMap<T> {
         self.numbers.clear();
         self.groups.clear();
         self.values.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_address_has_its_own_value() {
+        let (mut map, addresses) = (AddressMap::default(), 0x1000..0x1200);
+        addresses.clone().for_each(|address| _ = map.index_or_insert(address, || address));
+        assert!(addresses.into_iter().all(|address| map.get(address) == Some(&address)));
+        assert_eq!(map.get(0x1200), None);
     }
 }
