@@ -17,6 +17,7 @@ mod instructions;
 mod linux;
 mod looking_inside;
 mod module_order;
+mod newer_cpus;
 mod packaging;
 mod promises;
 mod qemu_options;

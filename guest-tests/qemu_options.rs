@@ -84,7 +84,7 @@ fn what_dbt_lacks_is_refused_by_name() {
     let folder = folder();
     for (line, words) in [
         ("-cpu a64fx ./show", "neoverse-n1, cortex-a53"),
-        ("-cpu max,sve256=on ./show", "sve256=on"),
+        ("-cpu max,sve384=on ./show", "sve384=on"),
         ("-s lots ./show", "QEMU_STACK_SIZE"),
         ("-plugin count.so ./show", "-plugin"),
         ("QEMU_PAGESIZE=65536 ./show", "QEMU_PAGESIZE"),

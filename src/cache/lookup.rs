@@ -5,6 +5,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::address::{GuestAddr, HostAddr};
+use crate::guest::branch::BranchKind;
 use crate::host::context::{Context, LookupEntry};
 use crate::ir::Mode;
 
@@ -15,6 +16,11 @@ pub struct Key(u64);
 impl Key {
     pub fn new(pc: GuestAddr, mode: Mode) -> Self {
         Self(pc.0 ^ mode.key_bits())
+    }
+
+    /// The key under which an indirect branch of this kind looks for the same code.
+    pub fn for_branch(self, kind: Option<BranchKind>) -> Self {
+        Self(self.0 ^ kind.map_or(0, BranchKind::tag))
     }
 
     pub fn split(self) -> (GuestAddr, Mode) {
@@ -48,10 +54,15 @@ impl LookupTable<'_> {
         self.0[index].key.store(vacant(index), Relaxed);
     }
 
+    /// Finds the key under any kind of branch.
     fn places_of(self, key: Key) -> impl Iterator<Item = usize> {
-        Context::lookup_indices(key.0)
-            .into_iter()
-            .filter(move |index| self.0[*index].key.load(Relaxed) == key.0)
+        Context::lookup_indices(key.0).into_iter().filter(move |index| {
+            (self.0[*index].key.load(Relaxed) ^ key.0) & !BranchKind::TAG_BITS == 0
+        })
+    }
+
+    pub fn contains(self, key: Key) -> bool {
+        self.places_of(key).any(|index| self.0[index].key.load(Relaxed) == key.0)
     }
 
     /// Looks only in the first place.

@@ -11,6 +11,7 @@ use super::cache::StoreOptions;
 use super::{Failure, size};
 use crate::engine::{Settings, Tiers};
 use crate::guest::model::{CpuModel, MODELS};
+use crate::guest::scalable::VectorLength;
 use crate::linux::{Debugger, Observers};
 use crate::regalloc::Policy;
 use crate::tools::gdb::{self, Gdb};
@@ -44,7 +45,15 @@ pub struct TranslationOptions {
     /// The CPU that the guest sees
     #[arg(long, env = "DBT_CPU", value_name = "MODEL", default_value = CpuModel::DEFAULT.name)]
     #[arg(value_parser = cpu_model())]
-    pub cpu: &'static CpuModel,
+    cpu: &'static CpuModel,
+
+    /// The length of SVE's vectors when the program starts: 128, 256, 512, 1024 or 2048
+    #[arg(long, env = "DBT_SVE_BITS", value_name = "BITS", value_parser = vector_length)]
+    sve_bits: Option<VectorLength>,
+
+    /// The longest SVE vectors that the program can ask for
+    #[arg(long, env = "DBT_SVE_MAX_BITS", value_name = "BITS", value_parser = vector_length)]
+    sve_max_bits: Option<VectorLength>,
 
     /// Which value gives up its host register when none is free
     #[arg(
@@ -100,16 +109,28 @@ enum CacheMode {
     ReadOnly,
 }
 
+fn vector_length(bits: &str) -> Result<VectorLength, &'static str> {
+    let bits = bits.parse().ok().filter(|bits: &usize| bits.is_multiple_of(8));
+    bits.and_then(|bits| VectorLength::of_bytes(bits / 8))
+        .ok_or("expected 128, 256, 512, 1024 or 2048")
+}
+
+impl TranslationOptions {
+    fn cpu(&self) -> &'static CpuModel {
+        self.cpu.with_lengths(self.sve_bits, self.sve_max_bits)
+    }
+}
+
 impl From<TranslationOptions> for translate::Options {
     fn from(options: TranslationOptions) -> Self {
-        Self { cpu: options.cpu, policy: options.regalloc, host_features: options.host_features }
+        Self { cpu: options.cpu(), policy: options.regalloc, host_features: options.host_features }
     }
 }
 
 impl EngineOptions {
     pub fn settings(self, translation: TranslationOptions) -> Settings {
         Settings {
-            cpu: translation.cpu,
+            cpu: translation.cpu(),
             policy: translation.regalloc,
             host_features: translation.host_features,
             code_cache_bytes: self.code_cache_size as usize,

@@ -2,7 +2,8 @@
 
 use crate::address::GuestAddr;
 
-/// Why a guest thread stopped. Its state is exact, and `pc` is the instruction concerned unless noted.
+/// Why a guest thread stopped. Its state is exact, and `pc` is the instruction concerned unless
+/// noted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
     /// `pc` is past the `svc`.
@@ -10,7 +11,7 @@ pub enum Stop {
     Undefined,
     Breakpoint(u16),
     Fault(Fault),
-    /// [`interrupt`] was called, or a step is complete.
+    /// [`interrupt`] was called, or a step is complete, or an indirect branch is to be checked.
     Interrupted,
 }
 
@@ -38,4 +39,6 @@ pub enum FaultKind {
     /// `pc` is in executable memory that cannot be read, such as past the end of a file.
     Unreadable,
     MisalignedPc,
+    /// A pointer's signature was wrong.
+    Unauthentic,
 }

@@ -56,7 +56,9 @@ impl Attached {
 
     fn place(&self, key: Key) -> Option<Place> {
         let (pc, mode) = key.split();
-        self.range().contains(&pc).then(|| Place { offset: (pc - self.range().start) as u32, mode })
+        // The store has code only for the vector length that the CPU starts with.
+        let is_stored = self.range().contains(&pc) && mode.granules().is_none();
+        is_stored.then(|| Place { offset: (pc - self.range().start) as u32, mode })
     }
 
     fn find(&self, key: Key) -> Option<HostAddr> {

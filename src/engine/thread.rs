@@ -20,6 +20,7 @@ use super::Engine;
 use super::presence::Presence;
 use crate::address::{GuestAddr, HostAddr};
 use crate::cache::{Located, LookupTable};
+use crate::guest::scalable::Granules;
 use crate::guest::state::CpuState;
 use crate::host::context::{Context, Events};
 use crate::host::runtime;
@@ -215,6 +216,11 @@ impl OwnThread {
     pub fn state_mut(&mut self) -> &mut CpuState {
         // SAFETY: as above.
         unsafe { &mut (*self.context.get()).cpu }
+    }
+
+    pub fn registers(&mut self) -> (&mut CpuState, &mut Granules) {
+        // SAFETY: as above.
+        unsafe { (&mut (*self.context.get()).cpu, &mut (*self.context.get()).granules) }
     }
 
     /// The address that the last trap or fault was about, where the host does not tell.

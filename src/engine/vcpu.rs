@@ -9,7 +9,9 @@ use super::thread::{Exit, HostFault, OwnThread, Thread};
 use super::{Engine, Fault, FaultKind, Stop};
 use crate::address::{GuestAddr, HostAddr};
 use crate::cache::Key;
-use crate::guest::branch::INSTRUCTION_BYTES;
+use crate::guest::branch::{BranchKind, INSTRUCTION_BYTES};
+
+use crate::guest::scalable::Granules;
 use crate::guest::state::CpuState;
 use crate::host::runtime;
 use crate::ir::{Mode, Trap};
@@ -32,6 +34,8 @@ pub struct Vcpu {
     /// Where it was stopped at a safepoint, until it goes on from there.
     paused_at: Option<GuestAddr>,
     stale: StaleRegisters,
+    /// The indirect branch that has led to the next instruction, and may land there.
+    accepted: Option<BranchKind>,
 }
 
 impl Vcpu {
@@ -47,7 +51,15 @@ impl Vcpu {
         own.interrupted.store(false, Relaxed);
         let (thread, stale) = (*own, StaleRegisters::NONE);
         threads.add(thread);
-        Ok(Self { engine, own: Some(own), thread, mode: Mode::DEFAULT, paused_at: None, stale })
+        Ok(Self {
+            engine,
+            own: Some(own),
+            thread,
+            mode: Mode::DEFAULT,
+            paused_at: None,
+            accepted: None,
+            stale,
+        })
     }
 
     fn own(&mut self) -> &mut OwnThread {
@@ -70,6 +82,22 @@ impl Vcpu {
 
     pub fn state_mut(&mut self) -> &mut CpuState {
         self.own().state_mut()
+    }
+
+    /// The state, with the part that only SVE has.
+    pub fn registers(&mut self) -> (&mut CpuState, &mut Granules) {
+        self.own().registers()
+    }
+
+    /// The address of the jump that the state's branch kind tells of.
+    pub fn branch_source(&mut self) -> GuestAddr {
+        self.own().subject()
+    }
+
+    /// Lets the branch that the state tells of land, now and whenever it goes there again.
+    pub fn accept_branch(&mut self) {
+        self.accepted = self.state().branch_kind();
+        self.state_mut().set_branch_kind(None);
     }
 
     /// The registers that may hold older values than they should at the fault just reported. There
@@ -129,10 +157,15 @@ impl Vcpu {
 
     /// Takes up the mode that the FPCR asks for, and gives the key of the next instruction.
     fn key(&mut self) -> Result<Key, Stop> {
-        let (pc, mode) = (self.state().pc.untagged(), Mode::from_fpcr(self.state().fpcr));
+        let (pc, mode) = (self.state().pc.untagged(), self.state().mode());
         self.state_mut().pc = pc;
-        if std::mem::replace(&mut self.mode, mode) != mode {
+        let old = std::mem::replace(&mut self.mode, mode);
+        if old != mode {
             self.own().reset_return_stack();
+        }
+        if old.granules() != mode.granules() {
+            let _regions = self.engine.lock();
+            self.thread.lookup().clear();
         }
         match Key::new(pc, mode) {
             _ if !pc.0.is_multiple_of(INSTRUCTION_BYTES) => {
@@ -144,12 +177,13 @@ impl Vcpu {
     }
 
     fn find(&mut self, mut arrival: Arrival) -> Result<HostAddr, Stop> {
-        let key = self.key()?;
+        let (accepted, key) = (self.accepted.take(), self.key()?);
+        let looked_for = key.for_branch(accepted);
         if self.paused_at == Some(self.state().pc) {
             (self.paused_at, arrival) = (None, Arrival::Resumed);
         }
         if arrival == Arrival::LookedUp
-            && let Some(code) = self.thread.lookup().get(key)
+            && let Some(code) = self.thread.lookup().get(looked_for)
         {
             return Ok(code);
         }
@@ -157,7 +191,7 @@ impl Vcpu {
             self.find_or_translate(key, arrival).map_err(|kind| self.fetch_fault(kind))?;
         regions.threads.catch_up(self.thread);
         if is_looked_up {
-            self.thread.lookup().insert(key, code);
+            self.thread.lookup().insert(looked_for, code);
         }
         Ok(code)
     }
@@ -207,9 +241,25 @@ impl Vcpu {
         }
     }
 
+    /// Takes the kind of an indirect branch off its target. Unless such a branch has landed there
+    /// before, the thread stops, so that the system can check it.
+    fn arrive(&mut self) -> Result<Arrival, Stop> {
+        let kind = BranchKind::of_target(self.state().pc);
+        if kind.is_none() {
+            return Ok(Arrival::LookedUp);
+        }
+        let key = self.key()?.for_branch(kind);
+        if self.thread.lookup().contains(key) {
+            self.accepted = kind;
+            return Ok(Arrival::LookedUp);
+        }
+        self.state_mut().set_branch_kind(kind);
+        Err(Stop::Interrupted)
+    }
+
     fn handle(&mut self, exit: Exit) -> Result<Arrival, Stop> {
         match exit {
-            Exit::Trap(Trap::Dispatch) => Ok(Arrival::LookedUp),
+            Exit::Trap(Trap::Dispatch) => self.arrive(),
             Exit::Trap(Trap::Unlinked) => Ok(Arrival::Direct),
             Exit::Trap(Trap::Hot) => Ok(Arrival::Hot),
             Exit::Trap(Trap::InvalidateCode) => {
@@ -254,6 +304,7 @@ impl Vcpu {
             Cause::MisalignedRead | Cause::MisalignedWrite => {
                 (FaultKind::Misaligned { write }, subject)
             }
+            Cause::Unauthentic => (FaultKind::Unauthentic, self.state().pc),
             _ if !runtime::may_be_due_to_tag(code, address) => {
                 (FaultKind::Data { signal, code, write }, address)
             }

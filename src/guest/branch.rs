@@ -1,6 +1,6 @@
 //! What an instruction does to the flow of control.
 
-use super::word::{Field, Word, field};
+use super::word::{Field, Pattern, Word, field};
 use crate::address::GuestAddr;
 use crate::ir::{Condition, GuestReg, Type};
 
@@ -32,6 +32,44 @@ pub enum Flow {
     Stop,
 }
 
+/// How an indirect branch arrives, which decides the landing pads that FEAT_BTI lets it reach. The
+/// values are those of PSTATE.BTYPE.
+///
+/// Translated code puts the kind in the top byte of the target, which a branch ignores. So each
+/// kind has its own key in the lookup table, and a target is checked only when that is filled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BranchKind {
+    /// A jump through x16 or x17, or any jump from a page that is not guarded.
+    Veneer = 1,
+    Call,
+    Jump,
+}
+
+impl BranchKind {
+    pub const ALL: [Self; 3] = [Self::Veneer, Self::Call, Self::Jump];
+    /// The bits of a target that hold a kind. The tag's low bits are left for the mode.
+    pub const TAG_BITS: u64 = 0xf8 << 56;
+
+    pub fn tag(self) -> u64 {
+        (0xa0 | (self as u64) << 3) << 56
+    }
+
+    pub fn of_target(target: GuestAddr) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| target.0 & !GuestAddr::UNTAGGED_BITS == kind.tag())
+    }
+
+    pub fn may_land_on(self, word: Word) -> bool {
+        const BTI_C: Pattern = Pattern::new("1101010100 0 00 011 0010 0100 x10 11111");
+        const BTI_J: Pattern = Pattern::new("1101010100 0 00 011 0010 0100 1x0 11111");
+        const PACI_SP: Pattern = Pattern::new("1101010100 0 00 011 0010 0011 0x1 11111");
+        const BRK: Pattern = Pattern::new("11010100 001 xxxxxxxxxxxxxxxx 000 00");
+        let takes_calls = word.matches(BTI_C) || word.matches(PACI_SP);
+        word.matches(BRK)
+            || takes_calls && self != Self::Jump
+            || word.matches(BTI_J) && self != Self::Call
+    }
+}
+
 /// The part of a [`Flow`] that all words of an encoding share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Control {
@@ -41,6 +79,8 @@ pub enum Control {
     OnFlags,
     OnZero,
     OnBit,
+    /// Does a step of some work, and branches to itself until Xn is zero.
+    Repeat,
     JumpTo,
     CallTo,
     Return,
@@ -80,6 +120,7 @@ impl Control {
                 let bit = (word.get(B5) << 5 | word.get(B40)) as u8;
                 Flow::Branch(Test::BitClear { reg: tested, bit, negated }, target(IMM14))
             }
+            Self::Repeat => Flow::Branch(Test::Zero { reg, ty: Type::I64, negated: true }, pc),
             Self::Return if usize::from(reg) == GuestReg::LINK.number() => Flow::Return,
             Self::JumpTo | Self::Return => Flow::JumpTo { reg },
             Self::CallTo => Flow::CallTo { reg },

@@ -9,7 +9,7 @@ use super::branch::Flow;
 pub use super::encoding::Instruction;
 use super::encoding::Row;
 use super::lift::table::{ROW_COUNT, ROWS};
-use super::model::CpuModel;
+use super::model::{CpuModel, Feature, MODELS};
 #[cfg(test)]
 pub use super::word::Pattern;
 pub use super::word::Word;
@@ -84,6 +84,14 @@ pub fn decode(word: Word, cpu: &CpuModel) -> Instruction {
         }
         candidate += 1;
     }
+}
+
+/// The extension that a word belongs to, and the first model in [`MODELS`] that has it, unless
+/// every CPU has it or the word is undefined.
+pub fn extension_of(word: Word) -> Option<(Feature, &'static CpuModel)> {
+    let feature = decode(word, &CpuModel::EVERYTHING).row.feature;
+    let model = MODELS.iter().find(|model| model.has(feature))?;
+    (feature != Feature::Base).then_some((feature, model))
 }
 
 impl Flow {

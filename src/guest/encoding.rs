@@ -6,7 +6,7 @@
 //! | Token | Meaning |
 //! |---|---|
 //! | `0`, `1` | A fixed bit. |
-//! | `n`, `m` | Free bits, except that every `n` clear with every `m` set is not this row. |
+//! | `n`, `m` | Free bits with one value left out: `nn` is never `00`, and `mm` never `11`. |
 //! | other small letters | A free bit. |
 //! | `X`, `S` | An integer register that is read. Number 31 is zero in `X`, and sp in `S`. |
 //! | `V`, `Z` | A vector register that is read. |
@@ -19,7 +19,7 @@
 
 use super::branch::{Control, Flow};
 use super::model::Feature;
-use super::word::{Pattern, Word};
+use super::word::{Pattern, Word, field};
 use crate::address::GuestAddr;
 use crate::ir::{GuestReg, GuestSet};
 
@@ -31,7 +31,10 @@ pub enum Trait {
     SetsFlags,
     /// May fault or leave for the engine, or has reserved field values that its lifter refuses.
     Traps,
-    /// Writes an integer register that no field names.
+    /// Rd, Rn and Rm must differ, and be below 31 unless Rm is only read.
+    Distinct,
+    /// Reads an integer register that no field names.
+    Reads(u8),
     Writes(u8),
     Goes(Control),
 }
@@ -80,13 +83,14 @@ pub struct Row {
     /// The words of `pattern` that do not belong to the row.
     excluded: Pattern,
     pub feature: Feature,
-    control: Control,
+    pub control: Control,
     /// Which file's table the row is in, and its position there. Together they find its lifter.
     pub group: u8,
     pub index: u8,
     reads_flags: bool,
     sets_flags: bool,
     traps: bool,
+    is_distinct: bool,
     operands: [Operand; 4],
 }
 
@@ -102,6 +106,7 @@ impl Row {
             reads_flags: false,
             sets_flags: false,
             traps: false,
+            is_distinct: false,
             operands: [Operand::NONE; 4],
         };
         // `position` is that of the last bit read. A diagram of over 32 bits makes it overflow.
@@ -158,6 +163,8 @@ impl Row {
                 Trait::SetsFlags => self.sets_flags = true,
                 Trait::Traps => self.traps = true,
 
+                Trait::Distinct => self.is_distinct = true,
+                Trait::Reads(number) => self.add(Operand::fixed(number, false)),
                 Trait::Writes(number) => self.add(Operand::fixed(number, true)),
                 Trait::Goes(control) => self.control = control,
             }
@@ -168,8 +175,18 @@ impl Row {
 
     #[inline]
     pub fn matches(&self, word: Word) -> bool {
-        word.matches(self.pattern) && !word.matches(self.excluded)
+        word.matches(self.pattern)
+            && !word.matches(self.excluded)
+            && (!self.is_distinct || has_distinct_registers(word))
     }
+}
+
+/// The rule of the memory copies and fills. A fill may take its byte from the zero register.
+#[cold]
+fn has_distinct_registers(word: Word) -> bool {
+    const IS_FILL: u32 = 0b11;
+    let (d, n, m) = (word.rd(), word.rn(), word.rm());
+    d != n && d != m && n != m && d.max(n) < 31 && (m < 31 || word.get(field::SIZE) == IS_FILL)
 }
 
 /// What an instruction does to the registers and the flags, for the analyses that do not lift it.

@@ -7,5 +7,6 @@ mod encoding;
 pub mod image;
 pub mod lift;
 pub mod model;
+pub mod scalable;
 pub mod state;
 mod word;

@@ -1,6 +1,9 @@
 //! The CPUs that a guest can be shown. All that a guest can learn of one is derived from its entry
 //! in [`MODELS`], so its ID registers, `AT_HWCAP` and /proc/cpuinfo agree with what runs.
 
+use super::scalable::{GRANULE_BYTES, VectorLength};
+use crate::ir::Mode;
+
 /// An optional part of the architecture, by the Arm manual's name without its `FEAT_`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
@@ -26,6 +29,56 @@ pub enum Feature {
     DotProd,
     /// `ldlar` and `stllr`.
     Lor,
+    /// `dc cvadp`.
+    Dpb2,
+    /// `fjcvtzs`.
+    Jscvt,
+    /// Complex arithmetic.
+    Fcma,
+    /// `ldapur` and `stlur`.
+    Lrcpc2,
+    /// Atomic accesses need only lie within 16 aligned bytes, and an aligned pair is atomic.
+    Lse2,
+    FlagM,
+    FlagM2,
+    /// Rounding to integers of 32 or 64 bits.
+    Frintts,
+    Sb,
+    Ssbs,
+    Dit,
+    Dgh,
+    /// `fmlal` and `fmlsl`.
+    Fhm,
+    Bf16,
+    I8mm,
+    Sha512,
+    Sha3,
+    Sm3,
+    Sm4,
+    Rng,
+    /// Pointer authentication, in its second version.
+    PAuth,
+    /// A failed authentication faults at once.
+    Fpac,
+    Bti,
+    /// Memory copies and fills.
+    Mops,
+    /// Scalar `abs`, `cnt`, `ctz`, minimum and maximum.
+    Cssc,
+    /// `bc.cond`.
+    Hbc,
+    Wfxt,
+    Sve,
+    Sve2,
+    /// Includes the 128-bit `pmullb` and `pmullt`.
+    SveAes,
+    SveBitPerm,
+    SveSha3,
+    SveSm4,
+    SveBf16,
+    SveI8mm,
+    F32mm,
+    F64mm,
 }
 
 /// The ID registers in which Linux shows a process anything but zeros. Each is `CRm << 3 | op2`.
@@ -36,10 +89,14 @@ enum IdRegister {
     Mvfr0 = 0o30,
     Mvfr1 = 0o31,
     Pfr0 = 0o40,
+    Pfr1 = 0o41,
+    Zfr0 = 0o44,
     Dfr0 = 0o50,
     Isar0 = 0o60,
     Isar1 = 0o61,
+    Isar2 = 0o62,
     Mmfr0 = 0o70,
+    Mmfr2 = 0o72,
 }
 
 /// A field of an ID register: the feature that it tells of, the register, the field's position,
@@ -71,6 +128,48 @@ const ID_FIELDS: &[IdField] = {
         IdField(DotProd, Isar0, 44, 1),
         IdField(Dpb, Isar1, 0, 1),
         IdField(Lrcpc, Isar1, 20, 1),
+        IdField(Sha512, Isar0, 12, 2),
+        IdField(Sha3, Isar0, 32, 1),
+        IdField(Sm3, Isar0, 36, 1),
+        IdField(Sm4, Isar0, 40, 1),
+        IdField(Fhm, Isar0, 48, 1),
+        IdField(FlagM, Isar0, 52, 1),
+        IdField(FlagM2, Isar0, 52, 2),
+        IdField(Rng, Isar0, 60, 1),
+        IdField(Dpb2, Isar1, 0, 2),
+        IdField(PAuth, Isar1, 8, 3),
+        IdField(Fpac, Isar1, 8, 5),
+        IdField(Jscvt, Isar1, 12, 1),
+        IdField(Fcma, Isar1, 16, 1),
+        IdField(Lrcpc2, Isar1, 20, 2),
+        IdField(PAuth, Isar1, 28, 1),
+        IdField(Frintts, Isar1, 32, 1),
+        IdField(Sb, Isar1, 36, 1),
+        IdField(Bf16, Isar1, 44, 1),
+        IdField(Dgh, Isar1, 48, 1),
+        IdField(I8mm, Isar1, 52, 1),
+        IdField(Wfxt, Isar2, 0, 2),
+        IdField(Mops, Isar2, 16, 1),
+        IdField(Hbc, Isar2, 20, 1),
+        IdField(Cssc, Isar2, 52, 1),
+        IdField(Sve, Pfr0, 32, 1),
+        IdField(Dit, Pfr0, 48, 1),
+        IdField(Bti, Pfr1, 0, 1),
+        IdField(Ssbs, Pfr1, 4, 2),
+        IdField(Sve2, Zfr0, 0, 1),
+        IdField(SveAes, Zfr0, 4, 2),
+        IdField(SveBitPerm, Zfr0, 16, 1),
+        IdField(SveBf16, Zfr0, 20, 1),
+        IdField(SveSha3, Zfr0, 32, 1),
+        IdField(SveSm4, Zfr0, 40, 1),
+        IdField(SveI8mm, Zfr0, 44, 1),
+        IdField(F32mm, Zfr0, 52, 1),
+        IdField(F64mm, Zfr0, 56, 1),
+        IdField(Lse2, Mmfr2, 32, 1),
+        IdField(Fhm, Isar6Aa32, 8, 1),
+        IdField(Sb, Isar6Aa32, 12, 1),
+        IdField(Bf16, Isar6Aa32, 20, 1),
+        IdField(I8mm, Isar6Aa32, 24, 1),
         IdField(Pmull, Isar5Aa32, 4, 2),
         IdField(Sha1, Isar5Aa32, 8, 1),
         IdField(Sha256, Isar5Aa32, 12, 1),
@@ -117,9 +216,47 @@ const CAPABILITIES: &[Capability] = {
         capability(Fp16, 10, "asimdhp"),
         capability(Base, 11, "cpuid"),
         capability(Rdm, 12, "asimdrdm"),
+        capability(Jscvt, 13, "jscvt"),
+        capability(Fcma, 14, "fcma"),
         capability(Lrcpc, 15, "lrcpc"),
         capability(Dpb, 16, "dcpop"),
+        capability(Sha3, 17, "sha3"),
+        capability(Sm3, 18, "sm3"),
+        capability(Sm4, 19, "sm4"),
         capability(DotProd, 20, "asimddp"),
+        capability(Sha512, 21, "sha512"),
+        capability(Sve, 22, "sve"),
+        capability(Fhm, 23, "asimdfhm"),
+        capability(Dit, 24, "dit"),
+        capability(Lse2, 25, "uscat"),
+        capability(Lrcpc2, 26, "ilrcpc"),
+        capability(FlagM, 27, "flagm"),
+        capability(Ssbs, 28, "ssbs"),
+        capability(Sb, 29, "sb"),
+        capability(PAuth, 30, "paca"),
+        capability(PAuth, 31, "pacg"),
+        capability(Dpb2, 64, "dcpodp"),
+        capability(Sve2, 65, "sve2"),
+        capability(SveAes, 66, "sveaes"),
+        capability(SveAes, 67, "svepmull"),
+        capability(SveBitPerm, 68, "svebitperm"),
+        capability(SveSha3, 69, "svesha3"),
+        capability(SveSm4, 70, "svesm4"),
+        capability(FlagM2, 71, "flagm2"),
+        capability(Frintts, 72, "frint"),
+        capability(SveI8mm, 73, "svei8mm"),
+        capability(F32mm, 74, "svef32mm"),
+        capability(F64mm, 75, "svef64mm"),
+        capability(SveBf16, 76, "svebf16"),
+        capability(I8mm, 77, "i8mm"),
+        capability(Bf16, 78, "bf16"),
+        capability(Dgh, 79, "dgh"),
+        capability(Rng, 80, "rng"),
+        capability(Bti, 81, "bti"),
+        capability(Wfxt, 95, "wfxt"),
+        capability(Cssc, 98, "cssc"),
+        capability(Mops, 107, "mops"),
+        capability(Hbc, 108, "hbc"),
     ]
 };
 
@@ -134,6 +271,10 @@ impl Features {
         }
         self
     }
+
+    const fn without(self, features: &[Feature]) -> Self {
+        Self(self.0 & !Self(0).with(features).0)
+    }
 }
 
 const CORTEX_A53: Features = {
@@ -145,43 +286,109 @@ const NEOVERSE_N1: Features = {
     CORTEX_A53.with(&[Lse, Rdm, Lor, Dpb, Fp16, Lrcpc, DotProd])
 };
 
-#[derive(Debug, PartialEq, Eq)]
+const NEOVERSE_V1: Features = {
+    use Feature::*;
+    NEOVERSE_N1
+        .with(&[Dpb2, Jscvt, Fcma, Lrcpc2, Lse2, FlagM, Ssbs, Dit, Dgh, Fhm, Bf16, I8mm])
+        .with(&[Sha512, Sha3, Sm3, Sm4, Rng, PAuth, Sve, SveBf16, SveI8mm])
+};
+const NEOVERSE_N2: Features = {
+    use Feature::*;
+    NEOVERSE_V1.with(&[FlagM2, Frintts, Sb, Fpac, Bti, Sve2, SveAes, SveBitPerm, SveSha3, SveSm4])
+};
+const NEOVERSE_V2: Features = NEOVERSE_N2.without(&[Feature::Aa32]);
+const MAX: Features = {
+    use Feature::*;
+    NEOVERSE_V2.with(&[Mops, Cssc, Hbc, Wfxt, F32mm, F64mm])
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CpuModel {
     pub name: &'static str,
     /// MIDR_EL1.
     pub midr: u32,
     features: Features,
+    /// The length of SVE's vectors when a program starts.
+    pub vector_length: VectorLength,
+    /// The longest that a thread can ask for.
+    pub longest_vectors: VectorLength,
 }
 
-pub static MODELS: [CpuModel; 6] = [
+pub static MODELS: [CpuModel; 10] = [
     CpuModel::new("neoverse-n1", 0x414f_d0c1, NEOVERSE_N1),
     CpuModel::new("cortex-a53", 0x410f_d034, CORTEX_A53),
     CpuModel::new("cortex-a55", 0x412f_d050, NEOVERSE_N1),
     CpuModel::new("cortex-a57", 0x411f_d070, CORTEX_A53),
     CpuModel::new("cortex-a72", 0x410f_d083, CORTEX_A53),
     CpuModel::new("cortex-a76", 0x414f_d0b1, NEOVERSE_N1),
+    CpuModel::new("neoverse-v1", 0x411f_d402, NEOVERSE_V1).with_vector_bytes(32),
+    CpuModel::new("neoverse-n2", 0x410f_d493, NEOVERSE_N2),
+    CpuModel::new("neoverse-v2", 0x410f_d4f1, NEOVERSE_V2),
+    CpuModel {
+        longest_vectors: VectorLength::LONGEST,
+        ..CpuModel::new("max", 0x000f_0510, MAX).with_vector_bytes(64)
+    },
 ];
 
 impl CpuModel {
     pub const DEFAULT: &'static Self = &MODELS[0];
     /// Has every feature. It decodes words where the model does not matter, and runs no guest.
-    pub const EVERYTHING: Self = Self::new("", 0, Features(u64::MAX));
+    pub const EVERYTHING: Self = Self::new("", 0, Features(u64::MAX)).with_vector_bytes(32);
 
     const fn new(name: &'static str, midr: u32, features: Features) -> Self {
-        Self { name, midr, features }
+        Self {
+            name,
+            midr,
+            features,
+            vector_length: VectorLength::SHORTEST,
+            longest_vectors: VectorLength::SHORTEST,
+        }
+    }
+
+    const fn with_vector_bytes(self, bytes: usize) -> Self {
+        let length = VectorLength::of_bytes(bytes).expect("it is a valid length");
+        Self { vector_length: length, longest_vectors: length, ..self }
+    }
+
+    /// The vector length that code of this mode is translated for.
+    pub fn vector_length_in(&self, mode: Mode) -> VectorLength {
+        let chosen = mode.granules().filter(|_| self.has(Feature::Sve));
+        chosen
+            .and_then(|granules| VectorLength::of_bytes(granules * GRANULE_BYTES))
+            .unwrap_or(self.vector_length)
     }
 
     pub fn named(name: &str) -> Option<&'static Self> {
         MODELS.iter().find(|model| model.name == name)
     }
 
+    /// This CPU with another first or longest vector length. The one that is not given follows the
+    /// other as far as it must.
+    pub fn with_lengths(
+        &'static self,
+        first: Option<VectorLength>,
+        longest: Option<VectorLength>,
+    ) -> &'static Self {
+        if !self.has(Feature::Sve) || first.or(longest).is_none() {
+            return self;
+        }
+        let first = first.unwrap_or(self.vector_length);
+        let longest_vectors = longest.unwrap_or(self.longest_vectors.max(first));
+        Box::leak(Box::new(Self {
+            vector_length: first.min(longest_vectors),
+            longest_vectors,
+            ..*self
+        }))
+    }
+
     pub fn has(&self, feature: Feature) -> bool {
         self.features.0 >> feature as u32 & 1 != 0
     }
 
-    /// AT_HWCAP.
-    pub fn hwcap(&self) -> u64 {
-        self.capabilities().fold(0, |hwcap, row| hwcap | 1 << row.bit)
+    /// AT_HWCAP and AT_HWCAP2.
+    pub fn hwcaps(&self) -> [u64; 2] {
+        let bits = self.capabilities().fold(0u128, |bits, row| bits | 1 << row.bit);
+        [bits as u64, (bits >> u64::BITS) as u64]
     }
 
     /// The `Features` line of /proc/cpuinfo.

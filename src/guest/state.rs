@@ -1,7 +1,32 @@
 //! The registers of one guest thread.
 
+use super::branch::BranchKind;
+use super::scalable::VectorLength;
 use crate::address::GuestAddr;
-use crate::ir::{Class, GuestReg, Mode};
+use crate::ir::{Class, GuestReg, Mode, StateField};
+
+/// Where a pointer has its signature.
+pub const SIGNATURE_BITS: u64 = 0x7f << 48;
+
+/// In the order of their encoding, and of their bits in `prctl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PointerKey {
+    InstructionA,
+    InstructionB,
+    DataA,
+    DataB,
+    Generic,
+}
+
+impl PointerKey {
+    pub const ALL: [Self; 5] =
+        [Self::InstructionA, Self::InstructionB, Self::DataA, Self::DataB, Self::Generic];
+
+    pub fn field(self) -> StateField {
+        use StateField::*;
+        [KeyIA, KeyIB, KeyDA, KeyDB, KeyGA][self as usize]
+    }
+}
 
 /// Where each guest register lives while no host register holds it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,12 +46,43 @@ pub struct CpuState {
     pub exclusive_address: u64,
     /// What that load read. A store-exclusive succeeds if memory still holds it.
     pub exclusive_value: u128,
+    /// The bits of PSTATE that a process has, besides the flags: DIT, SSBS and BTYPE.
+    pub pstate: u64,
+    /// By [`PointerKey`]. An enabled key has all of [`Self::KEY_BITS`] set, and a disabled one is
+    /// 0.
+    pub keys: [u64; 5],
+    /// SVE's vector length, unless it is the one that the CPU model starts with.
+    pub vector_length: Option<VectorLength>,
 }
 
 impl CpuState {
     pub const NZCV_BITS: u64 = 0xf000_0000;
     /// QC, the cumulative exceptions, and AArch32's comparison flags.
     pub const FPSR_BITS: u32 = 0xf800_009f;
+
+    pub const DIT: u64 = 1 << 24;
+    pub const SSBS: u64 = 1 << 12;
+    const BTYPE_SHIFT: u32 = 10;
+    pub const BTYPE: u64 = 0b11 << Self::BTYPE_SHIFT;
+    /// A key is odd, so that multiplying by it loses nothing, and it masks the check of a
+    /// signature.
+    pub const KEY_BITS: u64 = SIGNATURE_BITS | 1;
+
+    /// What translated code must have been made for, to run in this state.
+    pub fn mode(&self) -> Mode {
+        Mode::from_fpcr(self.fpcr).with_granules(self.vector_length.map(VectorLength::granules))
+    }
+
+    /// The indirect branch that has led to `pc`, until its target has been checked.
+    pub fn branch_kind(&self) -> Option<BranchKind> {
+        let btype = (self.pstate & Self::BTYPE) >> Self::BTYPE_SHIFT;
+        BranchKind::ALL.into_iter().find(|kind| *kind as u64 == btype)
+    }
+
+    pub fn set_branch_kind(&mut self, kind: Option<BranchKind>) {
+        self.pstate =
+            self.pstate & !Self::BTYPE | kind.map_or(0, |kind| kind as u64) << Self::BTYPE_SHIFT;
+    }
 
     /// For a state that comes from outside, such as from a signal frame or a debugger.
     pub fn without_reserved_bits(self) -> Self {

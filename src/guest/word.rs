@@ -36,6 +36,12 @@ pub mod field {
     pub const SF: Field = Field::bit(31);
     pub const COND: Field = Field::bits(15, 12);
     pub const NZCV: Field = Field::bits(3, 0);
+    /// SVE's governing predicate, which in most instructions is one of the first eight.
+    pub const PG: Field = Field::bits(12, 10);
+    pub const PG4: Field = Field::bits(13, 10);
+    pub const PD: Field = Field::bits(3, 0);
+    pub const PN: Field = Field::bits(8, 5);
+    pub const PM: Field = Field::bits(19, 16);
 }
 
 /// One instruction, as it lies in memory.
@@ -99,7 +105,6 @@ impl Pattern {
 
     /// Reads a diagram from bit 31 down: `0` and `1` are fixed bits, spaces are ignored, and any
     /// other character is a free bit.
-    #[cfg(test)]
     pub const fn new(diagram: &str) -> Self {
         let (mut mask, mut bits, mut count, mut rest) = (0, 0, 0, diagram.as_bytes());
         while let [symbol, later @ ..] = rest {

@@ -6,6 +6,8 @@
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use crate::address::GuestAddr;
+use crate::guest::lift;
 use crate::guest::state::CpuState;
 use crate::ir::{Class, Detail, GuestReg, Op, Opcode, Size, StateField, Type, eval};
 use crate::regalloc::{HostReg, Location};
@@ -156,11 +158,18 @@ impl Context {
     }
 
     pub fn field_offset(field: StateField) -> usize {
+        let key = |index: usize| offset_of!(Self, cpu.keys) + index * size_of::<u64>();
         match field {
             StateField::Tpidr => offset_of!(Self, cpu.tpidr),
             StateField::Fpcr => offset_of!(Self, cpu.fpcr),
             StateField::ExclusiveAddress => offset_of!(Self, cpu.exclusive_address),
             StateField::ExclusiveValue => offset_of!(Self, cpu.exclusive_value),
+            StateField::Pstate => offset_of!(Self, cpu.pstate),
+            StateField::KeyIA => key(0),
+            StateField::KeyIB => key(1),
+            StateField::KeyDA => key(2),
+            StateField::KeyDB => key(3),
+            StateField::KeyGA => key(4),
             StateField::Subject => offset_of!(Self, subject),
             StateField::FirstCompared => offset_of!(Self, compared),
             StateField::SecondCompared => offset_of!(Self, compared) + size_of::<u64>(),
@@ -191,8 +200,38 @@ pub unsafe extern "C" fn evaluate(context: *mut Context, operation: u64) {
         return;
     }
     let mut fpsr = cpu.fpsr as u32;
-    arguments[0] = eval::evaluate(&op, *arguments, cpu.fpcr as u32, &mut fpsr);
+    arguments[0] = if op.opcode == Opcode::Execute {
+        // SAFETY: as above.
+        let granules = unsafe { &mut (*context).granules };
+        let operands = arguments.map(|argument| argument as u64);
+        lift::execute(op.detail, operands, granules, (cpu.fpcr as u32, &mut fpsr), &HostSystem)
+            .into()
+    } else {
+        eval::evaluate(&op, *arguments, cpu.fpcr as u32, &mut fpsr)
+    };
     cpu.fpsr = fpsr.into();
+}
+
+struct HostSystem;
+
+impl lift::System for HostSystem {
+    fn is_readable(&self, address: u64) -> bool {
+        // SAFETY: it writes one byte of ours, and a fault in reading only makes it return false.
+        unsafe { super::sys::try_copy(&mut 0, GuestAddr(address).untagged().0 as *const u8, 1) }
+    }
+
+    fn random(&self) -> Option<u64> {
+        random()
+    }
+}
+
+/// `None` if the host has no entropy yet.
+pub fn random() -> Option<u64> {
+    let mut bytes = [0; size_of::<u64>()];
+    // SAFETY: the buffer has this length.
+    let length =
+        unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), libc::GRND_NONBLOCK) };
+    (length == bytes.len() as isize).then(|| u64::from_ne_bytes(bytes))
 }
 
 fn raw_monotonic_nanoseconds() -> u64 {

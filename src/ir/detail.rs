@@ -273,6 +273,14 @@ detail_enum! {
         ExclusiveAddress,
         /// As wide as the type of the operation.
         ExclusiveValue,
+        /// The bits of PSTATE besides the flags.
+        Pstate,
+        /// The keys of pointer authentication.
+        KeyIA,
+        KeyIB,
+        KeyDA,
+        KeyDB,
+        KeyGA,
         /// An address for the engine: the subject of a trap, or of a fault that the host reports without one.
         Subject,
         /// The operands of a compare whose flags may yet be needed.

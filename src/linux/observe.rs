@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 
 use super::abi::signal::SigInfo;
 use crate::engine::StaleRegisters;
+use crate::guest::model::CpuModel;
 use crate::guest::state::CpuState;
 
 #[derive(Default)]
@@ -27,7 +28,7 @@ pub trait Tracer: Sync {
 
 pub trait CrashReporter: Sync {
     /// The guest is about to die of its own fault or `abort`. This replaces the one-line message.
-    fn report(&self, info: &SigInfo, state: &CpuState, stale: StaleRegisters);
+    fn report(&self, info: &SigInfo, state: &CpuState, stale: StaleRegisters, cpu: &CpuModel);
 }
 
 pub trait Debugger: Sync {

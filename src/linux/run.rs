@@ -18,6 +18,12 @@ pub fn run_task(task: &mut Task) -> i32 {
     }
     loop {
         deliver::deliver_held(task);
+        if let Some(kind) = task.vcpu.state().branch_kind() {
+            task.check_landing(kind);
+            if task.vcpu.state().branch_kind().is_some() {
+                continue;
+            }
+        }
         let debugger = task.debugger();
         let is_traced_step = task.tracee.is_some() && resume_tracee(task);
         let resume = debugger.map(|debugger| debugger.before_resume(task.view()));

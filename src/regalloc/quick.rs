@@ -1,9 +1,10 @@
 //! The first tier's allocator, which makes no choices.
 //!
 //! Most code runs only a few times, so finding good registers for it would cost more than it saves.
-//! Here every guest register stays where the convention has it, and the rest of the host's registers
-//! serve one operation or one temporary at a time. When those run out, a resident lends its register
-//! until the block ends. So blocks need no liveness, edges move nothing, and every safepoint is exact.
+//! Here every guest register stays where the convention has it, and the rest of the host's
+//! registers serve one operation or one temporary at a time. When those run out, a resident lends
+//! its register until the block ends. So blocks need no liveness, edges move nothing, and every
+//! safepoint is exact.
 
 use super::allocation::BlockSteps;
 use super::{
@@ -146,13 +147,14 @@ impl Registers<'_> {
         let taken = constraints.kills | fixed.chain(constraints.fixed_result).collect();
         (taken & self.convention.allocatable).iter().for_each(|reg| self.vacate(reg));
         let args = self.place_operands(op, constraints);
-        self.release_temps(index, op);
+        let released_slots = self.release_temps(index, op);
         let own = self.location(op.result);
         let result = match constraints.fixed_result {
             _ if op.result.is_none() => Location::None,
             Some(reg) => Location::Reg(reg),
             None => self.place_result(op.result.class(), own, constraints, &args),
         };
+        self.free_slots |= released_slots;
         if op.has(Effects::SAFEPOINT) {
             self.output.snapshots[op.site()].holders = self.holders();
         }
@@ -237,13 +239,14 @@ impl Registers<'_> {
             let via = Location::Reg(self.take(RegMask::of_class(class)));
             self.emit_move(class, via, std::mem::replace(&mut from, via));
         }
-        self.release_temps(index, op);
+        let released_slots = self.release_temps(index, op);
         let args = [from, Location::None, Location::None];
         let mut result = self.location(op.result);
         if op.result.is_temp() {
             result = self.place_result(class, Location::None, &Constraints::PLAIN, &args);
             self.define_temp(op.result, result);
         }
+        self.free_slots |= released_slots;
         self.output.steps.push(Step::Op { index, result, args });
     }
 
@@ -252,7 +255,7 @@ impl Registers<'_> {
         if op.args[0].is_variable() {
             let target = Location::Reg(self.convention.branch_target);
             self.emit_move(Class::Int, target, std::mem::replace(&mut args[0], target));
-            self.release_temps(index, op);
+            self.free_slots |= self.release_temps(index, op);
         }
         self.recall_lenders();
         self.output.steps.push(Step::Op { index, result: Location::None, args });
@@ -319,19 +322,23 @@ impl Registers<'_> {
         }
     }
 
-    /// Frees the places of the temporaries that an operation reads for the last time.
-    fn release_temps(&mut self, index: u32, op: &Op) {
+    /// Frees the registers of the temporaries that an operation reads for the last time, and
+    /// returns their slots. Those must stay taken until its result has a register, which may need a
+    /// spill.
+    fn release_temps(&mut self, index: u32, op: &Op) -> u128 {
+        let mut slots = 0;
         for arg in op.args {
             if let ValueKind::Temp(number) = arg.kind()
                 && self.temps[number].last_use == index
             {
                 match std::mem::replace(&mut self.temps[number].place, Location::None) {
                     Location::Reg(reg) => self.of_temps.remove(reg),
-                    Location::Slot(slot) => self.free_slots |= 1 << slot,
+                    Location::Slot(slot) => slots |= 1 << slot,
                     _ => {}
                 }
             }
         }
+        slots
     }
 }
 

@@ -95,6 +95,13 @@ impl Fpu {
         })
     }
 
+    /// `FPScale`: multiplies by a power of two.
+    pub fn scale(&mut self, operand: u64, exponent: i32) -> u64 {
+        self.unless_nan([operand], |fpu, [operand]| {
+            fpu.round_term(Term::of(operand).scaled(exponent))
+        })
+    }
+
     pub fn div(&mut self, a: u64, b: u64) -> u64 {
         self.unless_nan([a, b], |fpu, [a, b]| {
             let negative = a.is_negative() != b.is_negative();

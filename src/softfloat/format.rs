@@ -12,6 +12,7 @@ impl Format {
     pub const HALF: Self = Self { exponent_bits: 5, fraction_bits: 10, has_specials: true };
     pub const SINGLE: Self = Self { exponent_bits: 8, fraction_bits: 23, has_specials: true };
     pub const DOUBLE: Self = Self { exponent_bits: 11, fraction_bits: 52, has_specials: true };
+    pub const BFLOAT: Self = Self { exponent_bits: 8, fraction_bits: 7, has_specials: true };
     /// What conversions take half precision to be under FPCR.AHP.
     pub(super) const ALTERNATIVE_HALF: Self = Self { has_specials: false, ..Self::HALF };
 

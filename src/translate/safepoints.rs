@@ -20,7 +20,7 @@ use crate::regalloc::{Allocation, Convention, Holders, HostReg};
 
 crate::ir::detail::detail_enum! {
     /// Why a place is a safepoint.
-    pub enum Cause { Poll, Read, Write, MisalignedRead, MisalignedWrite }
+    pub enum Cause { Poll, Read, Write, MisalignedRead, MisalignedWrite, Unauthentic }
 }
 
 /// The integer registers, and the flags, that may hold older values than the guest gave them.
@@ -150,6 +150,7 @@ impl Writer {
                 Opcode::Poll | Opcode::Synchronize => Cause::Poll,
                 Opcode::CheckAlignment if op.detail() => Cause::MisalignedWrite,
                 Opcode::CheckAlignment => Cause::MisalignedRead,
+                Opcode::CheckZero => Cause::Unauthentic,
                 _ if op.has(Effects::WRITES_MEMORY) => Cause::Write,
                 _ => Cause::Read,
             };

@@ -1,4 +1,5 @@
-//! Lifts a region of the first tier: straight on from its entry, through calls, to the first branch.
+//! Lifts a region of the first tier: straight on from its entry, through calls, to the first
+//! branch.
 //!
 //! That needs no graph and no search, so each word is read, decoded and lifted in one pass. The
 //! region counts its runs and the ways that its last branch goes, which is the optimizer's profile.

@@ -1,11 +1,15 @@
-//! Exclusive, ordered and atomic accesses. Each faults unless it is aligned to its whole size.
+//! Exclusive, ordered and atomic accesses. Each faults unless it is aligned to its whole size, or
+//! with FEAT_LSE2 unless it lies within 16 aligned bytes.
 
 use super::load_store::{LOAD, SIZE};
 use super::simd::shapes::HALVES;
 use super::{Lifter, encodings};
+use crate::guest::model::Feature;
 use crate::guest::word::Field;
 use crate::ir::typed::{Address, Any, Int, Vector, op};
-use crate::ir::{AtomicKind, BitField, Detail, Fence, MemoryOrder, Shift, Size, StateField, Type};
+use crate::ir::{
+    AtomicKind, BitField, Detail, Fence, MemoryOrder, Modifier, Shift, Size, StateField, Type,
+};
 
 /// Whether an exclusive access acquires or releases, and whether a compare-and-swap releases.
 const O0: Field = Field::bit(15);
@@ -21,6 +25,12 @@ encodings! { self, Base, [Traps];
     Stllr "xx 001000 100 xxxxx 0 xxxxx S X" if Lor => self.store_release();
     Ldlar "xx 001000 110 xxxxx 0 xxxxx S =X" if Lor => self.load_acquire(MemoryOrder::Acquire);
     Ldapr "xx 111000 101 11111 1100 00 S =X" if Lrcpc => self.load_acquire(MemoryOrder::AcquirePc);
+    Stlur "xx 011001 000 xxxxxxxxx 00 S X" if Lrcpc2 => self.store_release_unscaled();
+    Ldapur "xx 011001 010 xxxxxxxxx 00 S =X" if Lrcpc2 => self.load_acquire_unscaled(None);
+    Ldapurs64 "mm 011001 100 xxxxxxxxx 00 S =X" if Lrcpc2
+        => self.load_acquire_unscaled(Some(Type::I64));
+    Ldapurs32 "0x 011001 110 xxxxxxxxx 00 S =X" if Lrcpc2
+        => self.load_acquire_unscaled(Some(Type::I32));
     Cas "xx 001000 1x1 +X x 11111 S X" if Lse => self.compare_and_swap();
     OddPair "0x 001000 0x1 xxxxn x xxxxx xxxxx xxxxn" [Goes(Stop)] => super::UNDEFINED;
     Casp "0x 001000 0x1 +X*2 x 11111 S X*2" if Lse => self.compare_and_swap_pair();
@@ -42,7 +52,50 @@ impl Lifter<'_> {
 
     fn aligned_base(&mut self, size: Size, write: bool) -> Int {
         let base = self.x_or_sp(self.word.rn());
-        self.ir.aligned_address(size, base, write)
+        self.checked_address(size, base, write)
+    }
+
+    fn checked_address(&mut self, size: Size, address: Int, write: bool) -> Int {
+        if !self.cpu.has(Feature::Lse2) || matches!(size, Size::B8 | Size::Q128) {
+            return self.ir.aligned_address(size, address, write);
+        }
+        // An access that crosses a boundary is misaligned, so the check gets its address, or zero.
+        let last = self.plus(address, i64::from(size.bytes()) - 1);
+        let differing = self.ir.apply(op::Xor(Modifier::NONE), Type::I64, (address, last));
+        let crosses = self.ir.apply(
+            op::ExtractSigned(BitField::new(Size::Q128.log2(), 1)),
+            Type::I64,
+            differing,
+        );
+        let checked = self.ir.apply(op::And(Modifier::NONE), Type::I64, (address, crosses));
+        self.ir.apply(op::CheckAlignment(write), Type::scalar(size), checked);
+        self.ir.aligned_address(Size::B8, address, write)
+    }
+
+    fn unscaled_address(&mut self, write: bool) -> Int {
+        const IMM9: Field = Field::bits(20, 12);
+        let base = self.x_or_sp(self.word.rn());
+        let address = self.plus(base, self.word.signed(IMM9).into());
+        self.checked_address(self.access_size(), address, write)
+    }
+
+    fn store_release_unscaled(&mut self) {
+        let operands = (self.unscaled_address(true), self.x(self.word.rd()));
+        self.ir.apply(
+            op::StoreOrdered(MemoryOrder::Release),
+            Type::scalar(self.access_size()),
+            operands,
+        );
+    }
+
+    fn load_acquire_unscaled(&mut self, sign_extended_to: Option<Type>) {
+        let (size, address) = (self.access_size(), self.unscaled_address(false));
+        let mut value =
+            self.ir.apply(op::LoadOrdered(MemoryOrder::AcquirePc), Type::scalar(size), address);
+        if let Some(ty) = sign_extended_to {
+            value = self.modified(ty, value, Shift::extending(size, true), 0);
+        }
+        self.set_x(self.word.rd(), Type::I64, value);
     }
 
     fn load_exclusive(&mut self, is_pair: bool) {
@@ -139,8 +192,12 @@ impl Lifter<'_> {
         self.ir.apply(op::Insert(BitField::new(32, 32)), Type::I64, operands)
     }
 
-    fn joined_vector(&mut self, [low, high]: [u32; 2]) -> Vector {
+    pub(super) fn joined_vector(&mut self, [low, high]: [u32; 2]) -> Vector {
         let (low, high) = (self.x(low), self.x(high));
+        self.vector_of_halves(low, high)
+    }
+
+    pub(super) fn vector_of_halves(&mut self, low: Int, high: Int) -> Vector {
         let low = self.ir.apply(op::IntToVector, Type::I64, low);
         self.ir.apply(op::InsertLane(1), HALVES, (low, high))
     }
@@ -151,7 +208,7 @@ impl Lifter<'_> {
         self.set_x(high, Type::I64, upper);
     }
 
-    fn split_vector(&mut self, numbers: [u32; 2], value: Vector) {
+    pub(super) fn split_vector(&mut self, numbers: [u32; 2], value: Vector) {
         for (lane, number) in (0..).zip(numbers) {
             let half = self.ir.apply(op::ExtractLane(lane), HALVES, value);
             self.set_x(number, Type::I64, half);

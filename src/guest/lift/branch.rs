@@ -2,15 +2,17 @@
 //! The lifter gives it the test of a conditional branch and the target of an indirect one.
 
 use super::{Lifter, encodings};
-use crate::guest::branch::Test;
-use crate::guest::word::Field;
-use crate::ir::typed::op;
-use crate::ir::{GuestReg, Op, Type, Value};
+use crate::guest::branch::{BranchKind, Control, Test};
+use crate::guest::model::Feature;
+
+use crate::ir::typed::{Int, op};
+use crate::ir::{BitField, GuestReg, Op, StateField, Type, Value};
 
 encodings! { self, Base, [];
     B "0 00101 xxxxxxxxxxxxxxxxxxxxxxxxxx" [Goes(Jump)] => ();
     Bl "1 00101 xxxxxxxxxxxxxxxxxxxxxxxxxx" [Goes(Call), Writes(30)] => ();
     BCond "01010100 xxxxxxxxxxxxxxxxxxx 0 xxxx" [Goes(OnFlags), ReadsFlags] => ();
+    Bc "01010100 xxxxxxxxxxxxxxxxxxx 1 xxxx" [Goes(OnFlags), ReadsFlags] if Hbc => ();
     Cbz "x 011010 x xxxxxxxxxxxxxxxxxxx X" [Goes(OnZero)] => ();
     Tbz "x 011011 x xxxxx xxxxxxxxxxxxxx X" [Goes(OnBit)] => ();
     Br "1101011 0000 11111 000000 X 00000" [Goes(JumpTo)] => self.branch_to_register();
@@ -21,6 +23,11 @@ encodings! { self, Base, [];
 impl Lifter<'_> {
     pub(super) fn test(&mut self, test: Test) -> (Op, bool) {
         match test {
+            Test::Zero { ty, negated, .. } if self.row.control == Control::Repeat => {
+                let lifted = self.lift_row();
+                debug_assert!(lifted.is_ok(), "the row of a branch has no reserved values");
+                (op::BranchIfZero.on(ty, self.target), negated)
+            }
             Test::Flags(condition) => (op::BranchIf(condition).on(Type::I64, ()), false),
             Test::Zero { reg, ty, negated } => {
                 (op::BranchIfZero.on(ty, self.x(reg.into())), negated)
@@ -32,11 +39,36 @@ impl Lifter<'_> {
     }
 
     fn branch_to_register(&mut self) {
-        const LINKS: Field = Field::bit(21);
-        self.target = self.x(self.word.rn());
-        // `blr x30` goes to the old value.
-        if self.word.has(LINKS) && Value::from(self.target) == Value::guest(GuestReg::LINK) {
-            self.target = self.ir.copy(self.target);
+        let target = self.x(self.word.rn());
+        self.branch_to(target);
+    }
+
+    pub(super) fn branch_to(&mut self, target: Int) {
+        let links = self.row.control == Control::CallTo;
+        let is_return = self.row.control == Control::Return;
+        if self.cpu.has(Feature::Bti) && !is_return {
+            self.target = self.tagged_with_kind(target, links);
+            return;
         }
+        // `blr x30` goes to the old value.
+        let is_overwritten = links && Value::from(target) == Value::guest(GuestReg::LINK);
+        self.target = if is_overwritten { self.ir.copy(target) } else { target };
+    }
+
+    fn tagged_with_kind(&mut self, target: Int, links: bool) -> Int {
+        const TAG: BitField = BitField { lsb: 56, width: 8 };
+        let kind = match self.word.rn() {
+            _ if links => BranchKind::Call,
+            16 | 17 => BranchKind::Veneer,
+            _ => BranchKind::Jump,
+        };
+        if kind == BranchKind::Jump {
+            // Its landing pads depend on whether this page is guarded.
+            let source = self.ir.address(self.pc);
+            self.set_state(StateField::Subject, source);
+        }
+        // The copy keeps a constant target from becoming a direct branch.
+        let operands = (self.ir.copy(target), self.ir.int(kind.tag() >> TAG.lsb));
+        self.ir.apply(op::Insert(TAG), Type::I64, operands)
     }
 }

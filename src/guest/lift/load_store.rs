@@ -3,9 +3,10 @@
 use Transfer::*;
 
 use super::{Lifter, UNDEFINED, encodings};
+use crate::guest::model::Feature;
 use crate::guest::word::Field;
 use crate::ir::typed::{Address, op};
-use crate::ir::{Modifier, Size, Type};
+use crate::ir::{GuestReg, Modifier, Size, Type};
 
 /// `opc` in a pair or a literal load.
 pub(super) const SIZE: Field = Field::bits(31, 30);
@@ -109,7 +110,25 @@ impl Lifter<'_> {
         const INDEXING: Field = Field::bits(24, 23);
         const IMM7: Field = Field::bits(21, 15);
         let (word, offset) = (self.word, self.word.signed(IMM7) * size.bytes() as i32);
-        self.indexed(transfer, size, &[word.rd(), word.ra()], offset, word.get(INDEXING));
+        let registers = [word.rd(), word.ra()];
+        if self.cpu.has(Feature::Lse2) && size == Size::D64 && self.may_be_shared() {
+            let address = Address::Offset(self.x_or_sp(word.rn()), offset);
+            if transfer == Load {
+                let both = self.ir.load(op::LoadVector, Size::Q128, address);
+                return self.split_vector(registers, both);
+            } else if transfer == Store {
+                let both = self.joined_vector(registers);
+                return self.ir.store(Size::Q128, address, both);
+            }
+        }
+        self.indexed(transfer, size, &registers, offset, word.get(INDEXING));
+    }
+
+    /// With FEAT_LSE2, an aligned pair of X registers is one atomic access, and compilers make
+    /// 128-bit atomics so. A pair at sp or with writeback saves registers or walks an array.
+    fn may_be_shared(&self) -> bool {
+        const WRITES_BACK: Field = Field::bit(23);
+        !self.word.has(WRITES_BACK) && GuestReg::x(self.word.rn()) != GuestReg::SP
     }
 
     /// Transfers registers at an offset from Rn, with the writeback that the two bits `how` ask

@@ -2,13 +2,19 @@
 //! and each has its rows of the table of encodings above the lifters that they call.
 
 mod atomic;
+mod authentication;
 mod branch;
+mod flags;
 mod float;
 mod immediate;
 mod load_store;
+mod memory_copy;
 mod mnemonic;
 mod register;
+mod routines;
+mod short_sequences;
 mod simd;
+mod sve;
 mod system;
 pub(super) mod table;
 #[cfg(test)]
@@ -16,7 +22,8 @@ mod tests;
 mod unallocated;
 
 use self::mnemonic::Mnemonic;
-use self::table::encodings;
+pub use self::routines::{System, execute};
+use self::table::{encodings, routine_rows};
 use super::branch::Test;
 use super::encoding::{Instruction, Row};
 use super::model::{CpuModel, Feature};
@@ -113,7 +120,7 @@ struct Lifter<'a> {
     row: &'static Row,
     /// Set by an instruction that needs the engine: the trap, and the pc that the engine is to see.
     trap: Option<(Trap, GuestAddr)>,
-    /// Set by an indirect branch.
+    /// Set by an indirect branch to its target, and by an instruction that repeats to its count.
     target: Int,
 }
 
@@ -189,8 +196,11 @@ impl<'a> Lifter<'a> {
         self.ir.v(number)
     }
 
-    /// Writes all 128 bits of a vector register.
+    /// Writes all 128 bits of a vector register, and zeroes the rest of its Z register.
     fn set_v(&mut self, number: u32, value: Vector) {
         self.ir.set_v(number, value);
+        if self.cpu.has(Feature::Sve) {
+            self.clear_upper_granules(number);
+        }
     }
 }

@@ -217,7 +217,7 @@ impl Lifter<'_> {
         (self.x(self.word.rn()), self.x(self.word.rm()))
     }
 
-    fn on_source(&mut self, operation: Operation<Int, Int>) {
+    pub(super) fn on_source(&mut self, operation: Operation<Int, Int>) {
         let source = self.x(self.word.rn());
         self.compute(operation, source);
     }

@@ -7,7 +7,7 @@ use crate::guest::model::Feature;
 use crate::guest::state::CpuState;
 use crate::guest::word::Field;
 use crate::ir::typed::{Address, Int, Operation, op};
-use crate::ir::{Fence, Mode, Size, StateField, Trap, Type};
+use crate::ir::{Fence, Mode, Modifier, Size, StateField, Trap, Type};
 
 /// The bytes that `dc zva` clears.
 const ZERO_BLOCK: u32 = 64;
@@ -30,10 +30,15 @@ encodings! { self, Base, [];
     Isb "1101010100 0 00 011 0011 xxxx 110 11111" [Traps]
         => self.ir.apply(op::Synchronize, Type::I64, ());
 
+    Sb "1101010100 0 00 011 0011 0000 111 11111" if Sb => ();
+    // A wait may end at any time.
+    WfetWfit "1101010100 0 00 011 0001 0000 00x xxxxx" if Wfxt => ();
+
     DcZva "1101010100 0 01 011 0111 0100 001 X" [Traps] => self.zero_block();
     IcIvau "1101010100 0 01 011 0111 0101 001 X" [Traps] => self.invalidate_code();
     DcCvacCvau "1101010100 0 01 011 0111 101x 001 X" [Traps] => self.clean_line();
     DcCvap "1101010100 0 01 011 0111 1100 001 X" [Traps] if Dpb => self.clean_line();
+    DcCvadp "1101010100 0 01 011 0111 1101 001 X" [Traps] if Dpb2 => self.clean_line();
     DcCivac "1101010100 0 01 011 0111 1110 001 X" [Traps] => self.clean_line();
 
     MrsTpidr "1101010100 1 11 011 1101 0000 010 =X"
@@ -56,6 +61,13 @@ encodings! { self, Base, [];
     MsrNzcv "1101010100 0 11 011 0100 0010 000 X" [SetsFlags] => self.write_flags();
     MsrFpcr "1101010100 0 11 011 0100 0100 000 X" [Traps] => self.write_fpcr();
     MsrFpsr "1101010100 0 11 011 0100 0100 001 X" => self.write_fpsr();
+
+    MrsDit "1101010100 1 11 011 0100 0010 101 =X" if Dit => self.read_pstate(CpuState::DIT);
+    MsrDit "1101010100 0 11 011 0100 0010 101 X" if Dit => self.write_pstate(CpuState::DIT);
+    SetDit "1101010100 0 00 011 0100 xxxx 010 11111" if Dit => self.write_pstate(CpuState::DIT);
+    MrsSsbs "1101010100 1 11 011 0100 0010 110 =X" if Ssbs => self.read_pstate(CpuState::SSBS);
+    MsrSsbs "1101010100 0 11 011 0100 0010 110 X" if Ssbs => self.write_pstate(CpuState::SSBS);
+    SetSsbs "1101010100 0 00 011 0100 xxxx 001 11111" if Ssbs => self.write_pstate(CpuState::SSBS);
 }
 
 impl Lifter<'_> {
@@ -110,6 +122,26 @@ impl Lifter<'_> {
     fn write_state(&mut self, field: StateField) {
         let value = self.x(self.word.rd());
         self.set_state(field, value);
+    }
+
+    fn read_pstate(&mut self, bit: u64) {
+        let pstate = self.ir.apply(op::LoadState(StateField::Pstate), Type::I64, ());
+        let value = self.masked(pstate, bit);
+        self.set_x(self.word.rd(), Type::I64, value);
+    }
+
+    /// Sets one bit from a register, or from an immediate.
+    fn write_pstate(&mut self, bit: u64) {
+        const FROM_REGISTER: Field = Field::bit(20);
+        const IMMEDIATE: Field = Field::bit(8);
+        let source = match self.word.has(FROM_REGISTER) {
+            true => self.x(self.word.rd()),
+            false => self.ir.int(u64::from(self.word.get(IMMEDIATE)) * bit),
+        };
+        let old = self.ir.apply(op::LoadState(StateField::Pstate), Type::I64, ());
+        let parts = (self.masked(old, !bit), self.masked(source, bit));
+        let new = self.ir.apply(op::Or(Modifier::NONE), Type::I64, parts);
+        self.set_state(StateField::Pstate, new);
     }
 
     fn write_flags(&mut self) {

@@ -1,5 +1,6 @@
 //! The table of encodings, joined from the rows that each file declares above its lifters.
 
+use super::routines::{Machine, Output};
 use super::{Lifted, Lifter};
 use crate::guest::encoding::Row;
 
@@ -17,15 +18,8 @@ macro_rules! encodings {
     ($this:ident, $default:ident, $common:tt;
         $($name:ident $diagram:literal $([$($traits:expr),*])? $(if $feature:ident)?
             => $lift:expr;)*) => {
-        pub(in crate::guest::lift) const ROWS: &[$crate::guest::encoding::Row] = {
-            #[allow(unused_imports)]
-            use $crate::guest::{branch::Control::*, encoding::Trait::*};
-            use $crate::guest::{encoding::Row, model::Feature};
-            &[$(
-                Row::new($diagram, [$(Feature::$feature,)? Feature::$default][0])
-                    .with(&$common)$(.with(&[$($traits),*]))?
-            ),*]
-        };
+        $crate::guest::lift::table::rows!($default, $common;
+            $($diagram [$($($traits),*)?] [$($feature)?])*);
 
         #[inline]
         pub(in crate::guest::lift) fn lift(
@@ -55,36 +49,115 @@ macro_rules! encodings {
 }
 pub(super) use encodings;
 
-macro_rules! groups {
-    ($($group:ident $($path:ident)::+,)*) => {
-        #[derive(Clone, Copy)]
-        enum Group { $($group),* }
+/// As `encodings`, for rows whose instructions run as calls to the [`Machine`]'s routines.
+macro_rules! routine_rows {
+    ($this:ident, $default:ident;
+        $($name:ident $diagram:literal $([$($traits:expr),*])? $(if $feature:ident)?
+            => $run:expr;)*) => {
 
-        const GROUPS: &[&[Row]] = &[$(super::$($path)::+::ROWS),*];
+        $crate::guest::lift::table::rows!($default, [];
+            $($diagram [$($($traits),*)?] [$($feature)?])*);
+
+        pub(in crate::guest::lift) fn run(machine: &Machine, index: u8) -> Output {
+            #[derive(Clone, Copy)]
+            enum Form { $($name),* }
+
+            trait Run {
+                fn run_form(&self, form: Form) -> Output;
+            }
+
+            impl Run for Machine<'_> {
+                fn run_form(&$this, form: Form) -> Output {
+                    match form {
+                        $(Form::$name => $run),*
+                    }
+                }
+            }
+
+            const FORMS: &[Form] = &[$(Form::$name),*];
+            machine.run_form(FORMS[usize::from(index)])
+        }
+    };
+}
+pub(super) use routine_rows;
+
+macro_rules! rows {
+    ($default:ident, $common:tt; $($diagram:literal $traits:tt [$($feature:ident)?])*) => {
+        pub(in crate::guest::lift) const ROWS: &[$crate::guest::encoding::Row] = {
+            #[allow(unused_imports)]
+            use $crate::guest::{branch::Control::*, encoding::Trait::*};
+            use $crate::guest::{encoding::Row, model::Feature};
+            &[$(
+                Row::new($diagram, [$(Feature::$feature,)? Feature::$default][0])
+                    .with(&$common)
+                    .with(&$traits)
+            ),*]
+        };
+    };
+}
+pub(super) use rows;
+
+macro_rules! groups {
+    (routines { $($routines:ident $file:ident,)* }
+        lifted { $($group:ident $($path:ident)::+,)* }) => {
+        #[derive(Clone, Copy)]
+        enum Group { $($routines,)* $($group),* }
+
+        const ALL: &[Group] = &[$(Group::$routines,)* $(Group::$group),*];
+        const GROUPS: &[&[Row]] =
+            &[$(super::routines::$file::ROWS,)* $(super::$($path)::+::ROWS),*];
 
         #[inline]
         pub(super) fn lift(lifter: &mut Lifter, row: &Row) -> Lifted {
-            const ALL: &[Group] = &[$(Group::$group),*];
             match ALL[usize::from(row.group)] {
+                $(Group::$routines)|* => lifter.call_routine(),
                 $(Group::$group => super::$($path)::+::lift(lifter, row.index)),*
+            }
+        }
+
+        pub(super) fn run(machine: &Machine, group: u8, index: u8) -> Output {
+            match ALL[usize::from(group)] {
+                $(Group::$routines => super::routines::$file::run(machine, index),)*
+                $(Group::$group)|* => unreachable!("only a row with a routine is lifted to a call"),
             }
         }
     };
 }
 
 groups! {
-    Immediate immediate,
-    Register register,
-    LoadStore load_store,
-    Branch branch,
-    System system,
-    Atomic atomic,
-    Structures simd::structures,
-    ScalarFloat float::scalar,
-    Conversion float::conversion,
-    VectorFloat float::advanced_simd,
-    Simd simd,
-    Unallocated unallocated,
+    routines {
+        IntegerRoutines integer,
+        WideningRoutines widening,
+        LaneRoutines lanes,
+        PredicateRoutines predicates,
+        FloatRoutines float,
+        LongFloatRoutines long_float,
+        CryptoRoutines crypto,
+    }
+    lifted {
+        Immediate immediate,
+        Register register,
+        LoadStore load_store,
+        Branch branch,
+        Authentication authentication,
+        System system,
+        Atomic atomic,
+        Flags flags,
+        ShortSequences short_sequences,
+        MemoryCopy memory_copy,
+        Structures simd::structures,
+        ScalarFloat float::scalar,
+        Conversion float::conversion,
+        SimdExtensions simd::extensions,
+        VectorFloat float::advanced_simd,
+        Simd simd,
+        SveInteger sve::integer,
+        SveFloat sve::float,
+        SveMoves sve::moves,
+        SvePredicates sve::predicates,
+        SveMemory sve::memory,
+        Unallocated unallocated,
+    }
 }
 
 pub const ROW_COUNT: usize = {

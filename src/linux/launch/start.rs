@@ -28,7 +28,7 @@ use crate::linux::sys::{inbox, startup, user};
 use crate::linux::task::inheritance::Inheritance;
 use crate::linux::task::tracee::{self, TracedExec};
 use crate::linux::task::tracees::Tracees;
-use crate::linux::task::{Process, Task, deliver};
+use crate::linux::task::{Process, Task, deliver, extensions};
 
 /// A guest that is in memory, and lacks only its stack.
 struct Mapped {
@@ -85,10 +85,9 @@ fn map(mut launch: Launch, own_stack: &FirstStack) -> Result<Mapped, Refusal> {
         GuestPages::new(own_stack, stack_bytes)
     };
     let mut space = AddressSpace::new(engine, pages);
-
-    let program = found.elf.load(&mut space)?;
+    let program = found.elf.load(&mut space, launch.engine.cpu)?;
     space.start_heap(page_end(program.range.end));
-    let linker = linker.map(|linker| linker.load(&mut space)).transpose()?;
+    let linker = linker.map(|linker| linker.load(&mut space, launch.engine.cpu)).transpose()?;
     if found.elf.wants_executable_stack {
         space.make_stack_executable()?;
     }
@@ -177,7 +176,8 @@ impl Mapped {
 
         let is_published = stack.publish(&program.range);
         let first = linker.unwrap_or(program);
-        let state = CpuState { pc: first.entry, sp: stack.sp.0, ..CpuState::default() };
+        let mut state = CpuState { pc: first.entry, sp: stack.sp.0, ..CpuState::default() };
+        extensions::prepare(&mut state, cpu);
         let process = Box::leak(Box::new(Process {
             engine,
             cpu,
@@ -197,6 +197,8 @@ impl Mapped {
         }));
         inspect::show_to_tools(process);
         let mut task = Task::new(process, state, signals)?;
+        // A CPU without SVE refuses this, and has no length to keep.
+        let _ = inheritance.vector_length.map(|request| task.set_length(request));
         task.seccomp = Seccomp::inherit(inheritance.filters);
         if let Some(trap) =
             inheritance.tracing.and_then(|exec| tracee::finish_exec(&mut task, &exec))

@@ -10,15 +10,18 @@ use std::os::unix::fs::FileExt;
 use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::dynamic::{DT_PREINIT_ARRAY, DT_STRSZ, DT_STRTAB};
 use goblin::elf::header::{self, Header};
-use goblin::elf::program_header::{PT_DYNAMIC, PT_GNU_STACK, PT_INTERP, PT_LOAD, ProgramHeader};
+use goblin::elf::program_header::{
+    PT_DYNAMIC, PT_GNU_PROPERTY, PT_GNU_STACK, PT_INTERP, PT_LOAD, ProgramHeader,
+};
 use goblin::elf64::program_header::SIZEOF_PHDR;
 use libc::{MAP_FIXED, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::Refusal;
 use crate::address::{GuestAddr, GuestRange};
+use crate::guest::model::{CpuModel, Feature};
 use crate::linux::abi::TASK_SIZE;
-use crate::linux::memory::{AddressSpace, Mapping, page_end};
+use crate::linux::memory::{AddressSpace, Mapping, PROT_BTI, page_end};
 use crate::linux::sys::kernel::{self, Errno, page_size};
 use crate::linux::sys::user;
 
@@ -33,6 +36,8 @@ pub struct Elf {
     pub file: File,
     pub interpreter: Option<CString>,
     pub wants_executable_stack: bool,
+    /// Where the note of its GNU properties is in the file.
+    properties: Option<u64>,
     header: Header,
     segments: Vec<ProgramHeader>,
     dynamic: Option<ProgramHeader>,
@@ -89,12 +94,22 @@ impl Elf {
         let wants_executable_stack =
             segments.iter().any(|stack| stack.p_type == PT_GNU_STACK && stack.is_executable());
         let dynamic = segments.iter().find(|segment| segment.p_type == PT_DYNAMIC).cloned();
+        let properties =
+            segments.iter().find(|note| note.p_type == PT_GNU_PROPERTY).map(|note| note.p_offset);
         segments.retain(|segment| segment.p_type == PT_LOAD && segment.p_memsz > 0);
         if segments.is_empty() {
             return Err(Refusal::Malformed("it has nothing to load"));
         }
         segments.iter().try_for_each(|segment| check_segment(segment, size))?;
-        Ok(Self { file, interpreter, wants_executable_stack, header, segments, dynamic })
+        Ok(Self {
+            file,
+            interpreter,
+            wants_executable_stack,
+            properties,
+            header,
+            segments,
+            dynamic,
+        })
     }
 
     /// Whether the program is built with ThreadSanitizer. Such a program has a pre-initializer, which
@@ -123,7 +138,27 @@ impl Elf {
         })
     }
 
-    pub fn load(&self, space: &mut AddressSpace) -> Result<Loaded, Refusal> {
+    /// Whether its properties say that all of its code has BTI's landing pads.
+    fn has_landing_pads(&self) -> bool {
+        const NOTE_HEAD_WORDS: usize = 4;
+        const FEATURE_1_AND: u32 = 0xc000_0000;
+        const BTI: u32 = 1;
+        let mut note = [0u32; 64];
+        let read =
+            self.properties.and_then(|offset| self.file.read_at(note.as_mut_bytes(), offset).ok());
+        let length = read.map_or(0, |_| note[1] as usize / size_of::<u32>());
+        let mut properties = note[NOTE_HEAD_WORDS..].get(..length).unwrap_or_default();
+        while let [kind, size, data @ ..] = properties {
+            if *kind == FEATURE_1_AND {
+                return data.first().is_some_and(|features| features & BTI != 0);
+            }
+            properties = data.get(2 * (*size as usize).div_ceil(8)..).unwrap_or_default();
+        }
+        false
+    }
+
+    pub fn load(&self, space: &mut AddressSpace, cpu: &CpuModel) -> Result<Loaded, Refusal> {
+        let is_guarded = cpu.has(Feature::Bti) && self.has_landing_pads();
         let span = self.span();
         let bias = if self.header.e_type == header::ET_DYN {
             let alignments = self
@@ -140,7 +175,7 @@ impl Elf {
             0
         };
         for segment in &self.segments {
-            self.map_segment(space, segment, GuestAddr(segment.p_vaddr) + bias)
+            self.map_segment(space, segment, GuestAddr(segment.p_vaddr) + bias, is_guarded)
                 .map_err(Refusal::Unmappable)?;
         }
         let table = self.header.e_phoff;
@@ -170,11 +205,13 @@ impl Elf {
         space: &mut AddressSpace,
         segment: &ProgramHeader,
         start: GuestAddr,
+        is_guarded: bool,
     ) -> Result<(), Errno> {
         let rights = [
             (segment.is_read(), PROT_READ),
             (segment.is_write(), PROT_WRITE),
             (segment.is_executable(), PROT_EXEC),
+            (segment.is_executable() && is_guarded, PROT_BTI),
         ];
         let protection =
             rights.iter().filter(|(granted, _)| *granted).map(|(_, right)| right).sum();

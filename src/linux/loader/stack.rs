@@ -14,7 +14,7 @@ use zerocopy::{Immutable, IntoBytes};
 use super::elf::Loaded;
 use crate::address::{GuestAddr, GuestRange};
 use crate::guest::model::CpuModel;
-use crate::linux::signals::frame::FRAME_BYTES;
+use crate::linux::signals::frame::most_bytes;
 use crate::linux::sys::kernel::SysResult;
 use crate::linux::sys::startup::{self, Stack};
 use crate::linux::sys::user;
@@ -60,11 +60,12 @@ impl Contents<'_> {
 
     fn auxv(&self, path: GuestAddr, platform: GuestAddr, random: GuestAddr) -> Vec<[u64; 2]> {
         const AT_MINSIGSTKSZ: u64 = 51;
+        let [hwcap, hwcap2] = self.cpu.hwcaps();
         let inherited = |kind| [kind, startup::auxiliary(kind).unwrap_or_default()];
         vec![
             [libc::AT_SYSINFO_EHDR, self.vdso.0],
-            [AT_MINSIGSTKSZ, FRAME_BYTES],
-            [libc::AT_HWCAP, self.cpu.hwcap()],
+            [AT_MINSIGSTKSZ, most_bytes(self.cpu)],
+            [libc::AT_HWCAP, hwcap],
             inherited(libc::AT_PAGESZ),
             inherited(libc::AT_CLKTCK),
             [libc::AT_PHDR, self.program.headers.0],
@@ -79,7 +80,7 @@ impl Contents<'_> {
             inherited(libc::AT_EGID),
             inherited(libc::AT_SECURE),
             [libc::AT_RANDOM, random.0],
-            [libc::AT_HWCAP2, 0],
+            [libc::AT_HWCAP2, hwcap2],
             [libc::AT_EXECFN, path.0],
             [libc::AT_PLATFORM, platform.0],
             [libc::AT_NULL, 0],

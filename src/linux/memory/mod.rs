@@ -25,6 +25,8 @@ use std::os::unix::fs::FileExt;
 
 use libc::{MAP_FIXED_NOREPLACE, PROT_EXEC, PROT_READ, PROT_WRITE};
 
+pub const PROT_BTI: i32 = 0x10;
+
 /// Memory-deny-write-execute, as `PR_GET_MDWE` numbers it. It applies to the guest's mappings
 /// alone, since dbt must write code.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -47,6 +49,8 @@ pub struct AddressSpace {
     views: RangeSet,
     /// Code that the guest mapped without `PROT_READ`. The host lets dbt read it all the same.
     execute_only: RangeSet,
+    /// The pages where an indirect branch must reach a landing pad.
+    guarded: RangeSet,
 
     /// The heap of `brk`, which ends at the program break.
     heap: GuestRange,
@@ -54,7 +58,7 @@ pub struct AddressSpace {
 
 impl AddressSpace {
     pub fn new(engine: &'static Engine, pages: GuestPages) -> Self {
-        let (executable, views, execute_only, heap) = Default::default();
+        let (executable, views, execute_only, guarded, heap) = Default::default();
 
         Self {
             engine,
@@ -65,6 +69,7 @@ impl AddressSpace {
             executable,
             views,
             execute_only,
+            guarded,
             heap,
         }
     }
@@ -80,6 +85,20 @@ impl AddressSpace {
 
     pub fn stack(&self) -> &GuestRange {
         self.pages.stack()
+    }
+
+    pub fn is_guarded(&self, address: GuestAddr) -> bool {
+        self.guarded.contains(address)
+    }
+
+    /// Records whether mapped pages have `PROT_BTI`.
+    fn note_guard(&mut self, range: GuestRange, protection: i32) {
+        if protection & PROT_BTI == 0 {
+            return self.guarded.remove(range);
+        }
+        // Branches that have gone there unchecked must be looked up again.
+        self.guarded.gaps(&range).for_each(|part| self.contents_changed(&part));
+        self.guarded.insert(range);
     }
 
     pub fn heap(&self) -> GuestRange {
@@ -147,6 +166,7 @@ impl AddressSpace {
     fn forget(&mut self, range: GuestRange) {
         self.remove_code(&range);
         self.remove_views(range.clone());
+        self.guarded.remove(range.clone());
         self.execute_only.remove(range);
     }
 
@@ -174,6 +194,7 @@ impl AddressSpace {
     /// Records the protection of a new mapping.
     fn add(&mut self, range: GuestRange, protection: i32, backing: Option<FileBacking>) {
         self.note_readability(range.clone(), protection);
+        self.note_guard(range.clone(), protection);
         if protection & PROT_EXEC != 0 {
             self.add_code(range, backing);
         }
@@ -233,10 +254,14 @@ impl AddressSpace {
             changed.start = self.pages.stack().start;
         }
         self.note_readability(changed.clone(), protection);
+        self.note_guard(changed.clone(), protection);
         if protection & PROT_EXEC == 0 {
             self.remove_code(&changed);
         } else {
-            self.executable.parts(&changed).for_each(|part| self.engine.code_reprotected(part));
+            // A dynamic linker guards the program's code this way, which keeps its translations.
+            if protection & (PROT_BTI | PROT_WRITE) != PROT_BTI {
+                self.executable.parts(&changed).for_each(|part| self.engine.code_reprotected(part));
+            }
             for gap in self.executable.gaps(&changed).collect::<Vec<_>>() {
                 self.add_code(gap, None);
             }
@@ -259,6 +284,7 @@ impl AddressSpace {
     ) -> SysResult<GuestAddr> {
         let right = |is_granted, right| if is_granted { right } else { 0 };
         let protection = right(self.executable.contains(old.start), PROT_EXEC)
+            | right(self.is_guarded(old.start), PROT_BTI)
             | right(!self.execute_only.contains(old.start), PROT_READ);
         let replaced = pages(target, length).filter(|_| flags & libc::MREMAP_FIXED != 0);
         let start =

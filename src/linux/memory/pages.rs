@@ -127,6 +127,7 @@ impl Locking {
 /// The protection to give the host. Executable memory is readable there, because dbt must translate
 /// it.
 fn host_protection(protection: i32) -> i32 {
+    let protection = protection & !super::PROT_BTI;
     if protection & PROT_EXEC == 0 { protection } else { protection | PROT_READ }
 }
 

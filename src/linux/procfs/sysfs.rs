@@ -32,7 +32,8 @@ pub fn cpu_file(cpu: &CpuModel, folder: RawFd, path: &CStr) -> Option<String> {
     } else if is_register("regs/identification/revidr_el1") {
         Some(format!("{:#018x}\n", 0))
     } else if parent_of("modalias").is_some_and(|parent| parent == CPUS) {
-        let bits = (0..u64::BITS).filter(|bit| cpu.hwcap() >> bit & 1 != 0);
+        let bits = (0..u128::BITS)
+            .filter(|bit| cpu.hwcaps()[(bit / u64::BITS) as usize] >> (bit % u64::BITS) & 1 != 0);
         let features: String = bits.map(|bit| format!(",{bit:04X}")).collect();
         Some(format!("cpu:type:aarch64:feature:{features}\n"))
     } else {

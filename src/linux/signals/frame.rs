@@ -5,7 +5,10 @@ use std::mem::offset_of;
 use libc::{SS_DISABLE, SS_ONSTACK};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::scalable::{self, SVE_MAGIC};
 use crate::address::GuestAddr;
+use crate::guest::model::{CpuModel, Feature};
+use crate::guest::scalable::{Granules, VectorLength};
 use crate::guest::state::CpuState;
 use crate::linux::abi::signal::{SigInfo, SigSet};
 use crate::linux::abi::{MINSIGSTKSZ, SS_AUTODISARM};
@@ -15,8 +18,8 @@ use crate::linux::sys::user;
 /// The room for records at the end of a frame.
 pub const RECORDS_BYTES: u64 = 4096;
 
-/// A frame, the frame record above it and the most that aligning them can cost.
-pub const FRAME_BYTES: u64 = size_of::<Frame>() as u64 + RECORDS_BYTES + 32;
+const EXTRA_RECORD_BYTES: usize = 32;
+const TERMINATOR_BYTES: usize = 16;
 
 /// The largest frame that the kernel accepts.
 const MAX_FRAME_BYTES: u64 = 256 << 10;
@@ -134,15 +137,49 @@ pub struct Pushed {
     pub frame_record: u64,
 }
 
+/// `AT_MINSIGSTKSZ`: the largest frame, the frame record above it, and the cost of aligning them.
+pub fn most_bytes(cpu: &CpuModel) -> u64 {
+    let fixed = size_of::<FpsimdRecord>()
+        + size_of::<EsrRecord>()
+        + EXTRA_RECORD_BYTES
+        + 2 * TERMINATOR_BYTES;
+    let records = RECORDS_BYTES.max((fixed + scalable::record_bytes(cpu.longest_vectors)) as u64);
+    size_of::<Frame>() as u64 + records + 32
+}
+
+/// The list of records that ends at `end`, and where it starts. One that outgrows its room goes on
+/// in extra space, which a record of its own names.
+fn list_records(end: GuestAddr, state: &CpuState, esr: u64, sve: &[u8]) -> (GuestAddr, Vec<u8>) {
+    let head = RecordHead { magic: FPSIMD_MAGIC, size: size_of::<FpsimdRecord>() as u32 };
+    let fpsimd =
+        FpsimdRecord { head, fpsr: state.fpsr as u32, fpcr: state.fpcr as u32, vregs: state.v };
+    let syndrome = EsrRecord { head: [ESR_MAGIC, size_of::<EsrRecord>() as u32], esr };
+    let mut list = [fpsimd.as_bytes(), if esr == 0 { &[] } else { syndrome.as_bytes() }].concat();
+    let mut start = end.offset(-(RECORDS_BYTES as i64));
+    let (before, rest) =
+        (list.len() + EXTRA_RECORD_BYTES + TERMINATOR_BYTES, sve.len() + TERMINATOR_BYTES);
+    if before + sve.len() > RECORDS_BYTES as usize {
+        start = end.offset(-((before + rest) as i64));
+        list.extend([EXTRA_MAGIC, EXTRA_RECORD_BYTES as u32].as_bytes());
+        list.extend([start.0.wrapping_add(before as u64), rest as u64].as_bytes());
+        list.resize(before, 0);
+    }
+    list.extend(sve);
+    list.extend([0; TERMINATOR_BYTES]);
+    (start, list)
+}
+
 pub fn push(
     top: u64,
-    state: &CpuState,
+    (state, granules): (&CpuState, &Granules),
+    length: Option<VectorLength>,
     info: &SigInfo,
     syndrome: Syndrome,
     around: Surroundings,
 ) -> SysResult<Pushed> {
     let frame_record = GuestAddr(top).offset(-16).align_down(16);
-    let records = frame_record.offset(-(RECORDS_BYTES as i64));
+    let sve = length.map(|length| scalable::record(&state.v, granules, length)).unwrap_or_default();
+    let (records, list) = list_records(frame_record, state, syndrome.esr, &sve);
     let start = records.offset(-(size_of::<Frame>() as i64));
     let frame = Frame {
         info: *info,
@@ -155,20 +192,11 @@ pub fn push(
         regs: state.x,
         sp: state.sp,
         pc: state.pc.0,
-        pstate: state.nzcv,
+        pstate: state.nzcv | state.pstate,
         padding: 0,
     };
-    let head = RecordHead { magic: FPSIMD_MAGIC, size: size_of::<FpsimdRecord>() as u32 };
-    let fpsimd =
-        FpsimdRecord { head, fpsr: state.fpsr as u32, fpcr: state.fpcr as u32, vregs: state.v };
-    let mut last_records = [EsrRecord::default(), EsrRecord::default()];
-    if syndrome.esr != 0 {
-        last_records[0] =
-            EsrRecord { head: [ESR_MAGIC, size_of::<EsrRecord>() as u32], esr: syndrome.esr };
-    }
     user::write(frame_record.untagged(), &state.x[29..])?;
-    user::write(records.untagged() + size_of::<FpsimdRecord>() as u64, &last_records)?;
-    user::write(records.untagged(), &fpsimd)?;
+    user::write(records.untagged(), &list[..])?;
     user::write(start.untagged(), &frame)?;
     Ok(Pushed {
         info: start.0,
@@ -185,16 +213,34 @@ pub fn read(sp: u64) -> SysResult<Frame> {
 impl Frame {
     /// Loads the registers from this frame, which lies at `state.sp`. As in the kernel, the general
     /// registers are loaded even if the rest of the frame is then refused.
-    pub fn restore(&self, state: &mut CpuState) -> SysResult<()> {
+    pub fn restore(
+        &self,
+        (state, granules): (&mut CpuState, &mut Granules),
+        cpu: &CpuModel,
+        length: Option<VectorLength>,
+    ) -> SysResult<()> {
         let records = GuestAddr(state.sp) + size_of::<Self>() as u64;
         let fpsimd = match self.pstate & PRIVILEGED_PSTATE_BITS {
-            0 => {
-                find_fpsimd(records).and_then(|found| user::read::<FpsimdRecord>(found.untagged()))
-            }
+            0 => find_records(records).and_then(|(fpsimd, sve)| {
+                if let Some(record) = sve {
+                    scalable::restore(record.untagged(), granules, length.ok_or(Errno::EINVAL)?)?;
+                }
+                user::read::<FpsimdRecord>(fpsimd.untagged())
+            }),
             _ => Err(Errno::EINVAL),
         };
         (state.x, state.sp, state.pc) = (self.regs, self.sp, GuestAddr(self.pc));
         (state.nzcv, state.exclusive_address) = (self.pstate, 0);
+        let bits = [
+            (Feature::Dit, CpuState::DIT),
+            (Feature::Ssbs, CpuState::SSBS),
+            (Feature::Bti, CpuState::BTYPE),
+        ];
+        state.pstate = bits
+            .into_iter()
+            .filter(|(feature, _)| cpu.has(*feature))
+            .map(|(_, bit)| self.pstate & bit)
+            .sum();
         if let Ok(record) = &fpsimd {
             (state.v, state.fpcr, state.fpsr) =
                 (record.vregs, record.fpcr.into(), record.fpsr.into());
@@ -204,18 +250,21 @@ impl Frame {
     }
 }
 
-/// Checks the list of records that starts at `next`, and finds the one that must be there.
-fn find_fpsimd(mut next: GuestAddr) -> SysResult<GuestAddr> {
+/// Checks the list of records that starts at `next`, and finds the one that must be there, and
+/// SVE's.
+fn find_records(mut next: GuestAddr) -> SysResult<(GuestAddr, Option<GuestAddr>)> {
+    let mut sve = None;
     let (first, mut room, mut found, mut is_extended) = (next, RECORDS_BYTES, None, false);
     while room >= size_of::<RecordHead>() as u64 && next.0.is_multiple_of(16) {
         let RecordHead { magic, size } = user::read(next.untagged())?;
         let size = u64::from(size);
         match magic {
             _ if size > room => break,
-            0 if size == 0 => return found.ok_or(Errno::EINVAL),
+            0 if size == 0 => return Ok((found.ok_or(Errno::EINVAL)?, sve)),
             FPSIMD_MAGIC if size == size_of::<FpsimdRecord>() as u64 && found.is_none() => {
                 found = Some(next)
             }
+            SVE_MAGIC if size > 0 && sve.is_none() => sve = Some(next),
             ESR_MAGIC if size > 0 => {}
             EXTRA_MAGIC if !is_extended => {
                 (next, room) = extra_space(next, size, room)?;
@@ -235,14 +284,13 @@ fn find_fpsimd(mut next: GuestAddr) -> SysResult<GuestAddr> {
 /// The start and length of the further space that an `extra_context` record of `size` bytes names.
 /// The record must end its list, and the space must follow at once.
 fn extra_space(record: GuestAddr, size: u64, room: u64) -> SysResult<(GuestAddr, u64)> {
-    const RECORD_BYTES: u64 = 32;
-    const TERMINATOR_BYTES: u64 = 16;
+    let end = size + TERMINATOR_BYTES as u64;
     let [_head, start, length] = user::read::<[u64; 3]>(record.untagged())?;
     let (start, length) = (GuestAddr(start), u64::from(length as u32));
-    let is_valid = size >= RECORD_BYTES
-        && size + TERMINATOR_BYTES <= room
+    let is_valid = size >= EXTRA_RECORD_BYTES as u64
+        && end <= room
         && user::read::<u64>(record.untagged() + size)? == 0
-        && start == record + size + TERMINATOR_BYTES
+        && start == record + end
         && length.is_multiple_of(16);
     if is_valid { Ok((start, length)) } else { Err(Errno::EINVAL) }
 }

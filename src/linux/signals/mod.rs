@@ -6,6 +6,7 @@
 
 mod actions;
 pub mod frame;
+mod scalable;
 
 use std::sync::{Arc, Mutex, MutexGuard, Once};
 

@@ -167,6 +167,9 @@ fn new_task(parent: &Task, child: &HostClone) -> SysResult<Task> {
         parent.signals.separate()
     };
     let mut task = Task::new(parent.process, state, signals).or(Err(Errno::ENOMEM))?;
+    task.extensions = parent.extensions;
+    // Its memory may be that of a thread that has ended.
+    task.discard_scalable_state();
     task.takes_tagged_pointers = parent.takes_tagged_pointers;
     task.read_implies_exec = parent.read_implies_exec;
     task.borrows_memory = !child.has(libc::CLONE_THREAD);

@@ -18,6 +18,7 @@ use crate::linux::task::{Task, deliver, tracee};
 
 /// Carries out the `svc` that `task` has just executed.
 pub fn serve(task: &mut Task) {
+    task.discard_scalable_state();
     let state = task.vcpu.state();
     // The kernel reads only the low half of the number.
     let number = state.x[8] as i32;

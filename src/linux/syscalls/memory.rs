@@ -5,15 +5,21 @@ use libc::{
 };
 
 use crate::address::GuestRange;
+use crate::guest::model::Feature;
 use crate::linux::abi::host::{HostSemaphoreSet, OWN_MAP_FLAGS};
 use crate::linux::abi::{MADV_GUARD_INSTALL, PROT_SEM, SemaphoreSet, TASK_SIZE};
-use crate::linux::memory::{Mapping, pages};
+use crate::linux::memory::{Mapping, PROT_BTI, pages};
 use crate::linux::sys::kernel::{Errno, SysResult, page_size};
 use crate::linux::sys::request::Request;
 use crate::linux::sys::user;
 use crate::linux::task::Task;
 
 const ACCESS: i32 = PROT_READ | PROT_WRITE | PROT_EXEC;
+
+/// The bits of a protection that the CPU has. None that dbt models has `PROT_MTE`.
+fn known_protections(task: &Task) -> i32 {
+    if task.process.cpu.has(Feature::Bti) { ACCESS | PROT_BTI } else { ACCESS }
+}
 
 /// Under the personality `READ_IMPLIES_EXEC`, readable memory is executable too.
 fn implied_protection(task: &Task, protection: i32) -> i32 {
@@ -44,7 +50,7 @@ pub fn mmap(task: &mut Task, request: Request) -> SysResult {
     let mut mapping = Mapping {
         address: request.address(0),
         length: request.args[1],
-        protection: request.int(2) & ACCESS,
+        protection: request.int(2) & known_protections(task),
         flags: request.int(3) & !OWN_MAP_FLAGS,
         file: request.int(4),
         offset: request.args[5],
@@ -92,8 +98,9 @@ pub fn munmap(task: &mut Task, request: Request) -> SysResult {
 
 pub fn mprotect(task: &mut Task, request: Request) -> SysResult {
     let range = named_pages(&request, Errno::ENOMEM)?;
-    // This refuses PROT_BTI and PROT_MTE, which no CPU that dbt models has.
-    if request.args[2] & !((ACCESS | PROT_SEM | libc::PROT_GROWSDOWN | libc::PROT_GROWSUP) as u64)
+
+    if request.args[2]
+        & !((known_protections(task) | PROT_SEM | libc::PROT_GROWSDOWN | libc::PROT_GROWSUP) as u64)
         != 0
     {
         return Err(Errno::EINVAL);

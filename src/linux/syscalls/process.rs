@@ -54,6 +54,12 @@ pub fn personality(task: &mut Task, request: Request) -> SysResult {
 }
 
 pub fn prctl(task: &mut Task, request: Request) -> SysResult {
+    const PR_SVE_SET_VL: i32 = 50;
+    const PR_SVE_GET_VL: i32 = 51;
+    const PR_PAC_RESET_KEYS: i32 = 54;
+    const PR_PAC_SET_ENABLED_KEYS: i32 = 60;
+    const PR_PAC_GET_ENABLED_KEYS: i32 = 61;
+
     let zero_from = |index: usize| request.args[index..5].iter().all(|&arg| arg == 0);
     match request.int(0) {
         PR_SET_TAGGED_ADDR_CTRL if request.args[1] <= PR_TAGGED_ADDR_ENABLE && zero_from(2) => {
@@ -61,6 +67,13 @@ pub fn prctl(task: &mut Task, request: Request) -> SysResult {
             Ok(0)
         }
         PR_GET_TAGGED_ADDR_CTRL if zero_from(1) => Ok(task.takes_tagged_pointers.into()),
+        PR_SVE_SET_VL => task.set_length(request.args[1]),
+        PR_SVE_GET_VL => task.describe_length(),
+        PR_PAC_RESET_KEYS if zero_from(2) => task.reset_keys(request.args[1]),
+        PR_PAC_SET_ENABLED_KEYS if zero_from(3) => {
+            task.enable_keys(request.args[1], request.args[2])
+        }
+        PR_PAC_GET_ENABLED_KEYS if zero_from(1) => task.enabled_keys(),
         PR_GET_AUXV if zero_from(3) => {
             let auxv = task.process.stack.auxv.as_bytes();
             user::write(request.address(1), &auxv[..auxv.len().min(request.args[2] as usize)])

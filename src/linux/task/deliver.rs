@@ -128,10 +128,12 @@ fn enter_handler(
     action: &Action,
     syndrome: Syndrome,
 ) -> SysResult<()> {
-    let (signals, state) = (&mut task.signals, task.vcpu.state_mut());
+    let length = task.vector_length();
+    let (signals, (state, granules)) = (&mut task.signals, task.vcpu.registers());
     let top = if action.has(libc::SA_ONSTACK) { signals.alt_stack.top(state.sp) } else { state.sp };
 
-    let pushed = frame::push(top, state, info, syndrome, signals.surroundings())?;
+    let pushed =
+        frame::push(top, (state, granules), length, info, syndrome, signals.surroundings())?;
 
     state.x[0] = info.signal as u64;
     if action.has(libc::SA_SIGINFO) {
@@ -144,6 +146,7 @@ fn enter_handler(
         vdso::signal_return(&task.process.vdso).0
     };
     (state.sp, state.pc, state.exclusive_address) = (pushed.info, GuestAddr(action.handler), 0);
+    state.set_branch_kind(None);
     task.vcpu.expect_return();
 
     signals.enter_handler(info.signal, action);
@@ -153,7 +156,7 @@ fn enter_handler(
 fn report_crash(task: &Task, info: &SigInfo) {
     let state = task.vcpu.state();
     if let Some(reporter) = task.process.observers.crash_reporter {
-        return reporter.report(info, state, task.vcpu.stale_registers());
+        return reporter.report(info, state, task.vcpu.stale_registers(), task.process.cpu);
     }
     let word =
         user::read::<u32>(state.pc).map_or("unreadable".into(), |word| format!("{word:08x}"));

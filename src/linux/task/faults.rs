@@ -9,6 +9,8 @@ use crate::linux::abi::signal::SigInfo;
 use crate::linux::abi::{ILL_ILLOPC, SEGV_ACCERR, SEGV_MAPERR};
 use crate::linux::signals::frame::Syndrome;
 
+const ILL_ILLOPN: i32 = 2;
+
 /// Parts of ESR_EL1.
 mod esr {
     const fn class(number: u64) -> u64 {
@@ -17,6 +19,7 @@ mod esr {
     }
 
     pub const INSTRUCTION_ABORT: u64 = class(0x20);
+    pub const AUTHENTICATION: u64 = class(0x1c);
     pub const PC_ALIGNMENT: u64 = class(0x22);
     pub const DATA_ABORT: u64 = class(0x24);
     pub const WRITE: u64 = 1 << 6;
@@ -66,6 +69,7 @@ pub fn fault(task: &mut Task, Fault { kind, address }: Fault) {
         FaultKind::Unreadable => {
             (SIGBUS, BUS_ADRERR, esr::INSTRUCTION_ABORT | esr::TRANSLATION_FAULT)
         }
+        FaultKind::Unauthentic => (SIGILL, ILL_ILLOPN, esr::AUTHENTICATION),
         FaultKind::MisalignedPc => (SIGBUS, BUS_ADRALN, esr::PC_ALIGNMENT),
     };
     let address = address.without_user_tag();

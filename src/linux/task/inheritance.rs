@@ -24,12 +24,15 @@ pub struct Inheritance {
     pub filters: Vec<Arc<Filter>>,
     pub denies_write_execute: bool,
     pub tracing: Option<TracedExec>,
+    /// The argument of the `PR_SVE_SET_VL` that the new program starts with.
+    pub vector_length: Option<u64>,
 }
 
 impl Inheritance {
     pub fn of(task: &Task) -> Self {
         Self {
             filters: task.seccomp.filters().to_vec(),
+            vector_length: task.extensions.length_after_exec,
             denies_write_execute: task.process.space().denial == Denial::Inherited,
             tracing: task.tracee.as_ref().map(|tracee| tracee.across_exec(task.signals.mask())),
         }
@@ -43,7 +46,8 @@ impl Inheritance {
         let filters = self.filters.iter().map(|filter| variable("FILTER", filter.code.as_bytes()));
         let denial = self.denies_write_execute.then(|| variable("MDWE", &[]));
         let tracing = self.tracing.as_ref().map(|tracing| variable("TRACING", tracing.as_bytes()));
-        filters.chain(denial).chain(tracing).collect()
+        let length = self.vector_length.map(|request| variable("SVE", request.as_bytes()));
+        filters.chain(denial).chain(tracing).chain(length).collect()
     }
 
     /// Takes the entries off `envp`. Anyone can write them, so a program that has gained
@@ -58,6 +62,7 @@ impl Inheritance {
                         bytes.chunks(size_of::<Encoded>()).flat_map(Encoded::read_from_bytes);
                     inherited.filters.splice(..0, Filter::new(code.collect()).map(Arc::new));
                 }
+                "SVE" => inherited.vector_length = u64::read_from_bytes(&bytes).ok(),
                 "MDWE" => inherited.denies_write_execute = true,
                 "TRACING" => inherited.tracing = TracedExec::read_from_bytes(&bytes).ok(),
                 _ => {}

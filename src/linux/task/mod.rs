@@ -2,6 +2,7 @@
 
 mod builder;
 pub mod deliver;
+pub mod extensions;
 pub mod faults;
 pub mod inheritance;
 mod process;
@@ -29,6 +30,7 @@ pub struct Task {
     pub seccomp: Seccomp,
     /// Present while another guest traces this thread.
     pub tracee: Option<Tracee>,
+    pub extensions: extensions::Extensions,
     /// Whether its syscalls ignore the tag of a pointer.
     pub takes_tagged_pointers: bool,
     /// Whether its personality makes readable memory executable.
@@ -56,6 +58,7 @@ impl Task {
             signals,
             seccomp: Seccomp::default(),
             tracee: None,
+            extensions: extensions::Extensions::default(),
             takes_tagged_pointers: false,
             read_implies_exec: false,
             borrows_memory: false,

@@ -31,9 +31,10 @@ pub fn reach_sigreturn(task: &mut Task) -> bool {
 /// `rt_sigreturn`. Its result is x0, so that x0 stays as it is.
 pub fn leave_handler(task: &mut Task) -> SysResult {
     let Ok(frame) = frame::read(task.vcpu.state().sp) else { return refuse_frame(task) };
+    let length = task.vector_length();
     let (signals, mask) = (&mut task.signals, frame.uc_sigmask);
     signals.leave_handler(mask)?;
-    if frame.restore(task.vcpu.state_mut()).is_err() {
+    if frame.restore(task.vcpu.registers(), task.process.cpu, length).is_err() {
         return refuse_frame(task);
     }
     // As in the kernel, a stack that cannot be taken is no error here.

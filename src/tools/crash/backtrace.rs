@@ -6,7 +6,7 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::address::GuestAddr;
 use crate::guest::branch::INSTRUCTION_BYTES;
-use crate::guest::state::CpuState;
+use crate::guest::state::{CpuState, SIGNATURE_BITS};
 use crate::linux;
 use crate::tools::symbols::Symbols;
 
@@ -49,6 +49,7 @@ fn record_at(address: u64) -> Option<FrameRecord> {
 /// The address of the call instruction. The return address itself would name the wrong function
 /// after a call that never returns and ends its function.
 fn call_before(return_address: u64) -> Option<GuestAddr> {
-    (return_address != 0)
-        .then(|| GuestAddr(return_address).offset(-INSTRUCTION_BYTES.cast_signed()))
+    (return_address != 0).then(|| {
+        GuestAddr(return_address & !SIGNATURE_BITS).offset(-INSTRUCTION_BYTES.cast_signed())
+    })
 }

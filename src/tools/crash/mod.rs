@@ -8,6 +8,8 @@ use std::io::{self, Write as _};
 use super::symbols::Symbols;
 use super::{disassemble, names};
 use crate::engine::StaleRegisters;
+use crate::guest::decode::{Word, extension_of};
+use crate::guest::model::CpuModel;
 use crate::guest::state::CpuState;
 use crate::ir::GuestReg;
 use crate::linux::{self, CrashReporter, SigInfo};
@@ -37,9 +39,10 @@ impl Detail {
         info: &SigInfo,
         state: &CpuState,
         stale: StaleRegisters,
+        cpu: &CpuModel,
     ) -> fmt::Result {
         if self != Self::Off {
-            headline(text, info, state)?;
+            headline(text, info, state, cpu)?;
         }
         if self == Self::Full {
             registers(text, state, stale)?;
@@ -54,16 +57,16 @@ impl Detail {
 }
 
 impl CrashReporter for Detail {
-    fn report(&self, info: &SigInfo, state: &CpuState, stale: StaleRegisters) {
+    fn report(&self, info: &SigInfo, state: &CpuState, stale: StaleRegisters, cpu: &CpuModel) {
         let mut text = String::new();
         // A single write keeps other processes' output from splitting the report.
-        if self.describe(&mut text, info, state, stale).is_ok() {
+        if self.describe(&mut text, info, state, stale, cpu).is_ok() {
             let _ = io::stderr().write_all(text.as_bytes());
         }
     }
 }
 
-fn headline(text: &mut String, info: &SigInfo, state: &CpuState) -> fmt::Result {
+fn headline(text: &mut String, info: &SigInfo, state: &CpuState, cpu: &CpuModel) -> fmt::Result {
     let program = linux::executable_path();
     write!(
         text,
@@ -84,6 +87,11 @@ fn headline(text: &mut String, info: &SigInfo, state: &CpuState) -> fmt::Result 
         write!(text, ": {word:08x}")?;
         if let Some(instruction) = disassemble::guest_instruction(word, state.pc) {
             write!(text, "  {instruction}")?;
+        }
+        let lacking = extension_of(Word(word)).filter(|(feature, _)| !cpu.has(*feature));
+        if let Some((feature, model)) = lacking.filter(|_| info.signal == libc::SIGILL) {
+            let (name, model) = (format!("{feature:?}").to_uppercase(), model.name);
+            write!(text, " (needs {name}: try --cpu {model})")?;
         }
     }
     writeln!(text)

@@ -24,7 +24,7 @@ impl Lifter<'_> {
         Ok(ty)
     }
 
-    fn current_rounding(&self) -> Rounding {
+    pub(super) fn current_rounding(&self) -> Rounding {
         self.ir.mode().control().rounding()
     }
 }

@@ -7,6 +7,7 @@
 
 mod copy;
 mod crypto;
+pub(super) mod extensions;
 mod indexed_element;
 mod modified_immediate;
 mod permute;

@@ -191,7 +191,12 @@ impl Lifter<'_> {
         Ok(())
     }
 
-    fn deinterleave(&mut self, ty: Type, count: u32, chunks: Vectors) -> Vectors {
+    pub(in crate::guest::lift) fn deinterleave(
+        &mut self,
+        ty: Type,
+        count: u32,
+        chunks: Vectors,
+    ) -> Vectors {
         const UNZIPS: [Permutation; 2] = [Permutation::Unzip1, Permutation::Unzip2];
         let (unit, whole) = (ty.lane().bytes(), Type::vector(ty.lane(), Size::Q128));
         // Where a byte of a register lies in memory.
@@ -227,7 +232,12 @@ impl Lifter<'_> {
         }
     }
 
-    fn interleave(&mut self, ty: Type, count: u32, registers: Vectors) -> Vectors {
+    pub(in crate::guest::lift) fn interleave(
+        &mut self,
+        ty: Type,
+        count: u32,
+        registers: Vectors,
+    ) -> Vectors {
         const ZIPS: [Permutation; 2] = [Permutation::Zip1, Permutation::Zip2];
         let (unit, whole) = (ty.lane().bytes(), Type::vector(ty.lane(), Size::Q128));
         // Where a byte of memory lies in the registers.

@@ -1,0 +1,95 @@
+//! SVE, pointer authentication and the other extensions since ARMv8.2.
+
+use crate::harness::{Build, Run};
+
+/// Compares random words with QEMU's `max`, at one vector length in bytes.
+fn agrees_with_qemu(vector_bytes: &str, adjust: impl Fn(Run) -> Run) {
+    let program = Build::file("newer/encodings.c").flags(["-fno-strict-aliasing"]).finish();
+    let output = |run: Run| run.args([vector_bytes, "4000"]).jailed().finish().succeeds().stdout;
+    let expected = output(Run::qemu(&program).options(["-cpu", "max,sme=off"]));
+    let ours = output(adjust(Run::dbt(&program).options(["--cpu", "max"])));
+    let defined = expected.lines().filter(|line| !line.ends_with("undefined")).count();
+    assert!(defined > 1500 && ours.lines().count() == expected.lines().count());
+    let wrong: Vec<_> = ours.lines().zip(expected.lines()).filter(|(a, b)| a != b).collect();
+    assert!(
+        wrong.is_empty(),
+        "{} words differ, such as {:#?}",
+        wrong.len(),
+        &wrong[..wrong.len().min(20)]
+    );
+}
+
+#[test]
+fn random_words_at_128_bits() {
+    agrees_with_qemu("16", |run| run);
+}
+
+#[test]
+fn random_words_at_512_bits_optimized_for_the_least_host() {
+    agrees_with_qemu("64", |run| {
+        run.options(["--tiers", "optimized"]).env("DBT_HOST_FEATURES", "baseline")
+    });
+}
+
+#[test]
+fn lengths_frames_faults_signatures_and_landing_pads() {
+    let program = Build::file("newer/system.c").finish();
+    Run::dbt(program).options(["--cpu", "max"]).finish().succeeds().prints("ok\n");
+}
+
+fn describing_program() -> std::path::PathBuf {
+    const SOURCE: &str = r#"
+        #include <arm_sve.h>
+        #include <stdio.h>
+        #include <sys/auxv.h>
+        #include <sys/prctl.h>
+        int main(void) {
+            unsigned long first = svcntb(), zfr0;
+            __asm__ volatile("mrs %0, id_aa64zfr0_el1" : "=r"(zfr0));
+            printf("%lx %lx %lx, %lu", getauxval(AT_HWCAP), getauxval(AT_HWCAP2), zfr0, first);
+            printf(" to %d\n", prctl(PR_SVE_SET_VL, 256));
+        }"#;
+    Build::text("newer/describe.c", SOURCE)
+        .flags(["-march=armv9-a", "-mbranch-protection=standard"])
+        .finish()
+}
+
+#[test]
+fn each_model_has_its_features_and_lengths() {
+    for (options, expected) in [
+        ("--cpu neoverse-v1", "dffffffb 1f201 100000100000, 32 to 32\n"),
+        ("--cpu neoverse-n2", "fffffffb 3f3ff 110100110021, 16 to 16\n"),
+        ("--cpu neoverse-v2 --sve-bits 1024", "fffffffb 3f3ff 110100110021, 128 to 128\n"),
+        ("--cpu max", "fffffffb 18048003ffff 110110100110021, 64 to 256\n"),
+        ("--cpu max --sve-max-bits 256", "fffffffb 18048003ffff 110110100110021, 32 to 32\n"),
+    ] {
+        Run::dbt(describing_program())
+            .options(options.split(' '))
+            .finish()
+            .succeeds()
+            .prints(expected);
+    }
+}
+
+#[test]
+fn the_default_refuses_sve_and_names_a_model_that_has_it() {
+    let outcome = Run::dbt(describing_program()).finish();
+    outcome.stderr_has("SIGILL").stderr_has("(needs SVE: try --cpu neoverse-v1)");
+}
+
+#[test]
+fn under_its_name_qemus_spellings_set_the_lengths() {
+    let folder = tempfile::tempdir().unwrap();
+    let qemu = folder.path().join("qemu-aarch64");
+    std::os::unix::fs::symlink(crate::harness::dbt_binary(), &qemu).unwrap();
+    for (options, expected) in [
+        ("", "16 to 16"),
+        ("-cpu max,sve256=on,pauth-impdef=on", "32 to 32"),
+        ("-cpu max,sve-max-vq=8", "64 to 128"),
+        ("-cpu max,sve-default-vector-length=16", "16 to 256"),
+    ] {
+        let run =
+            Run::native(&qemu).args(options.split_terminator(' ')).args([describing_program()]);
+        run.env("DBT_CACHE", "off").finish().succeeds().stdout_has(expected);
+    }
+}

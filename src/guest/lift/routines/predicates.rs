@@ -1,0 +1,148 @@
+//! The instructions of SVE that search, count or partition a predicate, and the rarer compares.
+
+use super::{Machine, Output};
+use crate::guest::lift::routine_rows;
+use crate::guest::lift::sve::memory::{Faulting, Offsets};
+use crate::guest::scalable::SCRATCH;
+use crate::guest::word::Field;
+use crate::guest::word::field::{PD, PG4, PM, PN};
+use crate::ir::Size;
+
+routine_rows! { self, Sve;
+    Brk "00100101 b0 010000 01 gggg 0 pppp x pppp" => self.break_at_first();
+    Brks "00100101 b1 010000 01 gggg 0 pppp 0 pppp" [SetsFlags] => self.break_at_first();
+    Brkp "00100101 00 00 pppp 11 gggg 0 pppp b pppp" => self.propagate_break();
+    Brkps "00100101 01 00 pppp 11 gggg 0 pppp b pppp" [SetsFlags] => self.propagate_break();
+    Brkn "00100101 00 011000 01 gggg 0 pppp 0 pppp" => self.break_to_next();
+    Brkns "00100101 01 011000 01 gggg 0 pppp 0 pppp" [SetsFlags] => self.break_to_next();
+    Pfirst "00100101 01 011000 1100000 gggg 0 pppp" [SetsFlags]
+        => self.sized(Size::B8).first_active();
+    Pnext "00100101 xx 011001 1100010 gggg 0 pppp" [SetsFlags] => self.next_active();
+
+    Cntp "00100101 xx 100000 10 gggg 0 pppp =X" => self.count_true();
+    IncpScalar "00100101 xx 10110d 1000100 pppp +X"
+        => Output::Int(self.xd.wrapping_add(self.true_step(16) as u64));
+    IncpVector "00100101 nn 10110d 1000000 pppp +Z" => self.add_true_count();
+    QincpScalar "00100101 xx 1010du 10001x0 pppp +X"
+        => self.unsigned_if(16).add_to_scalar(self.true_step(17), self.bit(10));
+    QincpVector "00100101 nn 1010du 1000000 pppp +Z"
+        => self.unsigned_if(16).add_to_lanes(self.true_step(17));
+
+    CmpeqWide "00100100 mm 0 Z 001 ggg Z x pppp" [SetsFlags]
+        => self.compare_wide(|a, b| (a == b) != self.bit(4));
+    CmpWide "00100100 mm 0 Z u1x ggg Z x pppp" [SetsFlags] => self.unsigned_if(15).order_wide();
+}
+
+impl Machine<'_> {
+    pub(super) fn compare(&self, holds: impl Fn(usize) -> bool) -> Output {
+        self.predicate(|index| self.is_active(index), |index| self.is_active(index) && holds(index))
+    }
+
+    fn compare_wide(&self, holds: impl Fn(i128, i128) -> bool) -> Output {
+        self.compare(|index| holds(self.n(index), self.wide(self.word.rm(), index)))
+    }
+
+    /// Bit 4 turns "at least" into "greater", and bit 13 negates either.
+    fn order_wide(&self) -> Output {
+        self.compare_wide(|a, b| (a >= b + i128::from(self.bit(4))) != self.bit(13))
+    }
+
+    /// Sets the active bytes up to the first that is true in `condition`, with or without it.
+    fn partition(
+        &self,
+        condition: Field,
+        is_before: bool,
+        mut is_open: bool,
+        merges: bool,
+    ) -> Output {
+        let bytes = self.sized(Size::B8);
+        bytes.predicate(
+            |index| bytes.is_true(PG4, index),
+            |index| {
+                if !bytes.is_true(PG4, index) {
+                    return merges && bytes.is_true(PD, index);
+                }
+                let was_open = is_open;
+                is_open &= !bytes.is_true(condition, index);
+                if is_before { is_open } else { was_open }
+            },
+        )
+    }
+
+    fn break_at_first(&self) -> Output {
+        self.partition(PN, self.bit(23), true, self.bit(4))
+    }
+
+    fn propagate_break(&self) -> Output {
+        self.partition(PM, self.bit(4), self.is_last_true(), false)
+    }
+
+    fn is_last_true(&self) -> bool {
+        let bytes = self.sized(Size::B8);
+        let last = (0..bytes.count()).rfind(|index| bytes.is_true(PG4, *index));
+        last.is_some_and(|index| bytes.is_true(PN, index))
+    }
+
+    fn break_to_next(&self) -> Output {
+        let (bytes, keeps) = (self.sized(Size::B8), self.is_last_true());
+        bytes.predicate(|_| true, |index| keeps && bytes.is_true(PD, index))
+    }
+
+    /// In this and the next, the governing predicate is in the field of Pn.
+    fn first_active(&self) -> Output {
+        let governs = |index| self.is_true(PN, index);
+        let first = (0..self.count()).find(|index| governs(*index));
+        self.predicate(governs, |index| Some(index) == first || self.is_true(PD, index))
+    }
+
+    fn next_active(&self) -> Output {
+        let governs = |index| self.is_true(PN, index);
+        let start =
+            (0..self.count()).rfind(|index| self.is_true(PD, *index)).map_or(0, |last| last + 1);
+        let next = (start..self.count()).find(|index| governs(*index));
+        self.predicate(governs, |index| Some(index) == next)
+    }
+
+    fn count_true(&self) -> Output {
+        let counts = |index: &usize| self.is_true(PG4, *index) && self.is_true(PN, *index);
+        Output::Int((0..self.count()).filter(counts).count() as u64)
+    }
+
+    /// The number of true lanes, negated if the bit at `decrements` is set.
+    fn true_step(&self, decrements: u32) -> i128 {
+        let count = (0..self.count()).filter(|index| self.is_true(PN, *index)).count() as i128;
+        if self.bit(decrements) { -count } else { count }
+    }
+
+    fn add_true_count(&self) -> Output {
+        let step = self.true_step(16);
+        self.each(|index| self.d(index) + step)
+    }
+
+    /// Sets in the scratch predicate every byte of the lanes that a first-fault or non-fault load
+    /// may read. Those end before the first active lane that strays from the pages of the first
+    /// one. The architecture lets such a load stop early for any reason, and the guest goes on
+    /// from there. `xn` is the base address, and `xd` the packed [`Faulting`].
+    pub(super) fn limit_faults(&self) -> Output {
+        const PAGE_BYTES: u64 = 4096;
+
+        let Faulting { lane, memory, offsets, may_fault } = Faulting::unpack(self.xd);
+        let lanes = self.sized(lane).unsigned();
+        let pages = |index: usize| {
+            let offset = match offsets {
+                None => (index as u64) << memory.log2(),
+                Some(Offsets { register, modifier }) => {
+                    modifier.apply(Size::D64, lanes.get(register, index) as u64)
+                }
+            };
+            [0, u64::from(memory.bytes()) - 1]
+                .map(|byte| self.xn.wrapping_add(offset).wrapping_add(byte) & !(PAGE_BYTES - 1))
+        };
+        let is_readable = |page: &u64| may_fault || self.system.is_readable(*page);
+        let known = lanes.active().next().map(pages).filter(|first| first.iter().all(is_readable));
+        let is_safe =
+            |index| known.is_some_and(|known| pages(index).iter().all(|page| known.contains(page)));
+        let end = lanes.active().find(|index| !is_safe(*index)).unwrap_or(lanes.count());
+        Output::Predicate(SCRATCH, lanes.lanes(|index| -i128::from(index < end)), 0)
+    }
+}
