@@ -349,6 +349,12 @@ operations! {
     /// Picks from the 16 bytes of the first operand by the bytes of the second. An index past them
     /// gives zero.
     TableLookup(Vector, Vector) -> Vector;
+    /// Turns the indices of a `TableLookup` of this type into those of a `ShuffleBytes`: it adds
+    /// 0x70 to each without wrapping, and sets all the bits above the type.
+    ShuffleIndices(Vector) -> Vector;
+    /// As `TableLookup`, but an index gives zero if its top bit is set, and otherwise only its low
+    /// four bits count.
+    ShuffleBytes(Vector, Vector) -> Vector;
 
     VectorAnd(Vector, Vector) -> Vector;
     VectorOr(Vector, Vector) -> Vector;

@@ -31,6 +31,18 @@ pub struct Allocator {
     exits: Vec<Placement>,
 }
 
+/// Whether a join had best start with the convention's placement, because it is about to need that
+/// anyway. If it started with its hottest predecessor's, the other edges might store the residents
+/// only for the exit to load them again.
+fn is_epilogue(facts: Facts, block: BlockId, hottest: &Placement) -> bool {
+    const MOST_OPS: usize = 16;
+    let (ops, others) = (facts.region.ops_of(block), hottest.held - facts.convention.residents());
+    let would_reload = |op: &Op| op.args.iter().any(|arg| !(arg.guest_set() & others).is_empty());
+    facts.region[block].successors().is_empty()
+        && ops.len() <= MOST_OPS
+        && !ops.iter().any(would_reload)
+}
+
 impl Allocator {
     pub fn allocation(&self) -> &Allocation {
         &self.registers.output
@@ -115,6 +127,9 @@ impl Allocator {
                 self.registers.preferred[guest.index()] = Some(reg);
             }
             self.registers.guests = plan;
+        } else if is_epilogue(facts, block, &self.registers.guests) {
+            self.registers.guests.clone_from(&facts.convention.placement);
+            self.registers.guests.forget(!liveness.live_in(block));
         } else {
             self.reconcile(edges, block);
         }
@@ -186,6 +201,11 @@ impl Allocator {
             self.distances.at_exit(region, block),
         );
         self.registers.homebound = liveness.likely_live_out(region, block);
+        let turns_again = |(edge, to): (usize, &BlockId)| {
+            facts.graph.position(*to) <= facts.graph.position(block)
+                && region[block].share(edge) > 0.5
+        };
+        self.registers.closes_loop = region[block].successors().iter().enumerate().any(turns_again);
         let ops = region.ops_of(block);
         for (position, (index, op)) in region[block].op_range().zip(ops).enumerate() {
             let life = liveness.op(index);

@@ -64,7 +64,7 @@ impl LoopPlanner {
             (live & used).iter().filter(|guest| distances[guest.index()] != UNUSED).collect();
 
         let mut chosen = GuestSet::EMPTY;
-        let mut is_crowded = demand.calls >= REGULAR;
+        let mut crowded = if demand.calls >= REGULAR { GuestSet::ALL } else { GuestSet::EMPTY };
         for class in [Class::Int, Class::Vector] {
             let members = GuestSet::of_class(class);
             let supply = (facts.convention.allocatable & RegMask::of_class(class)).len();
@@ -73,7 +73,9 @@ impl LoopPlanner {
             // A loop with too many values needs one more register, to load and store those that
             // stay in memory.
             let excess = if pressure > supply { pressure + 1 - supply } else { 0 };
-            is_crowded |= excess > 0;
+            if excess > 0 {
+                crowded |= members;
+            }
             let kept = if demand.calls >= 0.5 {
                 wanted & residents
             } else {
@@ -99,7 +101,7 @@ impl LoopPlanner {
         let mut placement = assign_registers(facts.convention, chosen, used, arriving);
         // A value that may be evicted on each turn is stored once before the loop, unless the loop
         // changes it.
-        let unchanged_dirty = if is_crowded { GuestSet::EMPTY } else { arriving.dirty };
+        let unchanged_dirty = arriving.dirty - crowded;
         let after_calls = if demand.calls > 0.0 { residents } else { GuestSet::EMPTY };
         placement.dirty = chosen & (demand.written | unchanged_dirty | after_calls);
         placement

@@ -157,7 +157,9 @@ impl Registers {
 
     fn is_worth_a_register(&self, value: Value, next: NextUse) -> bool {
         let has_room = !(self.free() & RegMask::of_class(value.class())).is_empty();
-        has_room && self.time_of_use(value, next) - self.now < SOON
+        // Only an anchored value keeps its register across a back edge.
+        let is_lost_first = next == NextUse::BEYOND && self.closes_loop && !self.is_anchored(value);
+        has_room && !is_lost_first && self.time_of_use(value, next) - self.now < SOON
     }
 
     fn place_fixed(&mut self, value: Value, reg: HostReg) -> Location {

@@ -52,6 +52,8 @@ pub struct Registers {
     after_block: Distances,
     /// The guest registers that are live on the likeliest way out of the current block.
     pub homebound: GuestSet,
+    /// Whether that way is a loop's back edge.
+    pub closes_loop: bool,
     /// The guest registers that the current block reads or writes.
     wanted: GuestSet,
 }
@@ -75,6 +77,7 @@ impl Default for Registers {
             block_length: 0,
             after_block: [UNUSED; GuestReg::COUNT],
             homebound: GuestSet::EMPTY,
+            closes_loop: false,
             wanted: GuestSet::EMPTY,
         }
     }

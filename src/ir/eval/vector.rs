@@ -50,7 +50,7 @@ pub(super) fn evaluate(op: &Op, args: [u128; 3], fpsr: &mut u32) -> u128 {
 
 pub(super) fn result_bits(op: &Op) -> u32 {
     match op.opcode {
-        Opcode::InsertLane | Opcode::CopyLane => 128,
+        Opcode::InsertLane | Opcode::CopyLane | Opcode::ShuffleIndices => 128,
         Opcode::SignBits => 16,
         Opcode::ExtractLane | Opcode::Reduce => op.ty.lane().bits(),
         Opcode::ReduceLong => op.ty.lane().doubled().bits(),
@@ -87,6 +87,15 @@ fn rearranged(op: &Op, args: [u128; 3]) -> u128 {
         }
         Opcode::ReverseLanes => {
             collect(ty, |index| a.get(index ^ (op.detail::<Size>().bytes() / size.bytes() - 1)))
+        }
+        Opcode::ShuffleIndices => collect(Type::vector(size, Size::Q128), |index| {
+            if index < ty.lanes() { (a.get(index) + 0x70).min(0xff) } else { 0xff }
+        }),
+        Opcode::ShuffleBytes => {
+            collect(
+                ty,
+                |index| if b.get(index) < 0x80 { a.get(b.get(index) as u32 % 16) } else { 0 },
+            )
         }
         Opcode::TableLookup => {
             collect(ty, |index| if b.get(index) < 16 { a.get(b.get(index) as u32) } else { 0 })

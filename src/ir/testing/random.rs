@@ -50,6 +50,8 @@ const INSTRUCTIONS: &[&str] = &[
     "$U = Widen.32x4 $V ($G, $H)",
     "$U = BroadcastLane.64 $V 1",
     "$U = VectorFunnel.8x16 $V, $W 5",
+    "$0 = VectorAnd.8x16 $W, <0x1f8f1f1f0f1f0f1fff1f1f1f0f1f0f1f> | $U = TableLookup.8x8 $V, $0",
+    "$0 = VectorShiftRight.8x16 $W (Unsigned, 3) | $U = TableLookup.8x16 $V, $0",
     "$U = ReverseLanes.8x16 $V S32",
     "$0 = Broadcast.16x8 $Y | $U = VectorMul.16x8 $V, $0",
     "$0 = BroadcastLane.32x4 $W $L | $U = FloatMulAdd.32x4 $V, $0, $U Neither",

@@ -1,6 +1,6 @@
 //! General-purpose and branch instructions.
 
-use super::{Assembler, Fixup, Gpr, Label, Position, Referent, Rm};
+use super::{Assembler, Fixup, Gpr, Label, Mem, Position, Referent, Rm};
 use crate::ir::Size;
 use crate::ir::detail::detail_enum;
 
@@ -208,6 +208,22 @@ impl Assembler {
 
     pub fn setcc(&mut self, cc: Cc, rm: impl Into<Rm>) {
         self.unary(form(0, 1, 0x90 | cc as u8, Bytes::Source, 0), Size::S32, rm);
+    }
+
+    pub fn store_ah(&mut self, to: Mem) {
+        self.move_ah(MOV_STORE, to);
+    }
+
+    pub fn load_ah(&mut self, from: Mem) {
+        self.move_ah(MOV, from);
+    }
+
+    fn move_ah(&mut self, form: Form, memory: Mem) {
+        const AH: u8 = 4;
+        assert!(Rm::from(memory).extension_bits() == 0, "no instruction with a REX prefix has ah");
+        self.begin();
+        self.byte(form.opcode - 1);
+        self.modrm(AH, memory.into(), 1, 0);
     }
 
     pub fn bswap(&mut self, size: Size, reg: Gpr) {

@@ -366,3 +366,9 @@ fn masked_accesses_disassemble() {
         asm.vector_masked(VMOVDQU8_STORE, Masking::Merging(Mask(2)), Xmm(2), Xmm(0), memory, None)
     });
 }
+
+#[test]
+fn moves_of_ah_disassemble() {
+    check("mov byte ptr [rbp - 0x77], ah", |asm| asm.store_ah(Mem::at(Gpr::RBP, -0x77)));
+    check("mov ah, byte ptr [rbp + 1]", |asm| asm.load_ah(Mem::at(Gpr::RBP, 1)));
+}

@@ -65,7 +65,7 @@ impl Emitter<'_> {
 
     fn emit_block(&mut self, allocation: &Allocation, block: BlockId, next: Option<BlockId>) {
         let first = self.region[block].op_range().start;
-        self.earlier.last_rounds = None;
+        (self.earlier.last_rounds, self.scratch_address) = (None, None);
         for step in allocation.body(block) {
             self.end_run_before(step);
             match *step {

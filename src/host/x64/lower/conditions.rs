@@ -91,13 +91,23 @@ impl Emitter<'_> {
         self.unpack_flags();
     }
 
+    /// Stores the two bytes apart, since Intel's cores take a whole cycle to merge ah into eax.
     pub(super) fn save_flags(&mut self, form: FlagsForm) {
-        self.pack_flags(form);
-        self.asm.op(MOV_STORE, Size::S32, SCRATCH, context_field!(flags));
+        let home = context_field!(flags);
+        if form == FlagsForm::Float {
+            self.pack_flags(form);
+            return self.asm.op(MOV_STORE, Size::S32, SCRATCH, home);
+        }
+        self.lahf(form);
+        self.asm.store_ah(home.offset(1));
+        self.asm.setcc(Cc::O, home);
     }
 
+    /// Loads the two bytes apart too, since one load could not be forwarded from two stores.
     pub(super) fn restore_flags(&mut self) {
-        self.asm.op(MOV, Size::S32, SCRATCH, context_field!(flags));
+        let home = context_field!(flags);
+        self.asm.op(MOVZX_BYTE, Size::S32, SCRATCH, home);
+        self.asm.load_ah(home.offset(1));
         self.unpack_flags();
     }
 
@@ -120,12 +130,17 @@ impl Emitter<'_> {
             }
             return;
         }
+        self.lahf(form);
+        self.asm.setcc(Cc::O, SCRATCH);
+    }
+
+    /// Copies the flags to ah, with the carry as a subtraction would have it.
+    fn lahf(&mut self, form: FlagsForm) {
         let inverts_carry = form != FlagsForm::Subtract;
         if inverts_carry {
             self.asm.fixed(CMC);
         }
         self.asm.fixed(LAHF);
-        self.asm.setcc(Cc::O, SCRATCH);
         if inverts_carry {
             self.asm.fixed(CMC);
         }

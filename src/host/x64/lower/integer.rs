@@ -74,6 +74,12 @@ impl Emitter<'_> {
                 self.modify(size, result, second, op.modifier());
                 self.asm.unary(NEG, size, result);
             }
+            // This spares a copy of the operand that the result overwrites.
+            Sub if second == placed.result && first != second && !op.is_modified() => {
+                let first = self.int_source(size, first);
+                self.asm.unary(NEG, size, result);
+                self.alu(Alu::Add, size, result, first);
+            }
             Sub => self.two_address(Alu::Sub, placed),
             And => match self.int_at(second) {
                 Some(mask) => self.mask(size, result, first, mask),

@@ -8,7 +8,7 @@ use crate::host::x64::Features;
 use crate::host::x64::encode::integer::*;
 use crate::host::x64::encode::{Base, Mem};
 use crate::host::x64::registers::{SCRATCH, in_context};
-use crate::ir::{Class, Constant, Effects, Op, Opcode, Region, Size, Value};
+use crate::ir::{Class, Constant, Effects, Op, Opcode, Region, Shift, Size, Value};
 use crate::regalloc::{Constraints, Location, Operands};
 
 #[inline(always)]
@@ -45,6 +45,22 @@ pub fn needs(features: Features, region: &Region, op: &Op) -> Option<Needs> {
     Some(Needs { constraints, clobbers_flags: false })
 }
 
+/// The part of an address that is formed in rax: a base that is not in a register, or an index.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ScratchAddress {
+    Base(Location),
+    Index(Location, Shift),
+}
+
+impl ScratchAddress {
+    fn of(placed: &Placed) -> Self {
+        match placed.args {
+            [base, Location::None, _] => Self::Base(base),
+            [_, index, _] => Self::Index(index, placed.op.modifier().shift),
+        }
+    }
+}
+
 impl Emitter<'_> {
     pub(super) fn lower_memory(&mut self, placed: &Placed) {
         let Placed { op, result, args } = *placed;
@@ -74,6 +90,7 @@ impl Emitter<'_> {
                         memory,
                     ),
                 }
+                self.note_scratch_address(placed, memory);
             }
             Opcode::LoadOrdered | Opcode::StoreOrdered | Opcode::Fence => {
                 self.lower_ordered(placed)
@@ -101,10 +118,42 @@ impl Emitter<'_> {
         }
     }
 
+    /// Remembers an access whose address needed rax, if rax and its source are still the same.
+    fn note_scratch_address(&mut self, placed: &Placed, memory: Mem) {
+        let Placed { op, result, args: [base, index, value] } = *placed;
+        let source = match memory {
+            Mem { base: Base::Reg(SCRATCH), .. } if base.is_memory() => base,
+            Mem { index: Some(SCRATCH), .. } if op.modifier().amount <= MOST_SCALE => index,
+            _ => return,
+        };
+        // A narrow vector is loaded by way of rax.
+        let keeps_rax =
+            !value.is_memory() && (op.opcode != Opcode::LoadVector || op.ty.width() >= Size::S32);
+        if keeps_rax && result != source {
+            self.scratch_address = Some((self.asm.position(), ScratchAddress::of(placed)));
+        }
+    }
+
+    /// The address of an access that can use what the access just before it left in rax, as the
+    /// second of a pair can.
+    fn address_as_before(&self, placed: &Placed) -> Option<Mem> {
+        let Placed { op, args: [base, index, _], .. } = *placed;
+        let is_there = self.scratch_address? == (self.asm.position(), ScratchAddress::of(placed));
+        match index {
+            _ if !is_there => None,
+            Location::None => Some(Mem::at(SCRATCH, op.detail())),
+            _ => (op.modifier().amount <= MOST_SCALE)
+                .then(|| Mem::at(gpr(base), 0).indexed(SCRATCH, op.modifier().amount)),
+        }
+    }
+
     /// The memory that an `ADDRESSED` operation names. May use rax, and leaves the flags alone.
     #[inline(always)]
     pub(super) fn address(&mut self, placed: &Placed) -> Mem {
         let Placed { op, args: [base, index, _], .. } = *placed;
+        if let Some(memory) = self.address_as_before(placed) {
+            return memory;
+        }
         if index != Location::None {
             let modifier = op.modifier();
             let mut index = self.index_register(Size::D64, index, modifier);

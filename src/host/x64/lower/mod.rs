@@ -78,6 +78,8 @@ pub struct Emitter<'a> {
     pub features: Features,
     convention: &'a Convention,
     run: float::Run,
+    /// What rax holds at a position in this block.
+    scratch_address: Option<(Position, memory::ScratchAddress)>,
     nan_routines: &'a mut float::NanRoutines,
     earlier: vector::Earlier<'a>,
     safepoints: &'a mut Vec<(Position, u16)>,
@@ -115,6 +117,7 @@ impl<'a> Emitter<'a> {
             links,
             block_labels,
             nan_routines,
+            scratch_address: None,
             mismatch: None,
             run: float::Run::default(),
             earlier: vector::Earlier::default(),

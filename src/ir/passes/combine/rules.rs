@@ -30,6 +30,7 @@ rules! {
     VectorOr | VectorXor | VectorAdd => rotate_by_bytes if BYTE_SHUFFLE;
     VectorOr | VectorXor | VectorAdd => rotate if VECTOR_ROTATE;
     _ => join_shuffles if BYTE_SHUFFLE;
+    TableLookup => split_table_lookup if BYTE_SHUFFLE;
     MulLong | MulLongByLane => split_long_multiply if EVEN_LANE_MULTIPLY;
     DivSigned | DivUnsigned => divide_by_multiplying if SLOW_DIVISION;
 }
@@ -147,6 +148,15 @@ impl Combiner<'_> {
         let (source, inner) = as_shuffle(self.region, &self.values.definition(middle)?)?;
         let bytes = outer.map(|byte| inner.get(usize::from(byte)).copied().unwrap_or(ZERO_BYTE));
         Some(Rewrite::Op(self.shuffle(source, bytes)))
+    }
+
+    /// Prepares the indices in a step of their own, since a loop seldom changes them.
+    fn split_table_lookup(&mut self, op: &Op) -> Option<Rewrite> {
+        let [table, indices, _] = op.args;
+        (!indices.is_constant()).then(|| {
+            let indices = self.step(Op::new(Opcode::ShuffleIndices, op.ty, [indices], ()));
+            Rewrite::Op(whole(Opcode::ShuffleBytes, Size::B8, [table, indices], ()))
+        })
     }
 
     /// Spreads the operands over the even lanes in steps of their own, which others can share.

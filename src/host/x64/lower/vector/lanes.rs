@@ -2,7 +2,7 @@
 
 use super::instructions::{BROADCAST, BROADCAST_GPR, EXTRACT, INSERT, Source, extend};
 use super::shuffle::Pattern;
-use super::{Lowering, T0};
+use super::{Lowering, T0, ones_in};
 use crate::host::x64::Features;
 use crate::host::x64::encode::integer::{MOV, MOVZX_BYTE, MOVZX_WORD};
 use crate::host::x64::encode::vector::forms::*;
@@ -76,9 +76,13 @@ impl Lowering<'_> {
 
     /// `vpshufb` gives zero for an index whose top bit is set. A saturating add sets that bit in
     /// every index from 16 up.
-    pub(super) fn table_lookup(&mut self) {
-        let ([table], bias) = (self.registers(), self.splat(0x80 - 16));
-        let indices = self.commuting(VPADDUSB, T0, self.args[1], bias.into());
+    pub(super) fn shuffle_indices(&mut self, to: Xmm, indices: Source) -> Xmm {
+        let bias = self.splat(0x80 - 16) | !ones_in(self.op.ty);
+        self.commuting(VPADDUSB, to, indices, bias.into())
+    }
+
+    pub(super) fn shuffle_bytes(&mut self, indices: Source) {
+        let [table] = self.registers();
         self.binary(VPSHUFB, self.result, table, indices);
     }
 

@@ -49,6 +49,8 @@ pub fn needs(features: Features, _region: &Region, op: &Op) -> Option<Needs> {
         VectorAnd | VectorOr | VectorXor | VectorAndNot | VectorAdd | VectorSub | VectorMin
         | VectorMax => reading(either, anywhere),
         MulEvenLanes | DotPairs => reading(either, anywhere),
+        ShuffleIndices => reading(Operands::FIRST, anywhere),
+        ShuffleBytes => reading(Operands::SECOND, anywhere),
         VectorRotateLeft => with(Features::AVX512, anywhere)?,
         VectorMul if lane > Size::B8 => reading(either, anywhere),
         InsertLane | TableLookup | AbsoluteDifference | Halve | MulLong | MulLongByLane => {
@@ -131,7 +133,12 @@ impl Lowering<'_> {
             IntToVector => self.int_to_vector(),
             Broadcast => self.broadcast(),
             BroadcastLane if self.args[0].is_memory() => self.broadcast_from_memory(),
-            TableLookup if !matches!(self.args[1], Source::Literal(_)) => self.table_lookup(),
+            TableLookup if !matches!(self.args[1], Source::Literal(_)) => {
+                let indices = self.shuffle_indices(T0, self.args[1]);
+                return self.shuffle_bytes(indices.into());
+            }
+            ShuffleIndices => _ = self.shuffle_indices(self.result, self.args[0]),
+            ShuffleBytes => return self.shuffle_bytes(self.args[1]),
             ClearUpper | BroadcastLane | CopyLane | Permute | VectorFunnel | ReverseLanes
             | TableLookup | Narrow => {
                 return self.rearrange();
@@ -174,8 +181,8 @@ impl Lowering<'_> {
                     && self.op.detail::<Comparison>() != Comparison::HigherOrSame
             }
             CountBits => first && self.op.detail::<BitCount>() == BitCount::Ones,
-            Broadcast | BroadcastLane | TableLookup | VectorOrNot | VectorNot | Reduce
-            | ReduceLong | MulLong | MulLongByLane | Widen | SaturatingShiftLeft => false,
+            Broadcast | BroadcastLane | VectorOrNot | VectorNot | Reduce | ReduceLong | MulLong
+            | MulLongByLane | Widen | SaturatingShiftLeft => false,
             _ => first && second && third,
         }
     }

@@ -102,6 +102,20 @@ impl Pattern {
         })
     }
 
+    /// The immediate of `vinsertps`, if one word comes from the second source, and each other word
+    /// is either zero or the first source's word in the same place.
+    fn as_insertion(self) -> Option<u8> {
+        let words: [_; 4] =
+            from_fn(|word| Some(self.0[4 * word]).filter(|place| *place != NOWHERE));
+        let words = words.map(|place| place.map(|place| place / 4));
+        let to = words.iter().position(|word| matches!(word, Some(4..)))?;
+        let is_whole =
+            self == Self::of_lanes(Size::S32, |word| words[word as usize].map(u32::from));
+        let stays = |word: usize| word == to || words[word].is_none_or(|from| from == word as u8);
+        let zeros: u8 = (0..4).map(|word| u8::from(words[word].is_none()) << word).sum();
+        (is_whole && (0..4).all(stays)).then_some((words[to]? % 4) << 6 | (to as u8) << 4 | zeros)
+    }
+
     fn is_in_place(self, source: u8) -> bool {
         (0..).zip(self.0).all(|(byte, place)| place / SECOND != source || place % SECOND == byte)
     }
@@ -155,6 +169,12 @@ impl Lowering<'_> {
                     Some(immediate) => self.binary_imm(form, to, first, second, immediate),
                     None => self.binary(form, to, first, second),
                 };
+            }
+        }
+        for (kept, moved, pattern) in orders {
+            if let Some(immediate) = pattern.as_insertion() {
+                let (kept, moved) = (self.in_register(kept, T1), self.in_register(moved, T2));
+                return self.binary_imm(VINSERTPS, to, kept, moved, immediate);
             }
         }
         for (kept, moved, pattern) in orders {

@@ -36,6 +36,9 @@ fn vector_operations() -> Vec<Op> {
             v0 = MulEvenLanes.64x2 v1, v2 Unsigned
             v0 = VectorRotateLeft.32x4 v1 7
             v0 = VectorRotateLeft.64x2 v1 41
+            v0 = ShuffleIndices.8x8 v1
+            v0 = ShuffleIndices.8x16 v1
+            v0 = ShuffleBytes.8x16 v1, v2
             x0 = SignBits.8x16 v1
             Return",
     );
