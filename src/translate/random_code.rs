@@ -221,3 +221,26 @@ fn for_the_best_arm64() {
 fn for_the_least_arm64() {
     translates_random_code(|policy| arm64::Backend::new(Some("baseline"), policy).unwrap());
 }
+
+/// The passes' own tests use a few dozen operations. This tries all that the lifters make.
+#[test]
+fn lifted_code_reads_back_and_keeps_its_meaning() {
+    use crate::ir::testing::{Conditions, interpret, parse};
+    let backend = x64::Backend::with_features(x64::Features::all(), Policy::LastUse);
+    let mut translator = unchecked_translator(Policy::LastUse, backend);
+    for seed in 0..crate::fuzz::cases(1000) {
+        let mut rng = Rng::with_seed(seed);
+        let source = RandomCode::new(&mut rng, &mut Builder::default());
+        translator.lift(&Request { scope: Scope::Optimized(&source), ..source.request(&mut rng) });
+        let lifted = &translator.buffers.builder.region;
+        assert_eq!(parse(&lifted.to_string()).to_string(), lifted.to_string(), "seed {seed}");
+
+        let (mut optimized, mut graph) = (lifted.clone(), ir::Graph::default());
+        graph.compute(&optimized);
+        ir::Combine::default().run(&mut optimized, ir::Idioms::all());
+        ir::Hoist::default().run(&mut optimized, &mut graph);
+        let [before, after] =
+            [lifted, &optimized].map(|region| interpret(region, Conditions::default(), seed));
+        assert!(before == after, "seed {seed}\n{lifted}\nbecame\n{optimized}");
+    }
+}

@@ -43,10 +43,8 @@ fn random_graphs_are_allocated_rightly(registers: u8) {
         for policy in POLICIES {
             let allocation = allocate(&mut allocator, &region, &machine, policy);
             if let Err(error) = check(&region, &machine, &allocation) {
-                panic!(
-                    "seed {seed}, {policy:?}: {error}\n{region}\n{:#?}",
-                    allocation.body(error.block)
-                );
+                let steps = allocation.display(&region, |reg| format!("{reg:?}"));
+                panic!("seed {seed}, {policy:?}: {error}\n{region}\n{steps}");
             }
         }
     }

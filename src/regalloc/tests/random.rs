@@ -76,6 +76,10 @@ fn random_constraints(rng: &mut Rng, opcode: Opcode, per_class: u8) -> Constrain
         }
         _ => {}
     }
+    // `Machine::constraints` requires this.
+    if matches!(opcode, Opcode::Count | Opcode::SaveFlags | Opcode::SaveKnownFlags) {
+        constraints.kills = RegMask::EMPTY;
+    }
     constraints
 }
 
