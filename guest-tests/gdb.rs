@@ -158,6 +158,22 @@ fn signals_are_shown_and_then_passed_dropped_or_replaced() {
 }
 
 #[test]
+fn each_thread_has_its_own_variables_in_the_program_and_in_a_library() {
+    let commands = ["break scale", "continue", "next", "print own", "print latest", "thread 1"];
+    let commands = [&commands[..], &["print own", "continue"]].concat();
+    let transcript = ["$1 = 12", "$2 = 7", "$3 = 11", "exited normally"];
+    Session::start("thread", &commands).shows(&transcript).succeeds();
+}
+
+#[test]
+fn siginfo_describes_the_last_signal() {
+    let commands = ["handle SIGUSR1 nostop", "continue", "print $_siginfo.si_signo"];
+    let commands =
+        [&commands[..], &["print $_siginfo._sifields._sigfault.si_addr", "kill"]].concat();
+    Session::start("signals", &commands).shows(&["$1 = 11", "$2 = (void *) 0x8"]);
+}
+
+#[test]
 fn a_child_runs_past_breakpoints() {
     let commands = ["break scale", "continue", "continue"];
     let guest =

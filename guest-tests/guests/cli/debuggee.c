@@ -9,8 +9,9 @@
 int scale(int value);
 
 volatile int spinning = 1;
+__thread long own __attribute__((aligned(64))) = 11;
 
-static void *worker(void *value) { return (void *)(long)scale((long)value); }
+static void *worker(void *value) { return own = 12, (void *)(long)scale((long)value); }
 
 static void *repeater(void *unused) {
     for (int i = 0; i < 5; i++) scale(i);

@@ -22,15 +22,15 @@ use super::arch::{AArch64, Registers, linux_signal};
 use super::files::Files;
 use crate::address::GuestAddr;
 use crate::guest::state::CpuState;
-use crate::linux::{self, Resume, ThreadView};
+use crate::linux::{self, Resume, SigInfo, ThreadView};
 
 /// Why a thread stops the guest.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Event {
     /// The program has been loaded, or a step is complete.
     Trap,
     Breakpoint,
-    Signal(i32),
+    Signal(SigInfo),
     /// gdb sent something while the guest ran.
     Interrupt,
 }
@@ -90,6 +90,11 @@ impl Inferior {
             .iter()
             .filter(|(_, thread)| thread.parked.is_none())
             .for_each(|(&tid, _)| linux::pause_thread(tid));
+    }
+
+    /// The registers of a thread that is parked.
+    pub fn parked(&self, tid: i32) -> Option<&CpuState> {
+        self.threads.get(&tid)?.parked.as_ref()
     }
 
     pub fn all_parked(&self) -> bool {

@@ -74,6 +74,8 @@ pub struct Link {
     /// Either kind of socket reads and writes alike. This type sends without raising SIGPIPE.
     socket: TcpStream,
     output: Vec<u8>,
+    /// What to add to the reply that gdbstub is writing.
+    pub reply_suffix: &'static [u8],
 }
 
 impl Link {
@@ -86,12 +88,13 @@ impl Link {
             }
             Endpoint::Unix(path) => descriptor::out_of_the_way(UnixListener::bind(path)?)?,
         };
+
         let _ = writeln!(io::stderr(), "dbt: waiting for gdb on {endpoint}");
         if let Endpoint::Unix(path) = &mut endpoint {
             // The guest may change its working folder before the file is removed.
             *path = std::path::absolute(&*path)?;
         }
-        Ok(Self { endpoint, socket: socket.into(), output: Vec::new() })
+        Ok(Self { endpoint, socket: socket.into(), output: Vec::new(), reply_suffix: b"" })
     }
 
     /// Removes the socket's file, if gdb never came.
@@ -144,7 +147,22 @@ impl Link {
         Ok(())
     }
 
-    pub fn read(&mut self) -> io::Result<u8> {
+    /// A whole packet with its frame, or one byte that is outside any packet.
+    pub fn read_message(&mut self) -> io::Result<Vec<u8>> {
+        const MAX_BYTES: usize = 1 << 20;
+        let mut message = vec![self.read()?];
+        while message[0] == b'$' && body(&message).is_none() && message.len() < MAX_BYTES {
+            message.push(self.read()?);
+        }
+        Ok(message)
+    }
+
+    /// Queues bytes that do not come from gdbstub.
+    pub fn send(&mut self, bytes: &[u8]) {
+        self.output.extend(bytes);
+    }
+
+    fn read(&mut self) -> io::Result<u8> {
         gdbstub::conn::Connection::flush(self)?;
         let mut byte = [0];
         match self.socket.read_exact(&mut byte) {
@@ -165,9 +183,31 @@ impl gdbstub::conn::Connection for Link {
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        if let Some(start) = self.output.iter().position(|&byte| byte == b'$')
+            && let Some(reply) =
+                body(&self.output[start..]).filter(|_| !self.reply_suffix.is_empty())
+        {
+            let longer = frame(&[reply, std::mem::take(&mut self.reply_suffix)].concat());
+            self.output.splice(start.., longer);
+        }
+
         Write::write_all(&mut self.socket, &self.output)?;
         self.output.clear();
         Ok(())
+    }
+}
+
+/// `$BODY#CHECKSUM`.
+pub fn frame(body: &[u8]) -> Vec<u8> {
+    let checksum = body.iter().fold(0, |sum: u8, &byte| sum.wrapping_add(byte));
+    [b"$", body, format!("#{checksum:02x}").as_bytes()].concat()
+}
+
+/// What is inside the frame, if `message` is a whole packet.
+pub fn body(message: &[u8]) -> Option<&[u8]> {
+    match message {
+        [b'$', body @ .., b'#', _, _] => Some(body),
+        _ => None,
     }
 }
 

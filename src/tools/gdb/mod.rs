@@ -10,10 +10,12 @@
 //! [`Debugger::before_resume`]. That is how Ctrl-C and a late connection are noticed.
 
 mod arch;
+mod extensions;
 mod files;
 mod inferior;
 mod link;
 mod session;
+mod thread_local;
 
 use std::io;
 use std::os::fd::RawFd;
@@ -120,8 +122,7 @@ impl Debugger for Gdb {
         if !session.is_attached() {
             return Some(info.signal);
         }
-        session =
-            self.obey(self.serve(session, &mut thread, Event::Signal(info.signal)), &mut thread);
+        session = self.obey(self.serve(session, &mut thread, Event::Signal(*info)), &mut thread);
         let chosen = session.inferior.deliver(thread.tid);
         if session.is_attached() { chosen } else { chosen.or(Some(info.signal)) }
     }

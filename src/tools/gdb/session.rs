@@ -1,5 +1,6 @@
 //! The conversation with gdb, from its connection to its departure.
 
+use std::collections::VecDeque;
 use std::error::Error;
 use std::io::{self, Write};
 use std::mem;
@@ -10,9 +11,11 @@ use gdbstub::stub::state_machine::GdbStubStateMachine;
 use gdbstub::stub::{DisconnectReason, GdbStub, MultiThreadStopReason};
 
 use super::arch::gdb_signal;
+use super::extensions::{self, Extensions};
 use super::inferior::{Event, Inferior};
-use super::link::Link;
-use crate::linux::{self, ThreadView};
+use super::link::{self, Link};
+use crate::address::GuestAddr;
+use crate::linux::{self, SigInfo, ThreadView};
 
 type Stub = GdbStubStateMachine<'static, Inferior, Link>;
 type StopReason = MultiThreadStopReason<u64>;
@@ -23,6 +26,9 @@ const OK_PACKET: &[u8] = b"$OK#9a";
 pub struct Session {
     pub inferior: Inferior,
     phase: Phase,
+    extensions: Extensions,
+    /// What gdb has sent and gdbstub has yet to be given.
+    input: VecDeque<u8>,
 }
 
 enum Phase {
@@ -40,7 +46,12 @@ enum Phase {
 impl Session {
     pub fn new(link: Link, suspends: bool) -> Self {
         let phase = if suspends { Phase::Accepting(link) } else { Phase::Starting(link) };
-        Self { inferior: Inferior::default(), phase }
+        Self {
+            inferior: Inferior::default(),
+            phase,
+            extensions: Extensions::default(),
+            input: VecDeque::new(),
+        }
     }
 
     pub fn is_attached(&self) -> bool {
@@ -56,10 +67,11 @@ impl Session {
             }
             Phase::Listening(link) => link.has_input().then_some(Event::Trap),
             Phase::Accepting(_) => Some(Event::Trap),
-            Phase::Attached(Stub::Running(stub)) => self
-                .inferior
-                .event(thread)
-                .or_else(|| stub.borrow_conn().has_input().then_some(Event::Interrupt)),
+            Phase::Attached(Stub::Running(stub)) => {
+                let link = stub.borrow_conn();
+
+                self.inferior.event(thread).or_else(|| link.has_input().then_some(Event::Interrupt))
+            }
             _ => None,
         }
     }
@@ -101,6 +113,8 @@ impl Session {
     }
 
     fn announce(&mut self, tid: i32, event: Event) -> Result<Stub, Box<dyn Error>> {
+        let pc = self.inferior.parked(tid).map_or(GuestAddr(0), |state| state.pc);
+        self.extensions.note_stop(tid, signal_info(event, pc));
         match mem::replace(&mut self.phase, Phase::Over) {
             Phase::Listening(mut link) | Phase::Accepting(mut link) => {
                 link.accept()?;
@@ -116,12 +130,32 @@ impl Session {
         }
     }
 
+    /// The next byte for gdbstub. On the way, this answers the packets that gdbstub does not know.
+    fn next_byte(&mut self, link: &mut Link) -> io::Result<u8> {
+        loop {
+            if let Some(byte) = self.input.pop_front() {
+                return Ok(byte);
+            }
+            let message = link.read_message()?;
+            let packet = link::body(&message).unwrap_or_default();
+            if let Some(reply) = self.extensions.answer(packet, &self.inferior) {
+                link.send(if self.extensions.skips_acks { b"" } else { b"+" });
+                link.send(&link::frame(&reply));
+                continue;
+            }
+            if packet.starts_with(b"qSupported") {
+                link.reply_suffix = extensions::FEATURES;
+            }
+            self.input = message.into();
+        }
+    }
+
     /// Returns the stub once the guest is to run, or `None` if gdb detached.
     fn serve(&mut self, mut stub: Stub) -> Result<Option<Stub>, Box<dyn Error>> {
         loop {
             stub = match stub {
                 Stub::Idle(mut stub) => {
-                    let byte = stub.borrow_conn().read()?;
+                    let byte = self.next_byte(stub.borrow_conn())?;
                     stub.incoming_data(&mut self.inferior, byte)?
                 }
                 // gdb sent Ctrl-C before it saw the stop reply, so the guest is stopped already.
@@ -147,9 +181,19 @@ fn stop_reason(tid: Tid, event: Event) -> StopReason {
         Event::Breakpoint => return StopReason::SwBreak(tid),
         Event::Trap => Signal::SIGTRAP,
         Event::Interrupt => Signal::SIGINT,
-        Event::Signal(signal) => gdb_signal(signal),
+        Event::Signal(info) => gdb_signal(info.signal),
     };
     StopReason::SignalWithThread { tid, signal }
+}
+
+/// What `$_siginfo` shows after an event.
+fn signal_info(event: Event, pc: GuestAddr) -> SigInfo {
+    match event {
+        Event::Signal(info) => info,
+        Event::Breakpoint => SigInfo::new(libc::SIGTRAP, libc::TRAP_BRKPT, pc),
+        Event::Trap => SigInfo::new(libc::SIGTRAP, libc::TRAP_TRACE, pc),
+        Event::Interrupt => SigInfo::new(libc::SIGINT, libc::SI_USER, GuestAddr(0)),
+    }
 }
 
 fn kill(link: &mut Link) -> ! {
