@@ -3,6 +3,8 @@
 //! The modules are listed in pipeline order, and each imports only from those above it.
 
 #![cfg_attr(not(test), no_main)]
+#![deny(unsafe_code)]
+
 #[cfg(test)]
 mod fuzz;
 
@@ -40,6 +42,7 @@ static HEAP: linux::Heap = linux::Heap;
 
 /// C's `main` in place of Rust's, which would change what a guest inherits: it ignores SIGPIPE,
 /// opens missing standard descriptors and installs handlers.
+#[allow(unsafe_code)]
 #[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn main(
     _argc: c_int,

@@ -62,6 +62,8 @@ impl FetchedCode {
                 let number = (pc.0 % LEAST_PAGE / LINE_BYTES) as u8;
                 let at =
                     page.binary_search_by_key(&number, |line| line.number).unwrap_or_else(|at| {
+                        // Many pages only ever have one line.
+                        page.reserve_exact(usize::from(page.is_empty()));
                         page.insert(at, Line { number, present: 0, words: [0; _] });
                         at
                     });

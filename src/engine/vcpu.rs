@@ -272,7 +272,10 @@ impl Vcpu {
                 self.state_mut().exclusive_address = 0;
                 Err(Stop::Syscall)
             }
-            Exit::Trap(Trap::Undefined) => Err(Stop::Undefined),
+            Exit::Trap(Trap::Undefined) => {
+                self.note_stale(StaleRegisters::ONLY_FLAGS);
+                Err(Stop::Undefined)
+            }
             Exit::Trap(Trap::Breakpoint(comment)) => Err(Stop::Breakpoint(comment)),
             Exit::Poll | Exit::Trap(Trap::Safepoint) => {
                 self.paused_at = Some(self.state().pc);
@@ -287,12 +290,15 @@ impl Vcpu {
                 let Some(fault) = self.explain(fault, cause, untags_addresses) else {
                     return Ok(Arrival::Resumed);
                 };
-                if !self.engine.has_exact_faults() {
-                    let may_skip_flags = self.engine.lock().has_optimized_code();
-                    self.stale = if may_skip_flags { stale } else { StaleRegisters::NONE };
-                }
+                self.note_stale(stale);
                 Err(Stop::Fault(fault))
             }
+        }
+    }
+
+    fn note_stale(&mut self, stale: StaleRegisters) {
+        if !self.engine.has_exact_faults() && self.engine.lock().has_optimized_code() {
+            self.stale = stale;
         }
     }
 

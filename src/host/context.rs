@@ -3,6 +3,8 @@
 //! Translated code reaches everything here by its offset from one register, and reaches the shared
 //! routines through [`Context::routines`]. So it holds no host address, and runs wherever it is mapped.
 
+#![allow(unsafe_code)]
+
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 

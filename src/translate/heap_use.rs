@@ -1,5 +1,7 @@
 //! Once its buffers have grown, the translator leaves the heap alone.
 
+#![allow(unsafe_code)]
+
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 

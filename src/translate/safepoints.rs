@@ -29,6 +29,7 @@ pub struct StaleRegisters(u32);
 
 impl StaleRegisters {
     pub const NONE: Self = Self(0);
+    pub const ONLY_FLAGS: Self = Self(Self::FLAGS);
     /// This bit would be sp's, which is never stale.
     const FLAGS: u32 = 1 << 31;
 

@@ -57,7 +57,7 @@ unsafe impl Allocator for Pages {
         static mut SMALL_RESERVE: [u128; SMALL_RESERVE_BYTES / size_of::<u128>()] = [0; _];
         if let Some(start) = map_pages(size) {
             let before = self.grown.replace(self.grown.get().saturating_add(size));
-            if before <= 2 * SMALL_RESERVE_BYTES && self.grown.get() > 2 * SMALL_RESERVE_BYTES {
+            if before < SMALL_RESERVE_BYTES && self.grown.get() >= SMALL_RESERVE_BYTES {
                 self.large_reserve.set(map_pages(LARGE_RESERVE_BYTES));
             }
             (start as *mut u8, size, 0)

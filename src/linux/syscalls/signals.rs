@@ -22,7 +22,8 @@ pub fn rt_sigaction(task: &mut Task, request: Request) -> SysResult {
     if !SigSet::ALL.contains(signal) || (new.is_some() && SigSet::UNBLOCKABLE.contains(signal)) {
         return Err(Errno::EINVAL);
     }
-    if matches!(signal, libc::SIGSEGV | libc::SIGBUS) && new.is_some_and(|new| new.has_handler()) {
+    let is_fault = matches!(signal, libc::SIGSEGV | libc::SIGBUS | libc::SIGILL);
+    if is_fault && new.is_some_and(|new| new.has_handler()) {
         task.process.engine.require_exact_faults();
     }
     let old = match new {
