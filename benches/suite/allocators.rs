@@ -1,4 +1,4 @@
-//! The three eviction policies side by side. All build their code from the same profile.
+//! The three eviction policies side by side.
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -33,18 +33,21 @@ pub fn run(workloads: &[&Workload]) -> Value {
     rows.into()
 }
 
+/// The times are of warm runs. The counts are of what the optimizer makes in a run with no store.
 fn compare(workload: &Workload) -> [Vec<f64>; 3] {
     let store = TempDir::new().unwrap();
-    let run = |policy: &str, stats: &str| {
-        let mut command = workload.under_dbt(&["run".into(), format!("--regalloc={policy}")]);
-        Run::of(command.env("DBT_CACHE_DIR", store.path()).env("DBT_STATS", stats))
+    let run = |policy: &str, options: &[&str]| {
+        let mut words = vec!["run".into(), format!("--regalloc={policy}")];
+        words.extend(options.iter().map(|option| option.to_string()));
+        Run::of(workload.under_dbt(&words).env("DBT_CACHE_DIR", store.path()))
     };
-    run(POLICIES[0], "0");
-    let builds = POLICIES.map(|policy| run(policy, "1"));
-    let turns: Vec<_> =
-        (0..RUNS).map(|_| POLICIES.map(|policy| run(policy, "0").milliseconds)).collect();
+    let counts =
+        POLICIES.map(|policy| run(policy, &["--cache=off", "--tiers=optimized", "--stats"]));
+    POLICIES.iter().for_each(|policy| drop(run(policy, &["--cache-build=at-exit"])));
+    let turn = |_| POLICIES.map(|policy| run(policy, &["--cache-build=never"]).milliseconds);
+    let turns: Vec<_> = (0..RUNS).map(turn).collect();
     std::array::from_fn(|index| {
         let time = median(turns.iter().map(|turn| turn[index]).collect());
-        [time].into_iter().chain(STATS.map(|row| builds[index].stat(row))).collect()
+        [time].into_iter().chain(STATS.map(|row| counts[index].stat(row))).collect()
     })
 }

@@ -17,8 +17,8 @@ const SHAPES: [(&str, u32, u32); 4] = [
     ("program x10", 2000, 20),
     ("almost empty", 1, 20),
 ];
-/// The first run translates single blocks, and the second builds whole functions for the store.
-const TIERS: [(&str, &str); 2] = [("blocks", "cold"), ("regions", "second")];
+/// Each with its value for `--tiers`. The first makes single blocks, and the other whole functions.
+const TIERS: [(&str, &str); 2] = [("blocks", "first"), ("regions", "optimized")];
 const RUNS: usize = 5;
 
 fn assemble(folder: &Path, functions: u32, branches: u32) -> PathBuf {
@@ -45,24 +45,22 @@ pub fn run() -> Value {
     let (folder, mut rows) = (TempDir::new().unwrap(), Vec::new());
     for (shape, functions, branches) in SHAPES {
         let program = assemble(folder.path(), functions, branches);
-        let turn = |_| {
-            let store = TempDir::new().unwrap();
-            TIERS.map(|_| {
-                Run::of(
-                    measure::dbt().arg("--stats").arg(&program).env("DBT_CACHE_DIR", store.path()),
-                )
-            })
-        };
-        let turns: Vec<_> = (0..RUNS).map(turn).collect();
-        let mut bench = measure::dbt();
-        bench.args(["bench", "--json", "--no-qemu", "--runs=1"]).arg(&program);
-        let memory = measure::bench(bench);
-        for (index, (tier, runner)) in TIERS.into_iter().enumerate() {
-            let stat = |row: &str| median(turns.iter().map(|turn| turn[index].stat(row)).collect());
+        for (tier, setting) in TIERS {
+            let dbt = || {
+                let mut dbt = measure::dbt();
+                dbt.env("DBT_TIERS", setting).env("DBT_CACHE", "off");
+                dbt
+            };
+            let runs: Vec<_> =
+                (0..RUNS).map(|_| Run::of(dbt().arg("--stats").arg(&program))).collect();
+            let mut bench = dbt();
+            bench.args(["bench", "--json", "--no-qemu", "--runs=1"]).arg(&program);
+            let memory = measure::bench(bench);
+            let stat = |row: &str| median(runs.iter().map(|run| run.stat(row)).collect());
             let instructions = stat("guest instructions translated");
             let speeds =
                 timed.iter().map(|phase| stat(&format!("ms to {phase}")) * 1e6 / instructions);
-            let peak = number(&memory["runners"][runner]["peak_mib"]);
+            let peak = number(&memory["runners"]["cold"]["peak_mib"]);
             let figures: Vec<_> = [instructions].into_iter().chain(speeds).chain([peak]).collect();
             rows.push(table.row(&format!("{shape}, {tier}"), &figures));
         }

@@ -8,6 +8,7 @@ mod allocators;
 mod growth;
 mod measure;
 mod programs;
+mod roots;
 mod table;
 mod workloads;
 
@@ -16,7 +17,7 @@ use std::{env, fs};
 
 use serde_json::{Map, Value};
 
-use self::workloads::{LONG, SHORT, Workload};
+use self::workloads::{JITS, JOBS, LONG, SHORT, Workload};
 
 /// What is kept from one benchmark to the next: the programs and the results.
 const FOLDER: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/bench");
@@ -27,9 +28,11 @@ struct Section {
     run: fn(&[&Workload]) -> Value,
 }
 
-const SECTIONS: [Section; 4] = [
+const SECTIONS: [Section; 6] = [
     Section { name: "programs", workloads: &LONG, run: |chosen| programs::run(chosen, 3) },
     Section { name: "start", workloads: &SHORT, run: |chosen| programs::run(chosen, 21) },
+    Section { name: "jobs", workloads: &JOBS, run: roots::run },
+    Section { name: "jit", workloads: &JITS, run: roots::run },
     Section {
         name: "allocators",
         workloads: LONG.split_at(workloads::STATIC_COUNT).0,
@@ -44,7 +47,7 @@ fn main() {
     let (sections, names): (Vec<_>, Vec<_>) = words.into_iter().partition(is_section);
     for name in &names {
         assert!(
-            LONG.iter().chain(&SHORT).any(|workload| workload.name == name),
+            SECTIONS.iter().flat_map(|section| section.workloads).any(|known| known.name == name),
             "no section or workload is {name:?}"
         );
     }

@@ -9,9 +9,13 @@ use serde_json::Value;
 
 pub const PHASES: [&str; 4] = ["lift", "analyse", "allocate", "emit"];
 
-/// With little of the caller's environment, which would change what the programs do.
 pub fn dbt() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_dbt"));
+    plain(env!("CARGO_BIN_EXE_dbt"))
+}
+
+/// A command with little of the caller's environment, which would change what the programs do.
+pub fn plain(program: &str) -> Command {
+    let mut command = Command::new(program);
     let kept = env::vars_os()
         .filter(|(name, _)| name == "PATH" || name.as_encoded_bytes().starts_with(b"DBT_"));
     command.env_clear().envs(kept).env("LC_ALL", "C").stdin(Stdio::null());

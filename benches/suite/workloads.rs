@@ -1,5 +1,6 @@
 //! The real programs, which `benches/gather` fetches or builds on first use.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -29,17 +30,21 @@ pub const LONG: [Workload; 15] = [
     workload("lua", "static/lua", &["mix.lua"]),
     workload("zstd", "static/zstd", &["text"]),
     workload("bzip2", "static/busybox", &["bzip2", "-c", "typescript.js"]),
-    workload("awk", "static/busybox", &["awk", "{for(i=1;i<=NF;i++)n[$i]++}END{for(w in n)c++;print c}", "text"]),
+    workload("awk", "static/busybox",
+        &["awk", "{for(i=1;i<=NF;i++)n[$i]++}END{for(w in n)c++;print c}", "text"]),
     workload("numeric", "static/numeric", &[]),
     workload("esbuild", "static/esbuild", &["--minify", "--log-level=error", "typescript.js"]),
-    workload("ruff", "static/ruff", &["check", "--isolated", "--no-cache", "--exit-zero", "--select=E,F,B,SIM", "--statistics", "python"]),
+    workload("ruff", "static/ruff", &["check", "--isolated", "--no-cache", "--exit-zero",
+        "--select=E,F,B,SIM", "--statistics", "python"]),
     workload("python", "usr/bin/python3.11", &["-B", "mix.py"]),
-    workload("cc1", "usr/lib/gcc/CPU-linux-gnu/12/cc1", &["-quiet", "-O2", "-fpreprocessed", "unit.i", "-o", "-"]),
+    workload("cc1", "usr/lib/gcc/CPU-linux-gnu/12/cc1",
+        &["-quiet", "-O2", "-fpreprocessed", "unit.i", "-o", "-"]),
     workload("xz", "usr/bin/xz", &["-T1", "-6", "-c", "text-small"]),
     workload("luajit", "usr/bin/luajit", &["mix.lua"]),
     workload("lame", "usr/bin/lame", &["--quiet", "-t", "sound.wav", "-"]),
     workload("jpeg", "usr/bin/cjpeg", &["-quality", "60", "picture.ppm"]),
-    workload("sha256", "usr/bin/openssl", &["dgst", "-sha256", "picture.ppm", "picture.ppm", "picture.ppm"]),
+    workload("sha256", "usr/bin/openssl",
+        &["dgst", "-sha256", "picture.ppm", "picture.ppm", "picture.ppm"]),
 ];
 
 pub const SHORT: [Workload; 6] = [
@@ -55,19 +60,35 @@ pub const SHORT: [Workload; 6] = [
     workload("python-0", "usr/bin/python3.11", &["-B", "-c", "import json"]),
 ];
 
-fn corpus() -> PathBuf {
+pub const JOBS: [Workload; 2] = [
+    workload("probes", "bin/bash", &["jobs.sh", "probes"]),
+    workload("scripts", "bin/bash", &["jobs.sh", "scripts"]),
+];
+
+pub const JITS: [Workload; 2] = [
+    workload("node", "usr/bin/node", &["transpile.js"]),
+    workload("pypy", "usr/bin/pypy3", &["-B", "mix.py"]),
+];
+
+/// The folder of programs. It is gathered anew whenever the script that gathers it has changed.
+pub fn corpus() -> PathBuf {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/gather");
     let folder = Path::new(FOLDER).join("programs");
-    if !folder.exists() {
+    if fs::read(folder.join("gather")).ok() != fs::read(script).ok() {
         eprintln!("Gathering programs in {}", folder.display());
-        let status = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/gather"))
-            .arg(&folder)
-            .status();
+        let status = Command::new(script).arg(&folder).status();
         assert!(status.unwrap().success(), "benches/gather failed");
     }
     folder
 }
 
 impl Workload {
+    /// The command line, inside the workload's own root.
+    pub fn words(&self) -> impl Iterator<Item = String> {
+        let arguments = self.arguments.iter().map(|argument| argument.to_string());
+        [format!("/{}", self.program)].into_iter().chain(arguments)
+    }
+
     fn is_dynamic(&self) -> bool {
         !self.program.starts_with("static/")
     }
