@@ -123,7 +123,7 @@ fn renews(store: &Store, run: impl Fn() -> Run) {
     let is_recount = || images_loaded(&run().finish().succeeds()) == 0;
     assert!(!is_recount());
     let before = fs::read(store.only_file("code")).unwrap();
-    assert!((0..10).any(|_| is_recount()));
+    assert!((0..24).any(|_| is_recount()));
     assert!(fs::read(store.only_file("code")).unwrap() != before && !is_recount());
 }
 

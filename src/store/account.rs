@@ -23,17 +23,17 @@ use super::profile::{Block, HOT_RUNS};
 use super::stamp::Stamp;
 
 /// What a process loses by translating anything at all, and by saving its counts.
-pub const LOSS_PER_RUN: u64 = 100;
-const LOSS_PER_BLOCK: u64 = 1;
+pub const LOSS_PER_RUN: u64 = 200;
+const LOSS_PER_BLOCK: u64 = 2;
 /// A hot block is translated twice, and runs apart from the stored code around it.
-const LOSS_PER_HOT_BLOCK: u64 = 8;
+const LOSS_PER_HOT_BLOCK: u64 = 16;
 
 /// The price of starting a builder.
-const PRICE_PER_BUILD: u64 = 500;
-const PRICE_PER_BLOCK: u64 = 4;
+const PRICE_PER_BUILD: u64 = 1000;
+const PRICE_PER_BLOCK: u64 = 8;
 /// How fast a builder copies and hashes text and code, and how fast it reads a profile.
-const COPIED_BYTES_PER_MICROSECOND: u64 = 1000;
-const PROFILE_BYTES_PER_MICROSECOND: u64 = 200;
+const COPIED_BYTES_PER_MICROSECOND: u64 = 400;
+const PROFILE_BYTES_PER_MICROSECOND: u64 = 50;
 
 /// Runs that are shorter than this gain too little from a better layout to be worth recording.
 pub const LONG_RUN: Duration = Duration::from_millis(100);

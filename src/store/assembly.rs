@@ -55,6 +55,12 @@ impl Assembly {
         Some(Self { header, code: file, records, safepoints, entries, links })
     }
 
+    /// About how large the file is.
+    pub fn bytes(&self) -> u64 {
+        let tables = self.records.as_bytes().len() + self.links.as_bytes().len();
+        (self.code.len() + self.safepoints.len() + tables) as u64
+    }
+
     pub fn entries(&self) -> impl Iterator<Item = Place> {
         self.entries.keys().copied()
     }

@@ -64,7 +64,7 @@ pub struct Image {
     /// The checksum of the file of code that the run has used, or has found to be of no use.
     tried: Option<u128>,
     pub(super) losses: Losses,
-    /// Whether the run has added warm blocks or edges to the profile.
+    /// Whether the run's counts call for other code than the earlier ones did.
     pub(super) has_found_heat: bool,
 }
 

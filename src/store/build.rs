@@ -5,12 +5,12 @@ use std::io;
 use std::sync::Mutex;
 use std::thread;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::assembly::Assembly;
 use super::code::Traits;
 use super::plan::Plan;
-use super::profile::{ImageProfile, Place};
+use super::profile::{ImageProfile, Place, WARM_RUNS};
 use super::text::Contents;
 use crate::host::NativeBackend;
 use crate::host::code::{Link, Relocation};
@@ -42,7 +42,7 @@ pub struct Workshop {
 /// Which of the regions that a file has already are translated again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Replace {
-    /// Those that leave for a path which has become warm since.
+    /// Those that leave for a warm path, or for several paths, that have run since.
     Outgrown,
     /// All that have run.
     Counted,
@@ -62,8 +62,21 @@ impl Queue {
         let is_kept = |entry: &Place| replace == Replace::Outgrown || plan.runs(*entry) == 0;
         let mut claimed: FxHashSet<_> = assembly.entries().filter(is_kept).collect();
         let mut wanted = Vec::from_iter(plan.roots());
+        let mut new_paths = FxHashMap::<_, Vec<_>>::default();
         for (owner, target) in assembly.loose_ends().filter(|(_, target)| plan.runs(*target) > 0) {
-            let entry = if plan.belongs_inside(target) { owner } else { target };
+            if plan.is_function(target) {
+                wanted.push(target);
+            } else {
+                new_paths.entry(owner).or_default().push(target);
+            }
+        }
+        // A region for a new path repeats the rest of the function. So building the owner again
+        // is no more work than two of those, and gives better code.
+        for (owner, targets) in new_paths {
+            let entry = match targets[..] {
+                [target] if plan.runs(target) < WARM_RUNS => target,
+                _ => owner,
+            };
             claimed.remove(&entry);
             wanted.push(entry);
         }

@@ -79,11 +79,14 @@ impl Store {
         let built = image.code.as_ref().map_or(0, |code| code.header.built_part(metadata.len()));
         let earlier = journal::decode(&folder::read_range(&file, built..metadata.len())?).runs;
         counts.needs_exact_faults &= image.code.is_none() || image.is_inexact();
-        let repeated = account::loss(counts.keep_news(&earlier).into_iter());
+        let comparison = counts.keep_news(&earlier);
+        let repeated = account::loss(comparison.repeated.into_iter());
+        // An image that was warmed from guesses has an empty record.
+        let is_first_count = earlier.iter().all(|run| run.blocks.is_empty());
+        image.has_found_heat |= comparison.has_new_heat || is_first_count;
         if counts.is_empty() {
             return Ok(repeated);
         }
-        image.has_found_heat |= counts.has_heat();
         if built == 0 && earlier.iter().all(|run| run.path.is_empty()) {
             counts.path = image.known.path.clone();
         }

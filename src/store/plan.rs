@@ -104,7 +104,7 @@ impl<'a> Plan<'a> {
     /// The key by which regions are built in order. Functions come first, so that the regions which
     /// start inside them do not use up their copies.
     pub fn turn_of(&self, entry: Place) -> (bool, Place) {
-        (!self.functions.contains(&entry.offset), entry)
+        (!self.is_function(entry), entry)
     }
 
     /// The places that were looked up, where regions are sure to start.
@@ -113,9 +113,8 @@ impl<'a> Plan<'a> {
         blocks.filter(|(place, block)| self.is_root(**place, **block)).map(|(place, _)| *place)
     }
 
-    /// Whether a region that leaves for `target` had better be built again with that code in it.
-    pub fn belongs_inside(&self, target: Place) -> bool {
-        self.runs(target) >= WARM_RUNS && !self.functions.contains(&target.offset)
+    pub fn is_function(&self, place: Place) -> bool {
+        self.functions.contains(&place.offset)
     }
 
     /// Records the instructions that a new region holds.

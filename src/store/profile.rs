@@ -40,6 +40,15 @@ pub struct Counts {
     pub needs_exact_faults: bool,
 }
 
+/// How a run's counts compare with earlier ones.
+#[derive(Default)]
+pub struct Comparison {
+    /// The blocks that had been counted before.
+    pub repeated: Vec<Block>,
+    /// Whether a block or an edge that was not even warm is hot now.
+    pub has_new_heat: bool,
+}
+
 /// All the records of a profile, merged.
 #[derive(Default)]
 pub struct ImageProfile {
@@ -66,10 +75,10 @@ impl Counts {
         self.blocks.is_empty() && self.branches.is_empty() && !self.needs_exact_faults
     }
 
-    /// Drops all that `earlier` records already tell. Returns the blocks that they list as well.
-    pub fn keep_news(&mut self, earlier: &[Self]) -> Vec<Block> {
+    /// Drops all that `earlier` records already tell.
+    pub fn keep_news(&mut self, earlier: &[Self]) -> Comparison {
         if earlier.is_empty() {
-            return Vec::new();
+            return Comparison::default();
         }
         // The tables hold only this run's rows, which are often far fewer than the earlier ones.
         let mut blocks: FxHashMap<_, _> =
@@ -85,22 +94,20 @@ impl Counts {
             }
             self.needs_exact_faults &= !run.needs_exact_faults;
         }
-        let mut repeated = Vec::new();
+        let mut comparison = Comparison::default();
+        let mut has_risen = |count, known| {
+            comparison.has_new_heat |= count >= HOT_RUNS && known < WARM_RUNS;
+            grade(count) > grade(known)
+        };
         self.blocks.retain(|(place, block)| {
             let known = blocks[place];
-            repeated.extend((known.runs > 0).then_some(*block));
-            grade(block.runs) > grade(known.runs) || block.is_root && !known.is_root
+            comparison.repeated.extend((known.runs > 0).then_some(*block));
+            has_risen(block.runs, known.runs) || block.is_root && !known.is_root
         });
         self.branches.retain(|(offset, counts)| {
-            counts.iter().zip(branches[offset]).any(|(count, known)| grade(*count) > grade(known))
+            [0, 1].map(|edge| has_risen(counts[edge], branches[offset][edge])).contains(&true)
         });
-        repeated
-    }
-
-    /// Whether any block or edge in it is at least warm.
-    pub fn has_heat(&self) -> bool {
-        let edges = self.branches.iter().flat_map(|(_, counts)| counts);
-        self.blocks.iter().map(|(_, block)| &block.runs).chain(edges).any(|runs| *runs >= WARM_RUNS)
+        comparison
     }
 }
 

@@ -218,7 +218,8 @@ fn only_news_is_saved() {
         &[(0, 9, true), (4, 900, false), (8, 1, true), (12, 1, false)],
         &[(4, [3, 1]), (8, [5, 0])],
     );
-    assert_eq!(run.keep_news(&[earlier]).len(), 3);
+    let comparison = run.keep_news(&[earlier]);
+    assert_eq!((comparison.repeated.len(), comparison.has_new_heat), (3, false));
     assert_eq!(run, profile(&[(4, 900, false), (8, 1, true), (12, 1, false)], &[(4, [3, 1])]));
 }
 

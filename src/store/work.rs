@@ -20,6 +20,11 @@ use crate::translate::Options;
 /// the memory of a builder, and what its death loses. Later runs order the rest.
 const PIECE_FOR_EACH_THREAD: u64 = 1 << 19;
 const PIECE_IN_BACKGROUND: u64 = 1 << 22;
+/// A file of code is there twice while it is replaced. That must not push all else out of a store.
+const FIFTHS_FOR_ONE_IMAGE: u64 = 2;
+/// The usual size of a file of code, with its tables.
+const CODE_BYTES_PER_INSTRUCTION: u64 = 20;
+const CODE_BYTES_PER_PROFILE_BYTE: u64 = 7;
 /// More threads than this save less time than it takes to start them.
 const MOST_THREADS: usize = 8;
 
@@ -120,16 +125,24 @@ impl Work {
         let bytes = order.text.map_or_else(|| sys::copy_guest(&range), Ok)?;
         let text = segment.contents(bytes, name.digest)?;
         let (profile, profile_bytes) = draft::read_profile(folder, name, &text)?;
-        let is_kept = |base: &Assembly| {
-            let header = &base.header;
+        let most_bytes = self.most_bytes / 5 * FIFTHS_FOR_ONE_IMAGE;
+        let may_begin_anew = profile_bytes * CODE_BYTES_PER_PROFILE_BYTE < most_bytes;
+        let is_kept = |Assembly { header, .. }: &Assembly| {
+            let built = header.built_part(profile_bytes);
             let is_mostly_dead = u64::from(header.dead_bytes) > header.records / 2;
-            let is_exact_enough = header.has(Traits::EXACT) || !profile.needs_exact_faults;
+            let is_outgrown = built > 0 && profile_bytes > 2 * built;
             // Guessed regions are in no profile, so they would be lost if the file were begun anew.
-            is_exact_enough && !is_mostly_dead && (!order.renews || header.has(Traits::GUESSED))
+            let is_stale = (order.renews || is_outgrown) && !header.has(Traits::GUESSED);
+            let is_exact_enough = header.has(Traits::EXACT) || !profile.needs_exact_faults;
+            is_exact_enough && !(is_mostly_dead || is_stale && may_begin_anew)
         };
         let traits = if profile.needs_exact_faults { Traits::EXACT } else { Traits::empty() };
         let base = draft::read_code(folder, name).filter(is_kept);
         let mut assembly = base.unwrap_or_else(|| Assembly::new(name, traits));
+        let fitting = most_bytes.saturating_sub(assembly.bytes()) / CODE_BYTES_PER_INSTRUCTION;
+        let is_cramped = fitting < workshop.most_instructions;
+        let most_instructions = workshop.most_instructions.min(fitting);
+        let workshop = Workshop { most_instructions, ..workshop.clone() };
         let replace = if order.renews { Replace::Counted } else { Replace::Outgrown };
         let is_complete = workshop.extend(&mut assembly, &text, &profile, replace)?;
         if is_complete {
@@ -141,6 +154,10 @@ impl Work {
             upkeep::prune(folder, room)?;
         }
         draft.publish(folder, notes, &file)?;
+        if is_cramped && !is_complete {
+            // The attempt stands as a failure, since the next would find no more room.
+            return Ok(());
+        }
         let mut account = Account::read(notes, name);
         account.end_build(is_complete);
         account.write(notes, name)
