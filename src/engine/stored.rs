@@ -187,7 +187,8 @@ impl StoredImages {
         store.outdated(images)
     }
 
-    /// Gives the calling thread the stored code for a key. There is no other way into an image's code.
+    /// Gives the calling thread the stored code for a key. There is no other way into an image's
+    /// code.
     pub fn visit(&mut self, key: Key) -> Option<HostAddr> {
         let (_, attached) = self.images.range_mut(key.split().0 + 1..).next()?;
         attached.find(key).inspect(|_| attached.visits.note(key))

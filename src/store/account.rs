@@ -152,6 +152,7 @@ impl Account {
             Occasion::Background if price.is_first => 0,
             Occasion::Background => price.overhead / 2,
             // Code that has run twice is likely to run many times more.
+            Occasion::Waiting if price.is_first => price.total() / 8,
             Occasion::Waiting => price.overhead / 2 + price.translation / 8,
         };
         u64::from(self.lost) >= threshold
@@ -236,6 +237,11 @@ mod tests {
         assert!(!account.is_build_due(first_build(), Occasion::Waiting));
         account.add_loss(BLOCKS * LOSS_PER_BLOCK);
         assert!(account.is_build_due(first_build(), Occasion::Waiting));
+
+        // One repeat is also enough for a static program that runs little of its text.
+        let mut account = Account::default();
+        account.add_loss(loss([Block::default(); 500].into_iter()));
+        assert!(account.is_build_due(Price::of(700 << 10, 500 * 22, None), Occasion::Waiting));
     }
 
     #[test]
