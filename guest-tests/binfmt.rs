@@ -4,10 +4,9 @@
 //! 6.7 on. Where it does not, these tests say so and start dbt by hand.
 
 use std::fs;
-use std::io::{self, Write};
 
 use crate::command_line::{NAMELESS, SHOW};
-use crate::harness::{Build, End, Folder, Run, dbt_binary, dbt_runner, guest, installed};
+use crate::harness::{Build, End, Folder, Run, dbt_binary, dbt_runner, guest, installed, note};
 
 /// Runs `script` as the root of a user namespace, with mounts of its own.
 pub fn unshared(folder: &Folder, script: &str) -> Run {
@@ -29,11 +28,6 @@ fn unshared_with_users(folder: &Folder, script: &str) -> Run {
 }
 
 const MOUNT_REGISTRY: &str = "mount -t binfmt_misc none /proc/sys/fs/binfmt_misc || exit";
-
-/// Unlike `eprintln!`, this is shown for a test that passes.
-fn note(text: &str) {
-    io::stderr().write_all(format!("note: {text}\n").as_bytes()).unwrap();
-}
 
 /// Whether the machine can give a registry that no other process sees. If not, says why.
 fn has_private_registry() -> bool {

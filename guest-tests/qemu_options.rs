@@ -13,6 +13,7 @@ fn folder() -> Folder {
     link("qemu-aarch64", &dbt_binary());
     link("qemu-aarch64-static", &dbt_binary());
     link("show", &guest(SHOW));
+    link("pages", &guest("cli/pages.c"));
     link("dynamic", &Build::file(SHOW).dynamic().finish());
     folder
 }
@@ -87,7 +88,7 @@ fn what_dbt_lacks_is_refused_by_name() {
         ("-cpu max,sve384=on ./show", "sve384=on"),
         ("-s lots ./show", "QEMU_STACK_SIZE"),
         ("-plugin count.so ./show", "-plugin"),
-        ("QEMU_PAGESIZE=65536 ./show", "QEMU_PAGESIZE"),
+        ("QEMU_RAND_SEED=1 ./show", "QEMU_RAND_SEED"),
         ("-d in_asm ./show", "dbt dump"),
         ("-E NAME ./show", "var=value"),
     ] {
@@ -105,6 +106,7 @@ fn questions_are_answered_and_traces_written() {
     let run = |line| dbt_as("qemu-aarch64", &folder, line).finish().succeeds();
     run("-version").stdout_has(env!("CARGO_PKG_VERSION"));
     run("--help").stdout_has("QEMU_LD_PREFIX");
+    run("-p 65536 ./pages 65536").prints("ok\n");
     run("-cpu help").stdout_has("cortex-a53\n");
     run("QEMU_STRACE=1 ./show").stderr_has("exit_group(0)");
     assert_eq!(run("-strace -D log ./show").stderr, "");

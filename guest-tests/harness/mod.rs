@@ -59,6 +59,12 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// Says what this machine cannot test. Unlike `eprintln!`, it is shown for a test that passes.
+pub fn note(text: &str) {
+    std::io::Write::write_all(&mut std::io::stderr(), format!("note: {text}\n").as_bytes())
+        .unwrap();
+}
+
 pub fn dbt_binary() -> PathBuf {
     let binary = env::var_os("DBT_TEST_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_dbt").into());
     std::path::absolute(binary).unwrap()

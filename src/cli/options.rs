@@ -36,6 +36,10 @@ pub struct SystemOptions {
     /// The stack's size limit, in place of `ulimit -s`
     #[arg(long, env = "DBT_STACK_SIZE", value_name = "SIZE", value_parser = size::parse)]
     pub stack_size: Option<u64>,
+
+    /// The size of a page of memory: 4K, 16K or 64K [default: this machine's]
+    #[arg(long, env = "DBT_PAGE_SIZE", value_name = "SIZE", value_parser = size::parse_page)]
+    pub page_size: Option<u64>,
 }
 
 // The settings that change translated code. `dump` and `cache warm` take these too.

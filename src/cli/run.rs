@@ -96,6 +96,7 @@ fn launch(guest: Guest, args: Args, relaunch: Relaunch) -> Result<(), Failure> {
         sysroot: args.system.sysroot,
         release: args.system.kernel_release,
         stack_bytes: args.system.stack_size,
+        page_bytes: args.system.page_size,
         engine,
         relaunch,
         observers,

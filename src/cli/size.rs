@@ -15,6 +15,12 @@ pub fn parse(text: &str) -> Result<u64, String> {
     bytes.ok_or_else(|| "expected a size such as 4096, 64K, 256M or 2G".into())
 }
 
+/// Parses one of the page sizes that arm64 has.
+pub fn parse_page(text: &str) -> Result<u64, &'static str> {
+    let bytes = parse(text).ok().filter(|bytes| [4 << 10, 16 << 10, 64 << 10].contains(bytes));
+    bytes.ok_or("expected 4K, 16K or 64K")
+}
+
 #[cfg(test)]
 mod tests {
     use super::parse;

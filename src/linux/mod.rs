@@ -60,6 +60,8 @@ mod task;
 /// /proc and /sys.
 mod procfs;
 
+/// The guest's core file.
+mod coredump;
 /// The syscall gate, the table and the handlers.
 mod syscalls;
 

@@ -3,6 +3,7 @@
 use super::abi::signal::SigInfo;
 use super::memory::breakpoints;
 use super::observe::Resume;
+use super::procfs::large_pages;
 use super::sys::kernel;
 use super::syscalls::gate;
 use super::task::tracee::Tracee;
@@ -38,6 +39,7 @@ pub fn run_task(task: &mut Task) -> i32 {
             Stop::Undefined => faults::undefined(task),
             Stop::Breakpoint(breakpoints::IMMEDIATE) if task.debugger().is_some() => {}
             Stop::Breakpoint(_) => faults::breakpoint(task),
+            Stop::Fault(fault) if large_pages::fill_past_file_end(task.process, &fault) => {}
             Stop::Fault(fault) => faults::fault(task, fault),
             Stop::Interrupted if debugger.is_some() || is_traced_step => {}
             Stop::Interrupted if sigreturn::reach_sigreturn(task) => gate::serve(task),

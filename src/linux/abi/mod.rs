@@ -1,5 +1,6 @@
 //! The constants and layouts of arm64 Linux that differ on some host, or that the libc crate lacks.
 
+pub mod elf;
 pub mod host;
 pub mod signal;
 

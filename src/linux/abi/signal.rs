@@ -35,6 +35,15 @@ impl SigSet {
     pub const HARMLESS: Self =
         Self::of(&[SIGCHLD, SIGCONT, SIGURG, SIGWINCH, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU]);
 
+    /// The signals whose default action dumps core.
+    pub const DUMPING: Self = {
+        use libc::{
+            SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGQUIT, SIGSEGV, SIGSYS, SIGTRAP, SIGXCPU, SIGXFSZ,
+        };
+        Self::of(&[
+            SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGQUIT, SIGSEGV, SIGSYS, SIGTRAP, SIGXCPU, SIGXFSZ,
+        ])
+    };
     /// The signals whose default action stops the process.
     pub const STOPPING: Self = Self::of(&[SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU]);
 

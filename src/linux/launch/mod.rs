@@ -21,6 +21,8 @@ pub struct Launch {
     pub release: Option<String>,
     /// Raises or lowers the soft RLIMIT_STACK.
     pub stack_bytes: Option<u64>,
+    /// The guest's page size, in place of the host's.
+    pub page_bytes: Option<u64>,
     pub engine: Settings,
     pub relaunch: Relaunch,
     pub observers: Observers,

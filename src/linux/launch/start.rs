@@ -16,9 +16,8 @@ use crate::linux::files::sysroot::Sysroot;
 use crate::linux::files::{busy, descriptor_path};
 use crate::linux::inspect;
 use crate::linux::loader::{self, Executable, Loaded, Refusal, handover, stack, vdso};
-use crate::linux::memory::{AddressSpace, Denial, GuestPages, page_end};
+use crate::linux::memory::{self, AddressSpace, Denial, GuestPages, page_end};
 use crate::linux::observe::Observers;
-use crate::linux::run;
 use crate::linux::seccomp::Seccomp;
 use crate::linux::signals::Signals;
 use crate::linux::sys::kernel::{self, SysResult};
@@ -29,6 +28,7 @@ use crate::linux::task::inheritance::Inheritance;
 use crate::linux::task::tracee::{self, TracedExec};
 use crate::linux::task::tracees::Tracees;
 use crate::linux::task::{Process, Task, deliver, extensions};
+use crate::linux::{coredump, run};
 
 /// A guest that is in memory, and lacks only its stack.
 struct Mapped {
@@ -46,6 +46,9 @@ struct Mapped {
 }
 
 pub fn start(launch: Launch) -> Result<Infallible, Refusal> {
+    if launch.page_bytes.is_some_and(|bytes| !memory::choose_page_size(bytes)) {
+        return Err(Refusal::HostPagesLarger(kernel::page_size() >> 10));
+    }
     let own_stack = FirstStack::new()?;
     let mapped = map(launch, &own_stack)?;
     own_stack.enter(|stack_top| match mapped.into_task(stack_top) {
@@ -194,6 +197,8 @@ impl Mapped {
             tracees: Tracees::default(),
             is_fork: false.into(),
             run_task: run::run_task,
+            dump_core: coredump::dump,
+            freezer: Default::default(),
         }));
         inspect::show_to_tools(process);
         let mut task = Task::new(process, state, signals)?;

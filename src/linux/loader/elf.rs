@@ -21,8 +21,8 @@ use super::Refusal;
 use crate::address::{GuestAddr, GuestRange};
 use crate::guest::model::{CpuModel, Feature};
 use crate::linux::abi::TASK_SIZE;
-use crate::linux::memory::{AddressSpace, Mapping, PROT_BTI, page_end};
-use crate::linux::sys::kernel::{self, Errno, page_size};
+use crate::linux::memory::{AddressSpace, Mapping, PROT_BTI, host_page_end, page_end, page_size};
+use crate::linux::sys::kernel::Errno;
 use crate::linux::sys::user;
 
 /// The kernel's limit on the table of program headers.
@@ -101,6 +101,7 @@ impl Elf {
             return Err(Refusal::Malformed("it has nothing to load"));
         }
         segments.iter().try_for_each(|segment| check_segment(segment, size))?;
+        check_alignment(&segments)?;
         Ok(Self {
             file,
             interpreter,
@@ -223,7 +224,10 @@ impl Elf {
             space.map(Mapping { address, length, protection, flags, file, offset })?;
             zeros.start = page_end(data_end);
             if segment.p_memsz > segment.p_filesz && segment.is_write() {
-                user::write(data_end, &vec![0u8; (zeros.start - data_end) as usize][..])?;
+                // The file may end before the guest's page does.
+                let host_end = host_page_end(data_end);
+                user::write(data_end, &vec![0u8; (host_end - data_end) as usize][..])?;
+                space.fill_with_zeros(host_end..zeros.start, protection)?;
             }
         }
         if !zeros.is_empty() {
@@ -275,10 +279,29 @@ fn check_segment(segment: &ProgramHeader, file_size: u64) -> Result<(), Refusal>
     if segment.p_filesz > 0 && segment.p_offset.saturating_add(segment.p_filesz) > file_size {
         return Err(Refusal::Truncated);
     }
-    if segment.p_filesz > 0
-        && segment.p_offset % kernel::page_size() != segment.p_vaddr % kernel::page_size()
-    {
-        return Err(Refusal::Malformed("a segment is not aligned for this machine's page size"));
-    }
     Ok(())
+}
+
+/// A segment must lie at the same place in a page of the file as in a page of memory, and two
+/// segments that were linked for smaller pages must not share one.
+fn check_alignment(segments: &[ProgramHeader]) -> Result<(), Refusal> {
+    const SMALLEST_PAGE: u64 = 4 << 10;
+    let suits = |page: u64| {
+        let is_congruent = |segment: &ProgramHeader| {
+            segment.p_filesz == 0 || segment.p_offset % page == segment.p_vaddr % page
+        };
+        let share_a_page = |pair: &[ProgramHeader]| {
+            let last_page = (pair[0].p_vaddr + pair[0].p_memsz - 1) / page;
+            (SMALLEST_PAGE..page).contains(&pair[1].p_align) && last_page == pair[1].p_vaddr / page
+        };
+        segments.iter().all(is_congruent) && !segments.windows(2).any(share_a_page)
+    };
+    match [page_size(), page_size() / 4, SMALLEST_PAGE]
+        .into_iter()
+        .find(|&page| page >= SMALLEST_PAGE && suits(page))
+    {
+        Some(page) if page == page_size() => Ok(()),
+        Some(page) => Err(Refusal::SmallPages(page >> 10, page_size() >> 10)),
+        None => Err(Refusal::Malformed("a segment is not aligned for any page size")),
+    }
 }

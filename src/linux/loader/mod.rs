@@ -45,6 +45,13 @@ pub enum Refusal {
     NotProgram(&'static str),
     #[error("is not a valid program: {0}")]
     Malformed(&'static str),
+    #[error(
+        "its segments are aligned for pages of {0} KiB, not {1} KiB; link it with \
+         -Wl,-z,max-page-size=65536"
+    )]
+    SmallPages(u64, u64),
+    #[error("cannot be given smaller pages than this machine's {0} KiB")]
+    HostPagesLarger(u64),
     #[error("cannot be mapped into memory: {}", describe(*.0))]
     Unmappable(Errno),
     #[error("cannot be translated: {0}")]

@@ -14,6 +14,7 @@ use zerocopy::{Immutable, IntoBytes};
 use super::elf::Loaded;
 use crate::address::{GuestAddr, GuestRange};
 use crate::guest::model::CpuModel;
+use crate::linux::memory::page_size;
 use crate::linux::signals::frame::most_bytes;
 use crate::linux::sys::kernel::SysResult;
 use crate::linux::sys::startup::{self, Stack};
@@ -66,7 +67,7 @@ impl Contents<'_> {
             [libc::AT_SYSINFO_EHDR, self.vdso.0],
             [AT_MINSIGSTKSZ, most_bytes(self.cpu)],
             [libc::AT_HWCAP, hwcap],
-            inherited(libc::AT_PAGESZ),
+            [libc::AT_PAGESZ, page_size()],
             inherited(libc::AT_CLKTCK),
             [libc::AT_PHDR, self.program.headers.0],
             [libc::AT_PHENT, SIZEOF_PHDR as u64],

@@ -8,7 +8,7 @@ use std::mem::offset_of;
 
 use goblin::elf::dynamic::{DT_HASH, DT_SONAME, DT_STRSZ, DT_STRTAB, DT_SYMENT, DT_SYMTAB};
 use goblin::elf::dynamic::{DT_VERDEF, DT_VERDEFNUM, DT_VERSYM};
-use goblin::elf::header::{EM_AARCH64, ET_DYN};
+use goblin::elf::header::ET_DYN;
 use goblin::elf::program_header::{PF_R, PF_X, PT_DYNAMIC, PT_LOAD};
 use goblin::elf::sym::{STB_GLOBAL, STT_FUNC};
 use syscalls::aarch64::Sysno;
@@ -17,8 +17,9 @@ use zerocopy::{Immutable, IntoBytes};
 use crate::address::{GuestAddr, GuestRange};
 use crate::engine::Engine;
 use crate::guest::decode::Word;
-use crate::linux::memory::{AddressSpace, Mapping};
-use crate::linux::sys::kernel::{SysResult, page_size};
+use crate::linux::abi::elf::{Header, Segment};
+use crate::linux::memory::{AddressSpace, Mapping, page_size};
+use crate::linux::sys::kernel::SysResult;
 use crate::linux::sys::user;
 
 const LIBRARY: &str = "linux-vdso.so.1";
@@ -53,28 +54,6 @@ struct Image {
     /// the two instructions at that address.
     before_code: [u32; 2],
     code: [[u32; 3]; FUNCTIONS.len()],
-}
-
-#[derive(IntoBytes, Immutable)]
-#[repr(C)]
-struct Header {
-    identity: [u8; 16],
-    kind_and_machine: [u16; 2],
-    version: u32,
-    entry: u64,
-    table_offsets: [u64; 2],
-    flags: u32,
-    sizes_and_counts: [u16; 6],
-}
-
-#[derive(IntoBytes, Immutable)]
-#[repr(C)]
-struct Segment {
-    kind: u32,
-    flags: u32,
-    offset_and_addresses: [u64; 3],
-    sizes: [u64; 2],
-    alignment: u64,
 }
 
 #[derive(Default, IntoBytes, Immutable)]
@@ -137,15 +116,7 @@ fn image() -> Image {
     };
     let dynamic_bytes = offset_of!(Image, symbols) - offset_of!(Image, dynamic);
     Image {
-        header: Header {
-            identity: *b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0",
-            kind_and_machine: [ET_DYN, EM_AARCH64],
-            version: 1,
-            entry: 0,
-            table_offsets: [offset_of!(Image, segments) as u64, 0],
-            flags: 0,
-            sizes_and_counts: [size_of::<Header>() as u16, size_of::<Segment>() as u16, 2, 0, 0, 0],
-        },
+        header: Header::new(ET_DYN, 2),
         segments: [
             segment(PT_LOAD, PF_R | PF_X, 0, size_of::<Image>(), page_size()),
             segment(PT_DYNAMIC, PF_R, offset_of!(Image, dynamic), dynamic_bytes, 8),

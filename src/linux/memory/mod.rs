@@ -6,12 +6,16 @@
 
 pub mod breakpoints;
 mod layout;
+mod page_size;
 
 pub use self::layout::Layout;
-pub use self::pages::{GuestPages, Locking, Mapping, page_end, pages};
+pub use self::page_size::{
+    choose as choose_page_size, has_large_pages, host_page_end, page_end, page_size, pages,
+};
+pub use self::pages::{GuestPages, Locking, Mapping};
 pub use self::ranges::RangeSet;
 use self::rings::Rings;
-use super::sys::kernel::{self, Errno, SysResult, page_size};
+use super::sys::kernel::{self, Errno, SysResult};
 use crate::address::{GuestAddr, GuestRange};
 use crate::engine::{Engine, FileBacking, MemoryObject};
 
@@ -218,6 +222,11 @@ impl AddressSpace {
         self.executable.remove(range.clone());
     }
 
+    /// Puts zeros over whole host pages of a mapped file, which lie past its data.
+    pub fn fill_with_zeros(&self, range: GuestRange, protection: i32) -> SysResult<()> {
+        self.pages.fill_with_zeros(range, protection)
+    }
+
     /// Something other than the guest's own stores has changed what `range` holds.
     pub fn contents_changed(&self, range: &GuestRange) {
         self.executable.parts(range).for_each(|part| self.engine.code_changed(part));
@@ -332,7 +341,7 @@ impl AddressSpace {
 
     /// `shmat`.
     pub fn attach(&mut self, id: i32, address: GuestAddr, flags: i32) -> SysResult<GuestAddr> {
-        let length = kernel::segment_length(id)?.next_multiple_of(page_size());
+        let length = kernel::segment_length(id)?;
         let right = |is_granted, right| if is_granted { right } else { 0 };
         let protection = PROT_READ
             | right(flags & libc::SHM_RDONLY == 0, PROT_WRITE)

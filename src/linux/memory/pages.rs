@@ -12,11 +12,12 @@ use libc::{
 };
 
 use super::layout::Layout;
+use super::page_size::{has_large_pages, host_page_end, page_size, pages};
 use super::ranges::RangeSet;
 use crate::address::{GuestAddr, GuestRange};
 use crate::engine::{FileBacking, MemoryObject};
 use crate::linux::abi::TASK_SIZE;
-use crate::linux::sys::kernel::{self, Errno, SysResult, page_size, syscall};
+use crate::linux::sys::kernel::{self, Errno, SysResult, syscall};
 use crate::linux::sys::startup;
 use crate::linux::sys::threads::FirstStack;
 
@@ -67,10 +68,18 @@ impl Mapping {
         let unit = match self.flags >> libc::MAP_HUGE_SHIFT & libc::MAP_HUGE_MASK {
             _ if self.flags & libc::MAP_HUGETLB == 0 => page_size(),
             // The default huge page is what one page table spans.
-            0 => page_size() * (page_size() / size_of::<u64>() as u64),
+            0 => kernel::page_size().pow(2) / size_of::<u64>() as u64,
             bits => 1 << bits,
         };
         self.length.checked_next_multiple_of(unit)
+    }
+
+    /// Checks and rounds as a kernel with the guest's larger pages would.
+    fn in_whole_pages(self, length: u64, is_fixed: bool) -> SysResult<Self> {
+        let address = self.address.align_down(page_size());
+        let is_aligned =
+            self.offset.is_multiple_of(page_size()) && (!is_fixed || address == self.address);
+        if is_aligned { Ok(Self { address, length, ..self }) } else { Err(Errno::EINVAL) }
     }
 
     /// The pages whose contents this mapping would destroy.
@@ -131,17 +140,6 @@ fn host_protection(protection: i32) -> i32 {
     if protection & PROT_EXEC == 0 { protection } else { protection | PROT_READ }
 }
 
-/// The pages from `start` that hold `length` bytes. `None` if `start` is inside a page or they wrap
-/// around.
-pub fn pages(start: GuestAddr, length: u64) -> Option<GuestRange> {
-    let end = start.0.checked_add(length.checked_next_multiple_of(page_size())?)?;
-    start.0.is_multiple_of(page_size()).then_some(start..GuestAddr(end))
-}
-
-pub fn page_end(address: GuestAddr) -> GuestAddr {
-    (address + (page_size() - 1)).align_down(page_size())
-}
-
 pub struct GuestPages {
     layout: Layout,
     /// The addresses that the main stack may grow into.
@@ -153,7 +151,7 @@ pub struct GuestPages {
 impl GuestPages {
     /// The guest starts with the stack that the kernel made for dbt, which dbt is about to leave.
     pub fn new(successor: &FirstStack, stack_bytes: u64) -> Self {
-        let top = startup::stack_top();
+        let top = startup::stack_top().align_down(page_size());
         let stack =
             GuestAddr(top.0 - stack_bytes.min(MAX_STACK_BYTES)).align_down(page_size())..top;
         let mut layout = Layout::new(top, successor.address());
@@ -203,6 +201,8 @@ impl GuestPages {
         if is_fixed && mapping.address.0.saturating_add(length) > TASK_SIZE {
             return Err(Errno::ENOMEM);
         }
+        let mapping =
+            if has_large_pages() { mapping.in_whole_pages(length, is_fixed)? } else { mapping };
         let start = match mapping.replaced_range() {
             // SAFETY: all of the range is the guest's by the time of the call.
             Some(range) if self.owned().overlaps(&range) => {
@@ -214,8 +214,35 @@ impl GuestPages {
             }
             None => self.map_anywhere(mapping, length)?,
         };
+        let start = self.align(start, length);
         self.layout.occupy(start..start + length);
         Ok(start..start + length)
+    }
+
+    /// Moves a new mapping that the host has placed so that it only partly fills one of the guest's
+    /// larger pages.
+    fn align(&self, start: GuestAddr, length: u64) -> GuestAddr {
+        if (start.0 | length).is_multiple_of(page_size()) {
+            return start;
+        }
+        let moved = || {
+            let target = self.layout.place(length.next_multiple_of(page_size()))?;
+            let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+            // SAFETY: the source was just made for the guest, and the target goes through `replace`.
+            let remap = || unsafe { syscall!(mremap, start, length, length, flags, target) };
+            self.replace(target..target + length, remap).ok()
+        };
+        moved().map_or(start, GuestAddr)
+    }
+
+    /// Puts private zeros over whole host pages, which may be only part of one of the guest's.
+    pub fn fill_with_zeros(&self, range: GuestRange, protection: i32) -> SysResult<()> {
+        let zeros = Mapping::anonymous(range.start, range.end - range.start, protection, MAP_FIXED);
+        if range.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: all of the range is the guest's by the time of the call.
+        self.replace(range, || unsafe { zeros.make() }).map(drop)
     }
 
     /// Whether the guest's hint names room for `length` bytes.
@@ -307,6 +334,7 @@ impl GuestPages {
         } else {
             remap(flags, target)
         }?);
+        let start = self.align(start, length);
         if flags & libc::MREMAP_DONTUNMAP == 0 {
             self.layout.vacate(old);
         }
@@ -314,24 +342,31 @@ impl GuestPages {
         Ok(start)
     }
 
-    /// `shmat` of a segment whose pages hold `length` bytes.
+    /// `shmat` of a segment of `bytes`. What the host leaves of its last page is not shared.
     pub fn attach(
         &mut self,
         id: i32,
         address: GuestAddr,
-        length: u64,
+        bytes: u64,
         flags: i32,
     ) -> SysResult<GuestRange> {
+        let (asked, length) = (address, bytes.next_multiple_of(page_size()));
+        let address = asked.align_down(page_size());
+        if address != asked && flags & libc::SHM_RND == 0 {
+            return Err(Errno::EINVAL);
+        }
         // SAFETY: only SHM_REMAP replaces anything, and that goes through `replace`.
         let attach = || unsafe { syscall!(shmat, id, address, flags) };
         let start = GuestAddr(if flags & libc::SHM_REMAP != 0 && address.0 != 0 {
-            self.replace(
-                pages(address.align_down(page_size()), length).ok_or(Errno::EINVAL)?,
-                attach,
-            )
+            self.replace(pages(address, length).ok_or(Errno::EINVAL)?, attach)
         } else {
             attach()
         }?);
+        let attached = host_page_end(GuestAddr(bytes)).0;
+        let start = if address.0 == 0 { self.align(start, attached) } else { start };
+        let protection =
+            if flags & libc::SHM_RDONLY == 0 { PROT_READ | PROT_WRITE } else { PROT_READ };
+        let _ = self.fill_with_zeros(start + attached..start + length, protection);
         self.segments.insert(start, length);
         self.layout.occupy(start..start + length);
         Ok(start..start + length)
@@ -349,6 +384,9 @@ impl GuestPages {
         // SAFETY: the segment is the guest's.
         unsafe { syscall!(shmdt, start) }?;
         let length = self.segments.remove(&start).unwrap_or(0);
+        if has_large_pages() && self.unmap(start..start + length).is_ok() {
+            return Ok(());
+        }
         self.layout.vacate(start..start + length);
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 
 use crate::address::{GuestAddr, GuestRange};
-use crate::linux::memory::RangeSet;
+use crate::linux::memory::{RangeSet, has_large_pages, page_size};
 use crate::linux::task::Process;
 
 /// The kernel pads a line to this width before a name.
@@ -38,8 +38,24 @@ impl Area {
         })
     }
 
+    /// Whether `letter` is among the permissions, as `r`, `w`, `x` or `s` for shared.
+    pub fn permits(&self, letter: char) -> bool {
+        self.permissions.contains(letter)
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.name.starts_with(b"/")
+    }
+
+    /// The value of a field of smaps. Empty if there is none.
+    pub fn detail(&self, name: &str) -> &str {
+        let lines = str::from_utf8(&self.details).unwrap_or_default().lines();
+        let mut values = lines.filter_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        values.next().unwrap_or_default().trim()
+    }
+
     fn part(&self, range: GuestRange) -> Self {
-        let offset = if self.name.starts_with(b"/") {
+        let offset = if self.is_file() {
             self.offset + (range.start - self.range.start)
         } else {
             self.offset
@@ -76,8 +92,43 @@ pub fn areas(process: &Process) -> Vec<Area> {
     read(process, "maps")
 }
 
+/// As [`areas`], with the fields of smaps, and split where the host splits a large page.
+pub fn detailed_areas(process: &Process) -> Vec<Area> {
+    read(process, "smaps")
+}
+
+/// Shows only whole pages of the guest's size. The host's mappings divide a page only at the ends of
+/// the main stack, and where zeros follow a file.
+fn in_large_pages(areas: Vec<Area>) -> Vec<Area> {
+    let mut joined: Vec<Area> = Vec::new();
+    for mut area in areas {
+        if area.name == b"[stack]" {
+            area.range =
+                area.range.start.align_down(page_size())..area.range.end.align_down(page_size());
+        }
+        match joined.last_mut() {
+            Some(last) if !area.range.start.0.is_multiple_of(page_size()) => {
+                last.range.end = area.range.end
+            }
+            _ => joined.push(area),
+        }
+    }
+    for area in &mut joined {
+        let line = |line: &str| match line.split_once(':') {
+            Some((name @ ("KernelPageSize" | "MMUPageSize"), _)) => {
+                format!("{:<16}{:>8} kB\n", format!("{name}:"), page_size() >> 10)
+            }
+            _ => format!("{line}\n"),
+        };
+        area.details =
+            String::from_utf8_lossy(&area.details).lines().map(line).collect::<String>().into();
+    }
+    joined
+}
+
 pub fn text(process: &Process, file: &str) -> Vec<u8> {
-    print(&read(process, file))
+    let areas = read(process, file);
+    print(&if has_large_pages() { in_large_pages(areas) } else { areas })
 }
 
 pub(super) fn print(areas: &[Area]) -> Vec<u8> {

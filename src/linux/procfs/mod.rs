@@ -6,6 +6,7 @@
 
 mod cpuinfo;
 mod fdinfo;
+pub mod large_pages;
 pub mod maps;
 mod others;
 pub mod sysfs;
@@ -168,6 +169,9 @@ impl Entry {
         match &*self.name {
             "cpuinfo" => Some(cpuinfo::text(process.cpu).into()),
             _ if self.folder.ends_with("/fdinfo") => Some(fdinfo::with_guest_flags(&hosts()?)),
+            "statm" if super::memory::has_large_pages() => {
+                Some(large_pages::statm(&String::from_utf8_lossy(&hosts()?)).into())
+            }
             "arch" if is_kernels => Some("aarch64\n".into()),
             "osrelease" if is_kernels => {
                 process.release.as_ref().map(|release| format!("{release}\n").into())

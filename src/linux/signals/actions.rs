@@ -4,6 +4,8 @@ use libc::{
     SA_NOCLDSTOP, SA_NOCLDWAIT, SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SA_SIGINFO,
 };
 
+use rustix::process::{Resource, getrlimit};
+
 use crate::linux::abi::SA_RESTORER;
 use crate::linux::abi::signal::{Action, LAST_SIGNAL, SigSet};
 use crate::linux::sys::inbox::{self, Disposition};
@@ -41,6 +43,7 @@ impl Actions {
         let watched = if is_observed { fatal_signals() } else { SigSet::ENGINE };
         let mut actions = Self { known: [None; _], watched, told: [None; _] };
         watched.signals().for_each(|signal| actions.start_watching(signal));
+        actions.watch_if_cores_are_allowed();
         actions
     }
 
@@ -57,7 +60,19 @@ impl Actions {
     /// From now on a fatal signal ends the process only between guest instructions, where dbt holds
     /// no lock.
     pub fn watch_fatal_signals(&mut self) {
-        let added = fatal_signals() - std::mem::replace(&mut self.watched, fatal_signals());
+        self.watch(fatal_signals());
+    }
+
+    /// dbt writes the guest's core file, so it must hear of the signals that ask for one.
+    pub fn watch_if_cores_are_allowed(&mut self) {
+        if getrlimit(Resource::Core).current != Some(0) {
+            self.watch(SigSet::DUMPING);
+        }
+    }
+
+    fn watch(&mut self, signals: SigSet) {
+        let added = signals - self.watched;
+        self.watched = self.watched | added;
         added.signals().for_each(|signal| self.start_watching(signal));
     }
 

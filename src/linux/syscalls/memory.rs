@@ -8,8 +8,8 @@ use crate::address::GuestRange;
 use crate::guest::model::Feature;
 use crate::linux::abi::host::{HostSemaphoreSet, OWN_MAP_FLAGS};
 use crate::linux::abi::{MADV_GUARD_INSTALL, PROT_SEM, SemaphoreSet, TASK_SIZE};
-use crate::linux::memory::{Mapping, PROT_BTI, pages};
-use crate::linux::sys::kernel::{Errno, SysResult, page_size};
+use crate::linux::memory::{Mapping, PROT_BTI, has_large_pages, page_size, pages};
+use crate::linux::sys::kernel::{self, Errno, SysResult};
 use crate::linux::sys::request::Request;
 use crate::linux::sys::user;
 use crate::linux::task::Task;
@@ -152,6 +152,25 @@ pub fn if_mapped(task: &mut Task, request: Request) -> SysResult {
     } else {
         request.forward()
     }
+}
+
+pub fn msync(task: &mut Task, request: Request) -> SysResult {
+    let range = named_pages(&request, Errno::ENOMEM)?;
+    if_mapped(task, request.with(1, range.end - range.start))
+}
+
+/// A large page counts as resident if any of it is.
+pub fn mincore(task: &mut Task, request: Request) -> SysResult {
+    if !has_large_pages() {
+        return if_mapped(task, request);
+    }
+    let range = named_pages(&request, Errno::ENOMEM)?;
+    let mut parts = vec![0u8; (page_size() / kernel::page_size()) as usize];
+    for (index, page) in (0..).zip((range.start.0..range.end.0).step_by(page_size() as usize)) {
+        if_mapped(task, request.with(0, page).with(1, page_size()).with(2, &mut parts[..]))?;
+        user::write(request.address(2) + index, &u8::from(parts.iter().any(|part| part & 1 != 0)))?;
+    }
+    Ok(0)
 }
 
 pub fn remap_file_pages(task: &mut Task, request: Request) -> SysResult {

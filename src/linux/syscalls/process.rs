@@ -22,6 +22,15 @@ pub fn exit_group(task: &mut Task, request: Request) -> SysResult {
     task.exit_process(request.int(0))
 }
 
+/// For a call whose argument `RESOURCE` names a limit, and whose next one may set it.
+pub fn set_limit<const RESOURCE: usize>(task: &mut Task, request: Request) -> SysResult {
+    let result = request.forward()?;
+    if request.int(RESOURCE) == libc::RLIMIT_CORE as i32 && request.args[RESOURCE + 1] != 0 {
+        task.signals.actions().watch_if_cores_are_allowed();
+    }
+    Ok(result)
+}
+
 pub fn uname(task: &mut Task, request: Request) -> SysResult {
     const FIELD_BYTES: usize = 65;
     let mut fields = [[0u8; FIELD_BYTES]; 6];

@@ -191,8 +191,8 @@ table! {
     mprotect(Addr, Size, Prot) => memory::mprotect;
     madvise(Addr, Size, Int) => memory::madvise;
     remap_file_pages(Hex, Size, Prot, Size, Hex) => memory::remap_file_pages;
-    msync(Addr, Size, Hex) => memory::if_mapped;
-    mincore(Addr, Size, Ptr) => memory::if_mapped;
+    msync(Addr, Size, Hex) => memory::msync;
+    mincore(Addr, Size, Ptr) => memory::mincore;
     mseal(Addr, Size, Hex) => memory::if_mapped;
     mlock(Addr, Size) => memory::if_mapped;
     mlock2(Addr, Size, Hex) => memory::if_mapped;
@@ -260,8 +260,8 @@ table! {
     setns(Fd, CloneFlags) => clone::setns;
     kcmp(Int, Int, Int, Hex, Hex);
     getrlimit(Int, Ptr);
-    setrlimit(Int, Ptr);
-    prlimit64(Int, Int, Ptr, Ptr);
+    setrlimit(Int, Ptr) => process::set_limit::<0>;
+    prlimit64(Int, Int, Ptr, Ptr) => process::set_limit::<1>;
     getrusage(Int, Ptr);
     times(Ptr);
 

@@ -24,6 +24,7 @@ pub fn deliver_held(task: &mut Task) {
 
 #[cold]
 fn deliver_all(task: &mut Task) {
+    task.process.freezer.obey(task);
     if inbox::take_summons()
         && let Some(info) = tracee::answer_summons(task)
     {
@@ -99,7 +100,7 @@ fn act(task: &mut Task, info: &SigInfo, syndrome: Option<Syndrome>) {
     task.process.observers.tracer.inspect(|tracer| tracer.signal(info));
     if is_forced_fatal {
         report_crash(task, info);
-        die(task, signal);
+        die_of(task, info);
     } else if action.is_default() && SigSet::HARMLESS.contains(signal) {
         if SigSet::STOPPING.contains(signal) {
             raise(task, signal);
@@ -108,7 +109,7 @@ fn act(task: &mut Task, info: &SigInfo, syndrome: Option<Syndrome>) {
         if info.is_own_abort() {
             report_crash(task, info);
         }
-        die(task, signal);
+        die_of(task, info);
     } else if enter_handler(task, info, &action, syndrome.unwrap_or_default()).is_err() {
         // The frame could not be written.
         let info = SigInfo::new(libc::SIGSEGV, libc::SI_KERNEL, GuestAddr(0));
@@ -167,6 +168,14 @@ fn report_crash(task: &Task, info: &SigInfo) {
 
 /// Ends the process by `signal`.
 pub fn die(task: &mut Task, signal: i32) -> ! {
+    die_of(task, &SigInfo::new(signal, libc::SI_KERNEL, GuestAddr(0)))
+}
+
+fn die_of(task: &mut Task, info: &SigInfo) -> ! {
+    let signal = info.signal;
+    if SigSet::DUMPING.contains(signal) {
+        (task.process.dump_core)(task, info);
+    }
     task.finish_process(signal);
     inbox::install(signal, Disposition::Default, 0);
     raise(task, signal);

@@ -4,6 +4,7 @@ mod builder;
 pub mod deliver;
 pub mod extensions;
 pub mod faults;
+pub mod freeze;
 pub mod inheritance;
 mod process;
 pub mod sigreturn;

@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use super::Task;
+use super::freeze::Freezer;
 use super::tracees::Tracees;
 use crate::address::GuestRange;
 use crate::engine::Engine;
 use crate::guest::model::CpuModel;
+use crate::linux::abi::signal::SigInfo;
 use crate::linux::files::sysroot::{LastLink, Sysroot};
 use crate::linux::loader::guest::Relaunch;
 use crate::linux::loader::handover;
@@ -41,6 +43,9 @@ pub struct Process {
     /// The loop that runs a thread until it calls `exit`, and returns its status. That loop serves
     /// `clone`, which needs it in turn for each new thread.
     pub run_task: fn(&mut Task) -> i32,
+    /// Writes the core file, which takes /proc, a later part than this.
+    pub dump_core: fn(&Task, &SigInfo),
+    pub freezer: Freezer,
 }
 
 impl Process {
