@@ -67,8 +67,11 @@ pub fn registers<const N: usize>(given: [u64; N]) -> [u64; 6] {
 macro_rules! syscall {
     ($name:ident $(, $argument:expr)* $(,)?) => {{
         use $crate::linux::sys::kernel;
-        let args = kernel::registers([$(kernel::Argument::register($argument)),*]);
-        kernel::call(kernel::Sysno::$name, &args)
+        // In one expression, a temporary that an argument borrows lives until the call is over.
+        kernel::call(
+            kernel::Sysno::$name,
+            &kernel::registers([$(kernel::Argument::register($argument)),*]),
+        )
     }};
 }
 pub(in crate::linux) use syscall;
