@@ -97,7 +97,8 @@ fn a_name_with_control_characters_stays_on_one_line() {
     assert!(!outcome.stderr.trim_end().contains(char::is_control), "{outcome}");
 }
 
-/// A damaged program may run, be refused or fault as a guest. A panic would abort, and dbt's own fault says nothing.
+/// A damaged program may run, be refused or fault as a guest. A panic would abort, and dbt's own
+/// fault says nothing.
 #[test]
 fn damaged_headers_never_bring_dbt_down() {
     const EXTREMES: [u64; 7] = [0, 1, 0xfff, 0xffff_ffff, 1 << 46, 1 << 63, u64::MAX];

@@ -1,6 +1,7 @@
 //! dbt as the kernel's interpreter for AArch64 programs, and in a Debian arm64 root.
 //!
-//! Registering changes the whole machine, unless the registry was mounted in a user namespace, which Linux allows from
+//! Registering changes the whole machine, unless the registry was mounted in a user namespace,
+//! which Linux allows from
 //! 6.7 on. Where it does not, these tests say so and start dbt by hand.
 
 use std::fs;
@@ -175,7 +176,8 @@ fn set_id_programs_get_their_ids_and_none_of_their_callers_settings() {
     }
 }
 
-/// Buildah needs no container runtime with `chroot` isolation, and keeps its state under /run and /var.
+/// Buildah needs no container runtime with `chroot` isolation, and keeps its state under /run and
+/// /var.
 #[test]
 fn buildah_builds_an_image_for_arm64() {
     let folder = folder_with_show();
@@ -213,7 +215,8 @@ fn without_binfmt_exec_goes_on_in_a_root_with_no_proc() {
 fn the_kernels_way_of_starting_an_interpreter_is_understood() {
     let folder = folder_with_show();
     if !dbt_runner().is_empty() {
-        // A runner makes the auxiliary vector itself. With no flags, the kernel passes just the path and the arguments.
+        // A runner makes the auxiliary vector itself. With no flags, the kernel passes just the
+        // path and the arguments.
         return drop(
             Run::subcommand(["./show", "--help"])
                 .folder(folder.path())

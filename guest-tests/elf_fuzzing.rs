@@ -69,7 +69,8 @@ fn damage(original: &[u8], random: &mut Rng) -> Vec<u8> {
     bytes
 }
 
-/// A damaged guest may end in any way or never, but not by a fault of dbt's. A tool succeeds or says why not.
+/// A damaged guest may end in any way or never, but not by a fault of dbt's. A tool succeeds or
+/// says why not.
 fn is_orderly(usage: &str, status: &str, errors: &str) -> bool {
     let is_dbts_fault = ["panicked", "internal error", "memory allocation"]
         .iter()

@@ -80,7 +80,8 @@ fn exhaust(resource: &str, limit: &str) -> Outcome {
     Run::dbt(program).under(["prlimit", limit]).options(["-L", SYSROOT]).args([resource]).finish()
 }
 
-/// Either the guest met the kernel's error and went on, or dbt or the guest's loader said what it lacked.
+/// Either the guest met the kernel's error and went on, or dbt or the guest's loader said what it
+/// lacked.
 #[track_caller]
 fn passes_or_explains(outcome: Outcome, cause: &str) {
     let explains = matches!(outcome.end, End::Exit(125..=127)) && outcome.stderr.contains(cause);

@@ -47,7 +47,8 @@ impl Cases {
         self.agree_with_qemu_under(name, &[&[]]);
     }
 
-    /// Only hot code has its own routines for NaNs, and each host level checks for them its own way.
+    /// Only hot code has its own routines for NaNs, and each host level checks for them its own
+    /// way.
     fn agree_with_qemu_in_hot_code(self, name: &str) {
         let hot = ("DBT_HOT_THRESHOLD", "150");
         let floor = if dbt_runner().is_empty() && cfg!(target_arch = "x86_64") {
@@ -136,7 +137,8 @@ fn roundings_and_conversions() {
     cases.agree_with_qemu("conversions");
 }
 
-/// Few registers make operations overwrite their own and one another's inputs, which a shared NaN check must undo.
+/// Few registers make operations overwrite their own and one another's inputs, which a shared NaN
+/// check must undo.
 #[test]
 fn random_runs_of_arithmetic() {
     let mut state = 1u64;

@@ -8,9 +8,9 @@ use goblin::elf::Elf;
 use crate::command_line::SHOW;
 use crate::harness::{Folder, Run, guest, repository};
 
-/// The manual's command, on a repository of all this project's files. To make it quick, it reuses the
-/// dependencies that were built for the tests, and does not optimize dbt itself. A git install is
-/// linked dynamically, since it ignores `.cargo/config.toml`, and the wrapper keeps it so.
+/// The manual's command, on a repository of all this project's files. To make it quick, it reuses
+/// the dependencies that were built for the tests, and does not optimize dbt itself. A git install
+/// is linked dynamically, since it ignores `.cargo/config.toml`, and the wrapper keeps it so.
 #[test]
 fn it_installs_from_a_git_url_and_runs_guests_anywhere() {
     let script = r#"

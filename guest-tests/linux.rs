@@ -1,4 +1,5 @@
-//! Linux behaviour. Where a program is portable, the host's own kernel first confirms what it expects.
+//! Linux behaviour. Where a program is portable, the host's own kernel first confirms what it
+//! expects.
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -1,4 +1,5 @@
-//! Tests that run guests under the built dbt, one module per topic. `guest-tests/run` installs what they need.
+//! Tests that run guests under the built dbt, one module per topic. `guest-tests/run` installs what
+//! they need.
 
 mod harness;
 

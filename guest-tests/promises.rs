@@ -1,5 +1,5 @@
-//! What version 0.1.0 accepted and answered keeps working: its subcommands, options, variables, exit
-//! statuses and JSON fields. These lists may grow with a release, and never shrink.
+//! What version 0.1.0 accepted and answered keeps working: its subcommands, options, variables,
+//! exit statuses and JSON fields. These lists may grow with a release, and never shrink.
 //!
 //! `src/store/tests.rs` keeps the other promise, that stored profiles stay readable.
 

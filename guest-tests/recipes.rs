@@ -1,4 +1,5 @@
-//! The manual's recipes for build tools, run word for word on the projects in `guest-tests/recipes`.
+//! The manual's recipes for build tools, run word for word on the projects in
+//! `guest-tests/recipes`.
 
 use crate::harness::{Folder, installed, kept, repository};
 

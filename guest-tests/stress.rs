@@ -1,4 +1,5 @@
-//! Seeded storms of everything that the engine must do at once. `guest-tests/stress` runs them for longer.
+//! Seeded storms of everything that the engine must do at once. `guest-tests/stress` runs them for
+//! longer.
 
 use std::collections::BTreeMap;
 

@@ -15,7 +15,8 @@ pub fn guest(source: &str) -> PathBuf {
     Build::file(source).finish()
 }
 
-/// By default a static AArch64 program, built with `-O2 -pthread -lm`. The source's extension picks the language.
+/// By default a static AArch64 program, built with `-O2 -pthread -lm`. The source's extension picks
+/// the language.
 pub struct Build {
     name: PathBuf,
     text: String,
@@ -70,7 +71,8 @@ impl Build {
         self
     }
 
-    /// The built file, which is named like its source without the extension. Other tests share it: change only a copy.
+    /// The built file, which is named like its source without the extension. Other tests share it:
+    /// change only a copy.
     pub fn finish(self) -> PathBuf {
         let folder = kept(&format!("guests/{:016x}", self.fingerprint()));
         let program = folder.join(self.name.file_stem().unwrap());

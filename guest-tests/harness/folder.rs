@@ -53,7 +53,8 @@ impl Folder {
         if fs::create_dir(&folder).is_ok() {
             let words = dbt_runner().into_iter().chain([dbt_binary().into()]);
             let words: Vec<_> = words.map(|word| format!("'{}'", word.display())).collect();
-            // A child writes the script, so that no fork of this process holds it open when it is run.
+            // A child writes the script, so that no fork of this process holds it open when it is
+            // run.
             let script = format!("#!/bin/sh\nexec {} \"$@\"\n", words.join(" "));
             Run::native("sh")
                 .args(["-c", "cat >dbt && chmod +x dbt"])

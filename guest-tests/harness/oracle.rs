@@ -1,4 +1,5 @@
-//! Keeps QEMU's answers. Each build of dbt is compared with the same ones, and they are slow to get.
+//! Keeps QEMU's answers. Each build of dbt is compared with the same ones, and they are slow to
+//! get.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -13,8 +14,8 @@ use super::{End, Outcome, kept};
 static QEMU_VERSION: LazyLock<Vec<u8>> =
     LazyLock::new(|| Command::new("qemu-aarch64").arg("-version").output().unwrap().stdout);
 
-/// The outcome of `ask`, or that of an earlier run that succeeded in silence. `question` is all that
-/// the output depends on, apart from QEMU itself.
+/// The outcome of `ask`, or that of an earlier run that succeeded in silence. `question` is all
+/// that the output depends on, apart from QEMU itself.
 pub fn remembered(question: u64, ask: impl FnOnce() -> Outcome) -> Outcome {
     let mut hasher = DefaultHasher::new();
     (question, &*QEMU_VERSION).hash(&mut hasher);

@@ -17,7 +17,8 @@ use super::{End, Outcome, PATIENCE, dbt_binary, dbt_runner, oracle};
 const QEMU: &str = "qemu-aarch64";
 const NOBODY: u32 = 65534;
 
-/// The first process of a pid namespace ignores fatal signals, so a shell takes that place. Its own words are dropped.
+/// The first process of a pid namespace ignores fatal signals, so a shell takes that place. Its own
+/// words are dropped.
 const JAIL_INIT: &str = r#"exec 3>&2 2>/dev/null; (exec "$@" 2>&3 3>&-); exit $?"#;
 
 /// What a shell adds to the number of a fatal signal.
@@ -98,8 +99,9 @@ impl Run {
         Self { timeout: PATIENCE + Duration::from_secs(seconds), ..self }
     }
 
-    /// For generated guests: unprivileged, with no network and no other process in sight. Give input on stdin, since
-    /// only dbt and the program are sure to be readable. An exit status above 128 is taken for a signal.
+    /// For generated guests: unprivileged, with no network and no other process in sight. Give
+    /// input on stdin, since only dbt and the program are sure to be readable. An exit status above
+    /// 128 is taken for a signal.
     pub fn jailed(self) -> Self {
         Self { jailed: true, ..self }
     }
@@ -162,8 +164,8 @@ impl Run {
     }
 }
 
-/// Replaces a program with a copy that another user can reach. A child makes it: were the copy open for writing here,
-/// another test's fork would inherit it and the exec would fail with ETXTBSY.
+/// Replaces a program with a copy that another user can reach. A child makes it: were the copy open
+/// for writing here, another test's fork would inherit it and the exec would fail with ETXTBSY.
 fn stage(program: &mut OsString, scratch: &Path) {
     let original = Path::new(program);
     if original.is_absolute() {

@@ -1,7 +1,9 @@
-//! The Arm manual's encoding classes, from which random words are drawn. Most include some unallocated words.
+//! The Arm manual's encoding classes, from which random words are drawn. Most include some
+//! unallocated words.
 //!
-//! In a diagram, `x` is a random bit. `R` is any register, and `Own` one that the word names nowhere else. `Base` is
-//! aimed at the data window, as is `Line`, which is never sp. `Aligned` is a multiple of 16 there. `Index` is small.
+//! In a diagram, `x` is a random bit. `R` is any register, and `Own` one that the word names
+//! nowhere else. `Base` is aimed at the data window, as is `Line`, which is never sp. `Aligned` is
+//! a multiple of 16 there. `Index` is small.
 
 use fastrand::Rng;
 
@@ -152,7 +154,8 @@ pub const VECTOR: &[&str] = &[
     "010 11110 00 0 R 0xxx 00 R R",
 ];
 
-/// All of the encoding space but direct branches and `svc`, and again more densely where it is finely divided.
+/// All of the encoding space but direct branches and `svc`, and again more densely where it is
+/// finely divided.
 pub const ANYTHING: &[&str] = &[
     "xxx 00xx xxxxxxxxxxxxxxx R R",
     "xxx 100x xxxxxxxxxxxxxxx R R",
@@ -174,7 +177,8 @@ pub const ANYTHING: &[&str] = &[
 
 #[derive(Clone, Copy)]
 pub struct Operands {
-    /// How many registers are used, besides number 31. With few, most results feed a later instruction.
+    /// How many registers are used, besides number 31. With few, most results feed a later
+    /// instruction.
     pub registers: u32,
     /// Whether pointers have noise in their top byte.
     pub tagged: bool,

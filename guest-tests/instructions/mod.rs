@@ -1,4 +1,5 @@
-//! Random instructions and programs must leave the same registers, flags and memory as they do under QEMU.
+//! Random instructions and programs must leave the same registers, flags and memory as they do
+//! under QEMU.
 //!
 //! `DBT_TEST_SEED` picks other ones, and `DBT_TEST_EFFORT` multiplies their number.
 
@@ -46,11 +47,13 @@ const QEMU_FAULTS: [(u32, u32); 7] = [
     (0xffff_fe00, 0xd538_0200),
     // It sign-extends the result of `fcvtzs h, h, #n` past its 16 bits.
     (0xfff0_fc00, 0x5f10_fc00),
-    // It aborts on half-precision `fabs`, `fneg` and `fsqrt` with the scalar bit, and `frecpx` without.
+    // It aborts on half-precision `fabs`, `fneg` and `fsqrt` with the scalar bit, and `frecpx`
+    // without.
     (0xdfff_fc00, 0x5ef8_f800),
     (0xffff_fc00, 0x7ef9_f800),
     (0xbfff_fc00, 0x0ef9_f800),
-    // It runs two undefined forms in half precision: a reduction with `sz`, and a vector `fmov` with `op`.
+    // It runs two undefined forms in half precision: a reduction with `sz`, and a vector `fmov`
+    // with `op`.
     (0xae7e_cc00, 0x0e70_c800),
     (0xbff8_fc00, 0x2f00_fc00),
 ];
@@ -179,7 +182,8 @@ fn mixed_programs() {
     );
 }
 
-/// Faults and signals find guest vectors in every host register, which under AVX-512 includes the upper sixteen.
+/// Faults and signals find guest vectors in every host register, which under AVX-512 includes the
+/// upper sixteen.
 #[test]
 fn programs_that_crowd_the_vector_registers() {
     let mut rng = seeded();

@@ -1,4 +1,5 @@
-//! Random programs: instructions on every register, joined by skips, choices, loops and calls, with flags alive.
+//! Random programs: instructions on every register, joined by skips, choices, loops and calls, with
+//! flags alive.
 
 use fastrand::Rng;
 
@@ -13,7 +14,8 @@ pub fn program(rng: &mut Rng, parts: &[Vec<Words>]) -> Words {
     Writer { rng, parts }.run(0)
 }
 
-/// A loop through which all the vector registers are alive, since it begins and ends by adding each to another.
+/// A loop through which all the vector registers are alive, since it begins and ends by adding each
+/// to another.
 pub fn crowded_loop(rng: &mut Rng, parts: &[Vec<Words>]) -> Words {
     const VECTOR_ADD: u32 = 0x4ee0_8400;
     let stir: Words = (0..32)
@@ -54,7 +56,8 @@ impl Writer<'_> {
             3 => counted_loop(body),
             // A loop that can also be entered at its count.
             4 => [vec![self.branch(length + 1)], counted_loop(body)].concat(),
-            // The body may change the link register, so it is set again: mostly to the right return address.
+            // The body may change the link register, so it is set again: mostly to the right return
+            // address.
             5 => {
                 let call =
                     if self.rng.bool() { vec![bl(2)] } else { vec![adr(SCRATCH, 3), blr(SCRATCH)] };
@@ -70,7 +73,8 @@ impl Writer<'_> {
         kind[self.rng.usize(..kind.len())].clone()
     }
 
-    /// A function that leaves the link register alone and may return early, as the translator likes to inline.
+    /// A function that leaves the link register alone and may return early, as the translator likes
+    /// to inline.
     fn leaf_called_twice(&mut self) -> Words {
         let names_link = |word: &u32| [0, 5, 10, 16].iter().any(|field| word >> field & 31 == LINK);
         let mut safe_part = || {
@@ -94,7 +98,8 @@ impl Writer<'_> {
     }
 }
 
-/// A load-exclusive and a store-exclusive of any size, in one of the shapes that compilers write, or with no retry.
+/// A load-exclusive and a store-exclusive of any size, in one of the shapes that compilers write,
+/// or with no retry.
 pub fn exclusive_sequence(rng: &mut Rng) -> Words {
     const EXCLUSIVE: u32 = 0x0800_0000;
     const LOAD: u32 = 1 << 22 | 31 << 16;
@@ -135,7 +140,8 @@ pub fn bit_scans(rng: &mut Rng) -> Words {
     [0, 1, 0, 2, 1, 0, 0, 1, 1].map(|which| draw(RBIT_CLZ_REV16[which])).into()
 }
 
-/// Copies among four vector registers, between instructions that read and write one or several of them.
+/// Copies among four vector registers, between instructions that read and write one or several of
+/// them.
 pub fn copied_vectors(rng: &mut Rng) -> Words {
     const MLA_TBX_LD2_ST2: [&str; 4] = [
         "0x0 01110 00 1 000xx 100101 000xx 000xx",
@@ -150,7 +156,8 @@ pub fn copied_vectors(rng: &mut Rng) -> Words {
     (0..12).flat_map(step).collect()
 }
 
-/// Rounds of SHA-256 and AES as libraries write them, which are joined, with slips that must keep them apart.
+/// Rounds of SHA-256 and AES as libraries write them, which are joined, with slips that must keep
+/// them apart.
 pub fn cipher_rounds(rng: &mut Rng) -> Words {
     const SHA256H: [u32; 2] = [0x5e00_4000, 0x5e00_5000];
     const AES: [u32; 4] = [0x4e28_4800, 0x4e28_5800, 0x4e28_6800, 0x4e28_7800];

@@ -1,8 +1,8 @@
 //! A map whose keys are the addresses of instructions.
 //!
 //! The first tier looks up a few addresses for each region, and a plain hash table would miss the
-//! CPU's cache at each. But those addresses are mostly neighbours, so here neighbours share a group,
-//! and only groups are hashed.
+//! CPU's cache at each. But those addresses are mostly neighbours, so here neighbours share a
+//! group, and only groups are hashed.
 
 use std::num::NonZeroU32;
 

@@ -1,6 +1,7 @@
 //! A thread's table of branch targets, which translated code reads inline.
 //!
-//! It is written only under the engine's lock. Its own thread fills it, and any thread may empty an entry.
+//! It is written only under the engine's lock. Its own thread fills it, and any thread may empty an
+//! entry.
 
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -1,8 +1,8 @@
 //! The memory that the cache's code lives in.
 //!
 //! A short program must not pay for a large cache, in time or under `RLIMIT_AS`. So the cache is a
-//! list of chunks, each as large as all before it, that are mapped as they are needed. If the kernel
-//! refuses one, the cache is simply full.
+//! list of chunks, each as large as all before it, that are mapped as they are needed. If the
+//! kernel refuses one, the cache is simply full.
 //!
 //! In a chunk, code grows up from the start and safepoint tables grow down to meet it. Records and
 //! counters follow on pages of their own, since a store near running code stalls the CPU.
@@ -109,7 +109,8 @@ impl Chunk {
         self.map.host_base + self.code_end
     }
 
-    /// Past its first unit, a chunk gets pages a unit at a time, which costs less than their faults.
+    /// Past its first unit, a chunk gets pages a unit at a time, which costs less than their
+    /// faults.
     fn populate(&mut self, end: usize) {
         while self.populated_end < end {
             let start = self.map.host_base + self.populated_end;

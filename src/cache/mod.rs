@@ -5,8 +5,8 @@
 //! every way in, and its own links go back to their stubs, but its bytes stay until the whole cache
 //! is flushed. A thread that is still inside it comes to no harm, and leaves for current code.
 //!
-//! A region whose guest code stops being executable is only *hidden*: it is cut off in the same way,
-//! but comes back if that code does. JITs open and close their pages all the time.
+//! A region whose guest code stops being executable is only *hidden*: it is cut off in the same
+//! way, but comes back if that code does. JITs open and close their pages all the time.
 
 mod dependencies;
 mod index;

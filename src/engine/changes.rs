@@ -3,9 +3,9 @@
 //! A file's code seldom changes, so any hint of a change discards its regions. Generated code
 //! changes all the time, a little at a time, so it is compared with the words that were fetched.
 //!
-//! Another process's flush of shared code cannot be seen. But Arm promises new code to a thread only
-//! after it synchronizes its context, so shared code is compared at each `isb` and each return from
-//! the system.
+//! Another process's flush of shared code cannot be seen. But Arm promises new code to a thread
+//! only after it synchronizes its context, so shared code is compared at each `isb` and each return
+//! from the system.
 
 use rangemap::RangeSet;
 
@@ -16,8 +16,8 @@ use super::thread::Thread;
 use super::views::Views;
 use crate::address::{GuestAddr, GuestRange};
 
-/// A process that runs more pages of shared code than this, and flushes shared code itself, is a JIT
-/// with two views of its own output. It could not bear a comparison at each syscall.
+/// A process that runs more pages of shared code than this, and flushes shared code itself, is a
+/// JIT with two views of its own output. It could not bear a comparison at each syscall.
 const MOST_COMPARED_PAGES: usize = 16;
 
 /// Hidden code may have been unmapped for good, so it is dropped when the copies have grown by this

@@ -1,8 +1,8 @@
 //! Runs a guest thread until it needs the system: a syscall, a fault or a signal.
 //!
-//! All threads share one cache, under one lock that translated code never takes. `regions` finds and
-//! makes code, `changes` keeps it true to the guest's memory, and `threads` tells each thread of code
-//! that has gone.
+//! All threads share one cache, under one lock that translated code never takes. `regions` finds
+//! and makes code, `changes` keeps it true to the guest's memory, and `threads` tells each thread
+//! of code that has gone.
 
 mod changes;
 mod descriptors;

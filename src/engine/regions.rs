@@ -254,7 +254,8 @@ impl Regions {
     }
 }
 
-/// How long a first translation runs on before it asks again, should its optimizing come to nothing.
+/// How long a first translation runs on before it asks again, should its optimizing come to
+/// nothing.
 const OPTIMIZING_RUNS: u32 = 100_000;
 
 /// Stands in for the counts when there is no first tier: every branch goes both ways.

@@ -1,5 +1,5 @@
-//! What the engine does in a host signal handler: it catches faults in translated code, and asks the
-//! thread to stop. It sends no signal of its own, so every signal that arrives is the guest's.
+//! What the engine does in a host signal handler: it catches faults in translated code, and asks
+//! the thread to stop. It sends no signal of its own, so every signal that arrives is the guest's.
 
 use std::sync::atomic::Ordering::SeqCst;
 

@@ -1,8 +1,9 @@
 //! The list of stored code that a thread searches, with no lock, when it leaves from a safepoint.
 //!
-//! A library can be closed while other threads are searching the list. So its node is only unlinked,
-//! and is freed later, when no thread is in translated code. A search reads a node's records only if
-//! its pc lies in that node's code, and the engine never drops code that a thread is in.
+//! A library can be closed while other threads are searching the list. So its node is only
+//! unlinked, and is freed later, when no thread is in translated code. A search reads a node's
+//! records only if its pc lies in that node's code, and the engine never drops code that a thread
+//! is in.
 
 #![allow(unsafe_code)]
 

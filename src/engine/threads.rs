@@ -1,9 +1,9 @@
 //! The guest's threads, and how each learns that code has been withdrawn.
 //!
-//! A thread keeps host addresses in its lookup table and on its return stack. Mending those of every
-//! thread would make each patch cost as much as there are threads, and most of them are asleep. So
-//! only the threads that are in translated code are dealt with at once. The rest are marked as
-//! behind, and catch up from a log before they next go in.
+//! A thread keeps host addresses in its lookup table and on its return stack. Mending those of
+//! every thread would make each patch cost as much as there are threads, and most of them are
+//! asleep. So only the threads that are in translated code are dealt with at once. The rest are
+//! marked as behind, and catch up from a log before they next go in.
 //!
 //! Nobody waits for a thread to leave withdrawn code, since Arm lets a thread run old instructions
 //! until it synchronizes its context: at an `isb`, which is a poll here, or in the kernel. Only the

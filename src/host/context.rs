@@ -1,7 +1,9 @@
-//! The memory that translated code works in: one thread's guest state, spill slots and lookup table.
+//! The memory that translated code works in: one thread's guest state, spill slots and lookup
+//! table.
 //!
 //! Translated code reaches everything here by its offset from one register, and reaches the shared
-//! routines through [`Context::routines`]. So it holds no host address, and runs wherever it is mapped.
+//! routines through [`Context::routines`]. So it holds no host address, and runs wherever it is
+//! mapped.
 
 #![allow(unsafe_code)]
 
@@ -26,11 +28,13 @@ pub struct LookupEntry {
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Routines {
-    /// Returns to the engine with the trap in [`Context::trap`], and the pc in the branch target register.
+    /// Returns to the engine with the trap in [`Context::trap`], and the pc in the branch target
+    /// register.
     pub trap: usize,
     /// Goes on at the key in the branch target register, after an inline lookup has missed.
     pub missed: usize,
-    /// Goes on at the address in the branch target register, for a direct branch that is not linked.
+    /// Goes on at the address in the branch target register, for a direct branch that is not
+    /// linked.
     pub unlinked: usize,
     /// Goes on at x30, after a return that was not to the latest call.
     pub mismatched: usize,
@@ -38,7 +42,8 @@ pub struct Routines {
     pub evaluate: usize,
     /// Calls [`evaluate`], and keeps every register and the flags.
     pub evaluate_preserving: usize,
-    /// Where the oldest entry of the return stack leads. It stays there, and goes on as `mismatched` does.
+    /// Where the oldest entry of the return stack leads. It stays there, and goes on as
+    /// `mismatched` does.
     pub underflow: usize,
     /// A poll calls this. It saves the host's registers in [`Context::stopped`], and returns to the
     /// engine.

@@ -4,7 +4,8 @@ use bitflags::Flags;
 
 use super::FeatureError;
 
-/// Reads a list of `levels` and extensions, with commas between. An extension after a minus sign is taken away.
+/// Reads a list of `levels` and extensions, with commas between. An extension after a minus sign is
+/// taken away.
 pub fn parse<F: Flags + Copy>(list: &str, levels: &[(&'static str, F)]) -> Result<F, FeatureError> {
     let of_any_host = [("baseline", F::empty()), ("native", F::all())];
     let known = || levels.iter().copied().chain(of_any_host).chain(F::all().iter_names());

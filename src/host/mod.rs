@@ -1,5 +1,6 @@
-//! The hosts. A back end turns allocated IR into code, and runs on any machine. A runtime enters and patches that code
-//! and reads a signal's context, and exists only for the machine that dbt is built for.
+//! The hosts. A back end turns allocated IR into code, and runs on any machine. A runtime enters
+//! and patches that code and reads a signal's context, and exists only for the machine that dbt is
+//! built for.
 
 pub mod arm64;
 pub mod code;
@@ -38,7 +39,8 @@ pub trait Backend: Machine + Sized {
     /// Whether the host's flags are always the guest's, so that no pass need place them.
     const HOLDS_GUEST_FLAGS: bool = false;
 
-    /// Uses the extensions that `features` lists, or all. On the machine itself, only those that its CPU has.
+    /// Uses the extensions that `features` lists, or all. On the machine itself, only those that
+    /// its CPU has.
     fn new(features: Option<&str>, policy: Policy) -> Result<Self, FeatureError>;
 
     /// The extensions in use, as a number that changes whenever they do.

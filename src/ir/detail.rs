@@ -84,7 +84,7 @@ impl Detail for Size {
     }
 }
 
-/// The first takes one byte, and the second the rest.
+/// Two parameters. The first is packed into the low byte, and the second into the rest.
 impl<A: Detail, B: Detail> Detail for (A, B) {
     fn pack(self) -> u32 {
         self.0.pack() | self.1.pack() << 8
@@ -101,7 +101,7 @@ detail_enum! {
 }
 
 impl Condition {
-    /// `None` means always.
+    /// The condition in an instruction's `cond` field, or `None` for one that always holds.
     pub fn decode(bits: u32) -> Option<Self> {
         Self::ALL.get(bits as usize).copied()
     }
@@ -112,7 +112,8 @@ impl Condition {
 }
 
 detail_enum! {
-    /// The first four are in the order of Arm's shift field. The rest extend, then shift left.
+    /// How an operand is shifted. The first four are in the order of Arm's `shift` field. The rest
+    /// extend the operand, and then shift it left.
     pub enum Shift { Lsl, Lsr, Asr, Ror, Uxtb, Uxth, Uxtw, Sxtb, Sxth, Sxtw }
 }
 
@@ -129,7 +130,8 @@ impl Shift {
     }
 }
 
-/// What is done to the second operand, or to an index, before it is used. The amount is below the type's width.
+/// What is done to the second operand, or to an index, before it is used. The amount is below the
+/// type's width.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Modifier {
     pub shift: Shift,
@@ -139,7 +141,7 @@ pub struct Modifier {
 impl Modifier {
     pub const NONE: Self = Self { shift: Shift::Lsl, amount: 0 };
 
-    /// Every plain shift by zero is [`Self::NONE`].
+    /// Gives [`Self::NONE`] for any plain shift by zero, so that equal modifiers compare equal.
     pub fn new(shift: Shift, amount: u32) -> Self {
         if amount == 0 && shift.extension().is_none() {
             Self::NONE
@@ -219,7 +221,8 @@ impl Alternative {
 }
 
 detail_enum! {
-    /// How an atomic operation combines memory with its operand. The first eight are in the order of Arm's `opc`.
+    /// How an atomic operation combines memory with its operand. The first eight are in the order
+    /// of Arm's `opc`.
     pub enum AtomicKind { Add, Clear, Xor, Set, SignedMax, SignedMin, UnsignedMax, UnsignedMin, Swap }
 }
 
@@ -281,7 +284,8 @@ detail_enum! {
         KeyDA,
         KeyDB,
         KeyGA,
-        /// An address for the engine: the subject of a trap, or of a fault that the host reports without one.
+        /// An address for the engine: the subject of a trap, or of a fault that the host reports
+        /// without one.
         Subject,
         /// The operands of a compare whose flags may yet be needed.
         FirstCompared,

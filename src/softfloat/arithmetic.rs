@@ -18,7 +18,7 @@ impl Term {
         Self { infinite: operand.kind == Kind::Infinity, value: operand.value() }
     }
 
-    /// `None` for infinity times zero.
+    /// The exact product, or `None` for infinity times zero, which is invalid.
     fn product(a: Operand, b: Operand) -> Option<Self> {
         let either = |kind| a.kind == kind || b.kind == kind;
         let infinite = either(Kind::Infinity);
@@ -66,7 +66,7 @@ impl Fpu {
         let operands @ [addend, a, b] = [addend, a, b].map(|bits| self.unpack(bits));
         let is_undefined =
             matches!((a.kind, b.kind), (Kind::Infinity, Kind::Zero) | (Kind::Zero, Kind::Infinity));
-        // Infinity times zero outranks a quiet NaN.
+        // Infinity times zero gives the default NaN, even if the addend is a quiet NaN.
         let nan = self
             .propagate_nan(&operands)
             .filter(|_| !is_undefined || addend.kind == Kind::SignallingNan);
@@ -149,7 +149,8 @@ impl Fpu {
         }
     }
 
-    /// `None` if unordered. A quiet NaN is invalid only if `signalling`.
+    /// Compares two numbers, and gives `None` if either is a NaN. A quiet NaN raises an exception
+    /// only if `signalling` is set.
     pub fn compare(&mut self, a: u64, b: u64, signalling: bool) -> Option<Ordering> {
         let (a, b) = (self.unpack(a), self.unpack(b));
         if self.propagate_nan(&[a, b]).is_some() {
@@ -165,7 +166,7 @@ impl Fpu {
         })
     }
 
-    /// The operand on the `wanted` side of the other, or a NaN if either is one.
+    /// The greater or the lesser operand, as `wanted` says, or a NaN if either is one.
     pub fn extremum(&mut self, a: u64, b: u64, wanted: Ordering) -> u64 {
         self.unless_nan(
             [a, b],

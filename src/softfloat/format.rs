@@ -28,7 +28,7 @@ impl Format {
         self.has_specials
     }
 
-    /// Also the exponent of the largest finite numbers.
+    /// The bias of the exponent field, which is also the exponent of the largest finite numbers.
     pub const fn bias(self) -> i32 {
         (1 << (self.exponent_bits - 1)) - 1
     }
@@ -76,7 +76,7 @@ impl Format {
         self.exponent_mask() | self.quiet_bit()
     }
 
-    /// The exponent must be that of a normal number.
+    /// The encoding of two to this power, which must be a normal number.
     pub const fn power_of_two(self, exponent: i32) -> u64 {
         ((exponent + self.bias()) as u64) << self.fraction_bits
     }

@@ -21,7 +21,8 @@ struct CountingHeap;
 #[global_allocator]
 static HEAP: CountingHeap = CountingHeap;
 
-// SAFETY: each method has the contract of the one that it calls. The trait's `realloc` goes through `alloc`.
+// SAFETY: each method has the contract of the one that it calls. The trait's `realloc` goes through
+// `alloc`.
 unsafe impl GlobalAlloc for CountingHeap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);

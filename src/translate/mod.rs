@@ -132,7 +132,8 @@ impl<B: Backend> Translator<B> {
         }
     }
 
-    /// The first tier analyses nothing, and emits its blocks in the order in which they were lifted.
+    /// The first tier analyses nothing, and emits its blocks in the order in which they were
+    /// lifted.
     fn complete_quickly(&mut self) {
         let Buffers { builder, flags, quick_allocator, code, safepoints, holds_threads, .. } =
             &mut *self.buffers;

@@ -2,8 +2,8 @@
 //!
 //! A signal must be delivered in bounded time, so every cycle of translated code passes a poll.
 //! Within a region that is the loop's header. A cycle of regions must somewhere call, branch
-//! indirectly, or branch to an address no higher than its own entry, so only the regions that do one
-//! of those need a poll at their entry.
+//! indirectly, or branch to an address no higher than its own entry, so only the regions that do
+//! one of those need a poll at their entry.
 
 use crate::ir::{BlockId, Graph, Op, Opcode, Region};
 

@@ -1,4 +1,5 @@
-//! Random code goes through the whole pipeline, under every setting, and is judged by the verifier and the checker.
+//! Random code goes through the whole pipeline, under every setting, and is judged by the verifier
+//! and the checker.
 
 use fastrand::Rng;
 
@@ -43,7 +44,8 @@ const FAVOURED: [Pattern; 12] = [
     Pattern::new("1101010100 x xx 011 xxxx xxxx xxx xxxxx"),
 ];
 
-/// Vector and floating-point instructions, and their loads and stores. Code of these alone crowds the vector registers.
+/// Vector and floating-point instructions, and their loads and stores. Code of these alone crowds
+/// the vector registers.
 const ON_VECTORS: [Pattern; 3] = [
     Pattern::new("0xx 0111 xxxxxxxxxxxxxxxxxxxxxxxxx"),
     Pattern::new("xxx 1111 xxxxxxxxxxxxxxxxxxxxxxxxx"),

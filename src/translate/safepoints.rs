@@ -1,9 +1,9 @@
 //! The table that rebuilds the guest's state from the host's, at each place where a region can
 //! fault or be stopped.
 //!
-//! Entries are in the order of the code, and each gives only the registers whose holder differs from
-//! the entry before. Guest addresses count from the region's entry, so a table holds wherever its
-//! image is loaded.
+//! Entries are in the order of the code, and each gives only the registers whose holder differs
+//! from the entry before. Guest addresses count from the region's entry, so a table holds wherever
+//! its image is loaded.
 
 use zerocopy::little_endian::{I32, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};

@@ -1,7 +1,8 @@
 //! The arm64 back end. Its floor is ARMv8.0.
 //!
-//! The guest's NZCV is always the host's own, so nothing here may change the flags unless the guest does. That goes for
-//! polls, lookups and the shared routines too, which test with `cbnz` and `tbnz`.
+//! The guest's NZCV is always the host's own, so nothing here may change the flags unless the guest
+//! does. That goes for polls, lookups and the shared routines too, which test with `cbnz` and
+//! `tbnz`.
 
 mod assembler;
 mod features;

@@ -44,7 +44,8 @@ impl Machine for Backend {
     }
 
     fn stores_constant(&self, region: &Region, constant: Value) -> bool {
-        // An integer can always go through the scratch register, but that may hold a branch's target.
+        // An integer can always go through the scratch register, but that may hold a branch's
+        // target.
         matches!(region.constant(constant), Some(Constant::Int(bits)) if i32::try_from(bits as i64).is_ok())
     }
 }

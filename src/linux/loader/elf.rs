@@ -113,8 +113,8 @@ impl Elf {
         })
     }
 
-    /// Whether the program is built with ThreadSanitizer. Such a program has a pre-initializer, which
-    /// few others do, so for most this costs one read.
+    /// Whether the program is built with ThreadSanitizer. Such a program has a pre-initializer,
+    /// which few others do, so for most this costs one read.
     pub fn has_race_detector(&self) -> bool {
         const MAX_BYTES: u64 = 16 << 20;
         let read = |offset, length: u64| {

@@ -48,8 +48,9 @@ impl Layout {
         Self::with_parts(GuestAddr(top), mappings, images)
     }
 
-    /// The layout of a kernel with 42 address bits, which ThreadSanitizer knows and which fits in every
-    /// 47-bit host. Its runtime expects the program in one small window, and all else in the top 64 GiB.
+    /// The layout of a kernel with 42 address bits, which ThreadSanitizer knows and which fits in
+    /// every 47-bit host. Its runtime expects the program in one small window, and all else in the
+    /// top 64 GiB.
     pub fn for_race_detector() -> Self {
         const TOP: u64 = 1 << 42;
         const PROGRAM: u64 = 0x2aa << 32;

@@ -159,8 +159,8 @@ impl GuestPages {
         Self { layout, stack, segments: BTreeMap::new() }
     }
 
-    /// Pages that are laid out as ThreadSanitizer needs. It takes the number of address bits from the
-    /// stack's address, so the guest gets a new stack, which grows as the kernel's does.
+    /// Pages that are laid out as ThreadSanitizer needs. It takes the number of address bits from
+    /// the stack's address, so the guest gets a new stack, which grows as the kernel's does.
     pub fn for_race_detector(stack_bytes: u64) -> SysResult<Self> {
         let mut layout = Layout::for_race_detector();
         let top = layout.top;
@@ -228,7 +228,8 @@ impl GuestPages {
         let moved = || {
             let target = self.layout.place(length.next_multiple_of(page_size()))?;
             let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-            // SAFETY: the source was just made for the guest, and the target goes through `replace`.
+            // SAFETY: the source was just made for the guest, and the target goes through
+            // `replace`.
             let remap = || unsafe { syscall!(mremap, start, length, length, flags, target) };
             self.replace(target..target + length, remap).ok()
         };

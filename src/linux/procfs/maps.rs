@@ -97,8 +97,8 @@ pub fn detailed_areas(process: &Process) -> Vec<Area> {
     read(process, "smaps")
 }
 
-/// Shows only whole pages of the guest's size. The host's mappings divide a page only at the ends of
-/// the main stack, and where zeros follow a file.
+/// Shows only whole pages of the guest's size. The host's mappings divide a page only at the ends
+/// of the main stack, and where zeros follow a file.
 fn in_large_pages(areas: Vec<Area>) -> Vec<Area> {
     let mut joined: Vec<Area> = Vec::new();
     for mut area in areas {

@@ -17,7 +17,8 @@ use crate::host::code::{Relocation, Symbol};
 use crate::host::context::Context;
 use crate::ir::{FlagsForm, Mode};
 
-/// How many bytes a guest call puts on the return stack: the guest's return address, then the host's.
+/// How many bytes a guest call puts on the return stack: the guest's return address, then the
+/// host's.
 const RETURN_ENTRY_BYTES: usize = 16;
 
 /// `adrp` counts in 4 KiB, whatever the size of the host's pages.
@@ -28,7 +29,8 @@ const PAGE_SHIFT: u32 = 12;
 /// # Safety
 /// `context` is the calling thread's own and is set up for `mode`, and `code` is the entry of a region of that mode.
 pub unsafe fn enter(context: *mut Context, code: HostAddr, mode: Mode) {
-    // SAFETY: by the contract. The routine keeps to the procedure call standard, and dbt's own FPCR is the default.
+    // SAFETY: by the contract. The routine keeps to the procedure call standard, and dbt's own FPCR
+    // is the default.
     unsafe {
         let enter: unsafe extern "C" fn(*mut Context, usize) =
             std::mem::transmute((*context).routines.enter);
@@ -64,7 +66,8 @@ pub unsafe fn push_return(context: *mut Context, routine: usize) {
     }
 }
 
-/// Fills in a relocation of code that will run at `base`. Returns false if `target` is out of reach.
+/// Fills in a relocation of code that will run at `base`. Returns false if `target` is out of
+/// reach.
 #[must_use]
 pub fn relocate(code: &mut [u8], base: usize, relocation: &Relocation, target: usize) -> bool {
     let offset = relocation.offset as usize;
@@ -78,14 +81,16 @@ pub fn relocate(code: &mut [u8], base: usize, relocation: &Relocation, target: u
     fits(pages, 21)
 }
 
-/// The word that points the link at `field`, which now holds `old`, to `target`, if that is within reach.
+/// The word that points the link at `field`, which now holds `old`, to `target`, if that is within
+/// reach.
 pub fn link_word(old: u32, field: HostAddr, target: HostAddr) -> Option<u32> {
     let words = target.0.wrapping_sub(field.0) as i64 / WORD_BYTES as i64;
     let is_call = old & word!(bl 0).0 == word!(bl 0).0;
     fits(words, 26).then(|| if is_call { word!(bl 0) } else { word!(b 0) }.imm26(words as i32).0)
 }
 
-/// Points a link at `target` while other threads may be running it. Returns false if that is out of reach.
+/// Points a link at `target` while other threads may be running it. Returns false if that is out of
+/// reach.
 ///
 /// # Safety
 /// `field` is that of a link in writable code.
@@ -99,8 +104,9 @@ pub unsafe fn patch_link(field: HostAddr, target: HostAddr) -> bool {
     true
 }
 
-/// Makes newly written code fit to run: cleans it from the data caches and drops it from every instruction cache, as far
-/// as CTR_EL0 says that they need it. A thread discards what it has already fetched as it next enters translated code.
+/// Makes newly written code fit to run: cleans it from the data caches and drops it from every
+/// instruction cache, as far as CTR_EL0 says that they need it. A thread discards what it has
+/// already fetched as it next enters translated code.
 pub fn code_written(start: HostAddr, length: usize) {
     const INSTRUCTION_LINE: u32 = 0;
     const DATA_LINE: u32 = 16;

@@ -80,7 +80,8 @@ impl Writer<'_> {
         emit!(self.ops; ldr x17, [context, at!(cpu.nzcv)]; msr NZCV, x17; msr FPSR, xzr; isb; br x16);
     }
 
-    /// Notes why the engine will be needed if a lookup fails, and counts an event, whose count it leaves in x17.
+    /// Notes why the engine will be needed if a lookup fails, and counts an event, whose count it
+    /// leaves in x17.
     fn expect(&mut self, trap: Trap, event: Option<u32>) {
         emit!(self.ops; movz x17, trap.pack(); str x17, [context, at!(trap)]);
         if let Some(count) = event {

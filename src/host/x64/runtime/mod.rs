@@ -44,8 +44,9 @@ pub fn saved_flags(eflags: u64, form: FlagsForm) -> u64 {
     u64::from(flags_word::from_eflags(eflags, form)) << 28
 }
 
-/// Whether a fault may be at a tagged address, which Arm would accept. Most tags give an address that
-/// x86-64 cannot form, and then no address is reported. With 5-level paging, 0xff gives the kernel's.
+/// Whether a fault may be at a tagged address, which Arm would accept. Most tags give an address
+/// that x86-64 cannot form, and then no address is reported. With 5-level paging, 0xff gives the
+/// kernel's.
 pub fn may_be_due_to_tag(code: i32, address: GuestAddr) -> bool {
     code == libc::SI_KERNEL || address != address.untagged()
 }
@@ -67,7 +68,8 @@ fn displacement(field: usize, bias: u8, target: usize) -> Option<i32> {
     i32::try_from(target.wrapping_sub(field + usize::from(bias)) as isize).ok()
 }
 
-/// Fills in a relocation of code that will run at `base`. Returns false if `target` is out of reach.
+/// Fills in a relocation of code that will run at `base`. Returns false if `target` is out of
+/// reach.
 #[must_use]
 pub fn relocate(code: &mut [u8], base: usize, relocation: &Relocation, target: usize) -> bool {
     let offset = relocation.offset as usize;
@@ -77,19 +79,21 @@ pub fn relocate(code: &mut [u8], base: usize, relocation: &Relocation, target: u
         .is_some()
 }
 
-/// The word that points the link at `field`, which now holds `_old`, to `target`, if that is within reach.
+/// The word that points the link at `field`, which now holds `_old`, to `target`, if that is within
+/// reach.
 pub fn link_word(_old: u32, field: HostAddr, target: HostAddr) -> Option<u32> {
     displacement(field.0, 4, target.0).map(i32::cast_unsigned)
 }
 
-/// Points a link at `target` while other threads may be running it. Returns false if that is out of reach.
+/// Points a link at `target` while other threads may be running it. Returns false if that is out of
+/// reach.
 ///
 /// # Safety
 /// `field` is that of a link in writable code.
 pub unsafe fn patch_link(field: HostAddr, target: HostAddr) -> bool {
     let Some(word) = link_word(0, field, target) else { return false };
-    // SAFETY: the field lies within one fetch block, so one store changes it whole. It is not aligned, which rules out
-    // Rust's atomics.
+    // SAFETY: the field lies within one fetch block, so one store changes it whole. It is not
+    // aligned, which rules out Rust's atomics.
     unsafe {
         asm!("mov [{}], {:e}", in(reg) field.0, in(reg) word, options(nostack, preserves_flags))
     };

@@ -1,9 +1,9 @@
 //! Operations that clamp their results and set QC.
 //!
 //! QC is sticky, and hardly any program clears it, so code that clamps soon runs with it set. An
-//! operation therefore only tests QC, and falls through. While QC is clear, cold code also finds out
-//! whether a lane was clamped. That branch is well predicted, even where clamping is frequent and
-//! at random.
+//! operation therefore only tests QC, and falls through. While QC is clear, cold code also finds
+//! out whether a lane was clamped. That branch is well predicted, even where clamping is frequent
+//! and at random.
 
 use super::instructions::{ADD, EQUAL, GREATER, ONES, SUB, Source, ZEROS, min};
 use super::shuffle::Pattern;
