@@ -36,6 +36,8 @@ int main(int argc, char **argv) {
         limit.rlim_cur = atol(argv[2]);
         setrlimit(RLIMIT_CORE, &limit);
     }
+    // A shell starts a background job with this signal ignored.
+    signal(SIGQUIT, SIG_DFL);
     on_heap = strdup(argv[1]);
     secret = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     *secret = 1;

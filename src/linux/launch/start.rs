@@ -12,12 +12,14 @@ use super::Launch;
 use crate::address::{GuestAddr, GuestRange};
 use crate::engine::Engine;
 use crate::guest::state::CpuState;
+use crate::linux::coredump;
 use crate::linux::files::sysroot::Sysroot;
 use crate::linux::files::{busy, descriptor_path};
 use crate::linux::inspect;
 use crate::linux::loader::{self, Executable, Loaded, Refusal, handover, stack, vdso};
 use crate::linux::memory::{self, AddressSpace, Denial, GuestPages, page_end};
 use crate::linux::observe::Observers;
+use crate::linux::run;
 use crate::linux::seccomp::Seccomp;
 use crate::linux::signals::Signals;
 use crate::linux::sys::kernel::{self, SysResult};
@@ -28,7 +30,6 @@ use crate::linux::task::inheritance::Inheritance;
 use crate::linux::task::tracee::{self, TracedExec};
 use crate::linux::task::tracees::Tracees;
 use crate::linux::task::{Process, Task, deliver, extensions};
-use crate::linux::{coredump, run};
 
 /// A guest that is in memory, and lacks only its stack.
 struct Mapped {
