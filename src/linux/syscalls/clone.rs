@@ -268,7 +268,7 @@ fn spawn_sibling(parent: &Task, child: &HostClone) -> SysResult {
     let (mut task, parent_pid) = (new_task(parent, &child)?, kernel::pid());
     let (started, signals) = (Arc::new(OnceLock::new()), parent.signals.clone());
     let report = started.clone();
-    Roster::lock().spawn(move |_| {
+    Roster::lock().spawn(parent.tracee.is_some(), move |_| {
         signals.reclaim_from_libc();
         let result = child.share_memory(&mut || {
             prepare_borrower(&mut task, &child, parent_pid);

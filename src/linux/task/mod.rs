@@ -148,7 +148,7 @@ impl Task {
         prepare: impl FnOnce() + Send + 'static,
     ) -> SysResult<i32> {
         let (signals, mut roster) = (self.signals.clone(), Roster::lock());
-        let tid = roster.spawn(move |tid| {
+        let tid = roster.spawn(self.tracee.is_some(), move |tid| {
             self.seccomp.thread_started(tid);
             prepare();
             self.signals.unblock_host();
