@@ -106,6 +106,13 @@ impl Condition {
         Self::ALL.get(bits as usize).copied()
     }
 
+    /// Whether it holds for these flags, of which N is bit 3.
+    pub fn holds(self, nzcv: u8) -> bool {
+        let [n, z, c, v] = [8, 4, 2, 1].map(|flag| nzcv & flag != 0);
+        let tests = [z, c, n, v, c && !z, n == v, !z && n == v];
+        tests[self as usize / 2] != (self as usize % 2 == 1)
+    }
+
     pub fn inverse(self) -> Self {
         Self::ALL[self as usize ^ 1]
     }

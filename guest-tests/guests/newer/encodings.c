@@ -31,6 +31,8 @@ static const struct pattern left_out[] = {
     {0xfffffc00, 0x0420bc00}, {0xff3ee000, 0x04102000}, {0xfffffe1f, 0x25289000},
     // Where the first lane is inactive, QEMU's contiguous first-fault and non-fault loads read the wrong lanes.
     {0xfe00e000, 0xa4006000}, {0xfe10e000, 0xa410a000},
+    // Its `whilewr` and `whilerw` are wrong for addresses less than a lane apart.
+    {0xff20fc00, 0x25203000},
 };
 
 static uint32_t *code;

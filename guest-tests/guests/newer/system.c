@@ -138,6 +138,13 @@ static void landing_pads(void) {
     __asm__ volatile("adr x30, 1f\nbr %0\n1:" : : "r"(for_calls) : "x30");
 }
 
+// Addresses less than a lane apart leave every lane true. QEMU 10.2 makes them all false.
+static void conflicts(void) {
+    CHECK(READ("mov %0, #3\nwhilewr p0.s, xzr, %0\ncntp %0, p0, p0.s") == 16);
+    CHECK(READ("mov %0, #3\nwhilerw p0.s, %0, xzr\ncntp %0, p0, p0.s") == 16);
+    CHECK(READ("mov %0, #9\nwhilewr p0.s, xzr, %0\ncntp %0, p0, p0.s") == 2);
+}
+
 static void scalars(void) {
     static _Alignas(16) char bytes[32];
     CHECK(READ("mrs %0, rndr") != READ("mrs %0, rndr"));
@@ -152,6 +159,7 @@ int main(int argc, char **argv) {
     lengths(argv);
     frames();
     faults();
+    conflicts();
     copies();
     signatures();
     landing_pads();

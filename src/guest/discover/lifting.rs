@@ -1,5 +1,6 @@
 //! Lifts the graph's blocks in order, and their branches.
 
+use super::vector_loops::Lifted;
 use super::{Discovery, Job, Node, NodeId, Role};
 use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES, Test};
@@ -87,6 +88,17 @@ impl Lifting<'_> {
                 self.ir.read(GuestReg::LINK);
                 self.ir.end_instruction();
                 return true;
+            }
+            Role::Versioned(instruction, step) => {
+                let step = self.graph.steps[step as usize];
+                match step.lift(instruction, self.ir, self.job.cpu, node.pc) {
+                    Lifted::Next(None) => return true,
+                    Lifted::Next(Some((trap, pc))) => self.trap(trap, pc),
+                    Lifted::Branch(op) => {
+                        self.ir.region[self.block].first_share = node.first_share;
+                        self.end(op, node.successors());
+                    }
+                }
             }
             Role::InlinedCall => {
                 self.link(node.pc);

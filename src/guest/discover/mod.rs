@@ -9,6 +9,7 @@ mod inlining;
 mod lifting;
 mod lookahead;
 mod straight;
+mod vector_loops;
 mod walk;
 
 use rustc_hash::FxHashMap;
@@ -86,6 +87,8 @@ enum Role {
     Instruction(Instruction, Flow),
     /// A call whose callee follows in the region.
     InlinedCall,
+    /// Part of a loop that has a fast copy. The number is that of its step.
+    Versioned(Instruction, u32),
     /// The region ends before this instruction.
     Exit,
 }
@@ -168,6 +171,7 @@ pub struct Discovery {
     /// Of the search through a callee, and of the one past an exit.
     targets: Vec<GuestAddr>,
     paths: Vec<lookahead::Path>,
+    steps: Vec<vector_loops::Step>,
 }
 
 impl Discovery {
@@ -184,6 +188,7 @@ impl Discovery {
         self.origin.lifted_sources = self.origin.sources.len();
         self.order_blocks();
         self.estimate_frequencies();
+        self.version_vector_loops(&job, builder);
         self.lift(&job, builder);
     }
 

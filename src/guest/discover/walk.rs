@@ -9,7 +9,7 @@ const MOST_INSTRUCTIONS: u32 = 2048;
 /// A region's tables hold guest addresses as 32-bit distances from its entry.
 const REACH: u64 = 1 << 30;
 
-const UNORDERED: u32 = u32::MAX;
+pub(super) const UNORDERED: u32 = u32::MAX;
 
 /// An edge whose target is yet to be looked at.
 #[derive(Clone, Copy)]

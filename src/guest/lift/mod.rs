@@ -23,6 +23,7 @@ mod unallocated;
 
 use self::mnemonic::Mnemonic;
 pub use self::routines::{System, execute};
+pub use self::sve::known::{Facts, Knowledge};
 use self::table::{encodings, routine_rows};
 use super::branch::Test;
 use super::encoding::{Instruction, Row};
@@ -82,8 +83,19 @@ impl Instruction {
         pc: GuestAddr,
     ) -> Option<(Trap, GuestAddr)> {
         let mut lifter = Lifter::new(ir, cpu, pc, self);
-        let trap = match lifter.lift_row() {
-            Ok(()) => lifter.trap,
+        let (lifted, trap) = (lifter.lift_row(), lifter.trap);
+        Self::finish(ir, pc, lifted, trap)
+    }
+
+    #[inline]
+    fn finish(
+        ir: &mut Builder,
+        pc: GuestAddr,
+        lifted: Lifted,
+        trap: Option<(Trap, GuestAddr)>,
+    ) -> Option<(Trap, GuestAddr)> {
+        let trap = match lifted {
+            Ok(()) => trap,
             Err(Undefined) => {
                 ir.abandon_instruction();
                 Some((Trap::Undefined, pc))
@@ -122,6 +134,8 @@ struct Lifter<'a> {
     trap: Option<(Trap, GuestAddr)>,
     /// Set by an indirect branch to its target, and by an instruction that repeats to its count.
     target: Int,
+    /// Only in the fast copy of a loop.
+    knowledge: Option<&'a mut Knowledge>,
 }
 
 impl<'a> Lifter<'a> {
@@ -134,7 +148,7 @@ impl<'a> Lifter<'a> {
         pc: GuestAddr,
         Instruction { word, row }: Instruction,
     ) -> Self {
-        Self { ir: ir.typed(), cpu, pc, word, row, trap: None, target: Int::ZERO }
+        Self { ir: ir.typed(), cpu, pc, word, row, trap: None, target: Int::ZERO, knowledge: None }
     }
 
     fn lift_row(&mut self) -> Lifted {

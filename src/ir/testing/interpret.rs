@@ -113,12 +113,6 @@ fn made_up(rng: &mut Rng, class: Class) -> u128 {
     }
 }
 
-fn holds(condition: Condition, nzcv: u8) -> bool {
-    let [n, z, c, v] = [8, 4, 2, 1].map(|flag| nzcv & flag != 0);
-    let tests = [z, c, n, v, c && !z, n == v, !z && n == v];
-    tests[condition as usize / 2] != (condition as usize % 2 == 1)
-}
-
 /// The sum, and its NZCV.
 fn add_with_carry(size: Size, a: u64, b: u64, carry: bool) -> (u64, u8) {
     let (a, b) = (a & size.mask(), b & size.mask());
@@ -188,7 +182,7 @@ impl Machine<'_> {
         let takes_first = match op.opcode {
             Opcode::Switch => return (operand as usize).min(block.successors().len() - 1),
             Opcode::Jump => true,
-            Opcode::BranchIf => holds(op.detail(), self.flags_for(op)),
+            Opcode::BranchIf => op.detail::<Condition>().holds(self.flags_for(op)),
             Opcode::BranchIfZero => operand == 0,
             Opcode::BranchIfBitClear => operand >> op.detail & 1 == 0,
             _ => {
@@ -266,7 +260,7 @@ impl Machine<'_> {
             (Opcode::ReadFpsr, _) => self.fpsr.into(),
             (Opcode::WriteFpsr, _) => std::mem::replace(&mut self.fpsr, args[0] as u32).into(),
             (Opcode::FloatSelect, _) => {
-                let chosen = args[usize::from(!holds(op.detail(), self.flags_for(op)))];
+                let chosen = args[usize::from(!op.detail::<Condition>().holds(self.flags_for(op)))];
                 chosen & u128::from(op.ty.width().mask())
             }
             (Opcode::FloatCompare, _) => {
@@ -274,7 +268,7 @@ impl Machine<'_> {
             }
             (Opcode::FloatCompareIf, _) => {
                 let (condition, (otherwise, signals)) = op.detail();
-                if holds(condition, self.flags_for(op)) {
+                if Condition::holds(condition, self.flags_for(op)) {
                     return self.float_compare(op, args, signals, FlagsForm::Subtract);
                 }
                 self.host_flags = Some((otherwise, FlagsForm::Subtract));
@@ -306,7 +300,7 @@ impl Machine<'_> {
             SubCarry | SubCarryFlags => (add_with_carry(size, a, !b, carry()), FlagsForm::Subtract),
             CompareIf | CompareNegatedIf => {
                 let (condition, otherwise) = op.detail();
-                let outcome = match (holds(condition, self.flags_for(op)), op.opcode) {
+                let outcome = match (Condition::holds(condition, self.flags_for(op)), op.opcode) {
                     (false, _) => (0, otherwise),
                     (true, CompareIf) => add_with_carry(size, a, !b, true),
                     (true, _) => add_with_carry(size, a, b, false),
@@ -315,7 +309,7 @@ impl Machine<'_> {
             }
             Select => {
                 let (condition, alternative): (_, Alternative) = op.detail();
-                let takes_first = holds(condition, self.flags_for(op));
+                let takes_first = Condition::holds(condition, self.flags_for(op));
                 return if takes_first { a } else { alternative.apply(b) } & size.mask();
             }
             ReadFlags => return u64::from(self.flags_for(op)) << 28,

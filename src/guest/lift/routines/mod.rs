@@ -130,6 +130,8 @@ impl Lifter<'_> {
             self.ir.set_v(word.rd(), low);
         } else if !effects.writes.is_empty() {
             self.set_x(word.rd(), if effects.sets_flags { Type::I32 } else { Type::I64 }, result);
+        } else {
+            self.forget(PREDICATES + word.get(field::PD));
         }
         if effects.sets_flags {
             let nzcv = self.modified(Type::I64, result, Shift::Lsr, 32);

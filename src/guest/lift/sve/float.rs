@@ -167,6 +167,11 @@ impl Lifter<'_> {
                 (self.active(field::PG, granule, lane), self.source(N, granule, lane));
             let terms = self.and(terms, active);
             for index in 0..ty.lanes() as u8 {
+                if self.is_all_active(lane) {
+                    let term = self.ir.apply(op::BroadcastLane(index), ty, terms);
+                    sum = self.ir.apply(op::FloatAdd, scalar, (sum, term));
+                    continue;
+                }
                 let [is_active, term] =
                     [active, terms].map(|all| self.ir.apply(op::BroadcastLane(index), ty, all));
                 let quiet = self.and(sum, is_active);

@@ -260,22 +260,37 @@ impl Lifter<'_> {
         if element.registers > 1 {
             return self.deinterleave(granule_type(element.lane), element.registers, chunks);
         }
-        for log2 in element.memory.log2() + 1..=element.lane.log2() {
-            let wider = granule_type(Size::from_log2(log2));
-            chunks[0] = self.ir.apply(op::Widen(element.sign, Half::Low), wider, chunks[0]);
-        }
+        chunks[0] = self.widened_to_lanes(element, chunks[0]);
         chunks
     }
 
-    fn governing(&mut self, granule: usize) -> Vector {
-        self.piece(self.predicate_slot(field::PG), granule)
+    fn widened_to_lanes(&mut self, element: Element, chunk: Vector) -> Vector {
+        (element.memory.log2() + 1..=element.lane.log2()).fold(chunk, |narrow, log2| {
+            let wider = granule_type(Size::from_log2(log2));
+            self.ir.apply(op::Widen(element.sign, Half::Low), wider, narrow)
+        })
+    }
+
+    /// The address of an access that is one plain one, because it has one granule of one register
+    /// and every lane is active. It keeps the index, which a masked access cannot.
+    fn plain_address(&mut self, element: Element, how: Contiguous) -> Option<Address> {
+        let is_single = matches!(how, Indexed) && self.granules() == 1 && element.registers == 1;
+        (is_single && self.is_all_active(element.lane)).then(|| {
+            let scale = Modifier::new(Shift::Lsl, element.memory.log2());
+            Address::Indexed(self.x_or_sp(self.word.rn()), self.x(self.word.rm()), scale)
+        })
     }
 
     fn load_contiguous(&mut self, element: Element, how: Contiguous) -> Lifted {
         let start = self.start(element, self.granules(), how)?;
+        if let Some(address) = self.plain_address(element, how) {
+            let chunk = self.ir.load(op::LoadVector, element.chunk(), address);
+            self.assign(self.word.rd(), |this, _| this.widened_to_lanes(element, chunk));
+            return Ok(());
+        }
         let mut registers = [[self.ir.vector(0); MOST_GRANULES]; 4];
         for granule in 0..self.granules() {
-            let predicate = self.governing(granule);
+            let predicate = self.governing(field::PG, granule, element.lane);
             let loaded = self.load_granules(element, start, predicate, granule);
             registers
                 .iter_mut()
@@ -293,7 +308,8 @@ impl Lifter<'_> {
         defined_if(lane >= memory)?;
         let (base, start) = self.start(element, self.granules(), how)?;
         for granule in 0..self.granules() {
-            let (predicate, mut chunks) = (self.governing(granule), [self.ir.vector(0); 4]);
+            let (predicate, mut chunks) =
+                (self.governing(field::PG, granule, element.lane), [self.ir.vector(0); 4]);
             for (position, chunk) in (0..registers).zip(&mut chunks) {
                 *chunk = self.piece((self.word.rd() + position) % 32, granule);
             }
@@ -303,6 +319,10 @@ impl Lifter<'_> {
                 chunks[0] = self.shuffled(chunks[0], |byte| {
                     byte / memory.bytes() * lane.bytes() + byte % memory.bytes()
                 });
+            }
+            if let Some(address) = self.plain_address(element, how) {
+                self.ir.store(element.chunk(), address, chunks[0]);
+                break;
             }
             for (position, chunk) in (0..registers).zip(chunks) {
                 let (mask, offset) = self.chunk_mask(element, predicate, granule, position);
@@ -348,7 +368,7 @@ impl Lifter<'_> {
         let (start, mut loaded) = (self.start(element, granules, how)?, [None; 2]);
         self.assign(self.word.rd(), |this, granule| {
             *loaded[granule % granules].get_or_insert_with(|| {
-                let predicate = this.governing(granule);
+                let predicate = this.governing(field::PG, granule, element.lane);
                 this.load_granules(element, start, predicate, granule)[0]
             })
         });
@@ -367,8 +387,12 @@ impl Lifter<'_> {
             self.harmless_address(),
             self.ir.apply(op::And(Modifier::NONE), Type::I64, (distance, is_active)),
         );
+        self.load_element(element, Address::Indexed(origin, distance, Modifier::NONE))
+    }
+
+    fn load_element(&mut self, element: Element, address: Address) -> Int {
         let load = if element.sign == Sign::Signed { op::LoadSigned64 } else { op::Load };
-        self.ir.load(load, element.memory, Address::Indexed(origin, distance, Modifier::NONE))
+        self.ir.load(load, element.memory, address)
     }
 
     fn past_harmless(&mut self, address: Int) -> Int {
@@ -379,6 +403,15 @@ impl Lifter<'_> {
     fn load_and_broadcast(&mut self) {
         const IMM6: Field = Field::bits(21, 16);
         let element = self.element_of(Field::bits(14, 13));
+        let (base, offset) =
+            (self.x_or_sp(self.word.rn()), self.word.get(IMM6) * element.memory.bytes());
+        if self.is_all_active(element.lane) {
+            let chunk =
+                self.ir.load(op::LoadVector, element.memory, Address::Offset(base, offset as i32));
+            let first = self.widened_to_lanes(element, chunk);
+            let all = self.ir.apply(op::BroadcastLane(0), granule_type(element.lane), first);
+            return self.assign(self.word.rd(), |_, _| all);
+        }
         let active: Pieces =
             self.pieces(|this, granule| this.active(field::PG, granule, element.lane));
         let any = active[1..self.granules()]
@@ -387,8 +420,7 @@ impl Lifter<'_> {
         let bits = self.ir.apply(op::SignBits, BYTES, any);
         let negated = self.ir.apply(op::Sub(Modifier::NONE), Type::I64, (Int::ZERO, bits));
         let is_active = self.modified(Type::I64, negated, Shift::Asr, 63);
-        let base = self.x_or_sp(self.word.rn());
-        let address = self.plus(base, (self.word.get(IMM6) * element.memory.bytes()).into());
+        let address = self.plus(base, offset.into());
         let distance = self.past_harmless(address);
         let value = self.load_if(element, distance, is_active);
         let all = self.broadcast(element.lane, value);
@@ -443,19 +475,28 @@ impl Lifter<'_> {
                 &Faulting { lane, memory, offsets: Some(offsets), may_fault: true },
             );
         }
+        let is_whole = !is_limited && self.is_all_active(lane);
         let (distance, governing) = (self.past_harmless(base), self.predicate_slot(field::PG));
         self.assign(self.word.rd(), |this, granule| {
-            let predicate =
-                if is_limited { this.limited(governing, granule) } else { this.governing(granule) };
+            let predicate = if is_limited {
+                this.limited(governing, granule)
+            } else {
+                this.governing(field::PG, granule, element.lane)
+            };
             let (bits, own) = (
                 this.ir.apply(op::SignBits, BYTES, predicate),
                 this.piece(offsets.register, granule),
             );
             let gathered = (0..ty.lanes() as u8).fold(None, |gathered, index| {
-                let bit = BitField::new(u32::from(index) * lane.bytes(), 1);
-                let is_active = this.ir.apply(op::ExtractSigned(bit), Type::I64, bits);
-                let distance = this.lane_address(distance, own, offsets.modifier, ty, index);
-                let value = this.load_if(element, distance, is_active);
+                let value = if is_whole {
+                    let offset = this.ir.apply(op::ExtractLane(index), ty, own);
+                    this.load_element(element, Address::Indexed(base, offset, offsets.modifier))
+                } else {
+                    let bit = BitField::new(u32::from(index) * lane.bytes(), 1);
+                    let is_active = this.ir.apply(op::ExtractSigned(bit), Type::I64, bits);
+                    let distance = this.lane_address(distance, own, offsets.modifier, ty, index);
+                    this.load_if(element, distance, is_active)
+                };
                 Some(match gathered {
                     None => this.ir.apply(op::IntToVector, Type::I64, value),
                     Some(earlier) => this.ir.apply(op::InsertLane(index), ty, (earlier, value)),

@@ -6,6 +6,7 @@
 
 pub(super) mod float;
 pub(super) mod integer;
+pub(super) mod known;
 pub(super) mod memory;
 pub(super) mod moves;
 pub(super) mod predicates;
@@ -129,10 +130,10 @@ impl Lifter<'_> {
 
     /// Reads a granule of a Z or P register.
     fn piece(&mut self, slot: u32, granule: usize) -> Vector {
-        if slot < PREDICATES && granule == 0 {
-            self.v(slot)
-        } else {
-            self.load_granule(slot, granule)
+        match self.exact_lane(slot) {
+            Some(lane) => self.all_true(lane),
+            None if slot < PREDICATES && granule == 0 => self.v(slot),
+            None => self.load_granule(slot, granule),
         }
     }
 
@@ -142,6 +143,7 @@ impl Lifter<'_> {
         if slot < PREDICATES && granule == 0 {
             self.ir.set_v(slot, value);
         } else {
+            self.forget(slot);
             self.store_granule(slot, granule, value);
         }
     }
@@ -188,8 +190,18 @@ impl Lifter<'_> {
         self.shuffled(predicate, |byte| byte & !(lane.bytes() - 1))
     }
 
+    fn is_all_active(&mut self, lane: Size) -> bool {
+        self.is_full(self.predicate_slot(field::PG), lane)
+    }
+
+    /// A granule of a predicate, of which only the first byte of each lane counts.
+    fn governing(&mut self, governing: Field, granule: usize, lane: Size) -> Vector {
+        let slot = self.predicate_slot(governing);
+        if self.is_full(slot, lane) { self.all_true(lane) } else { self.piece(slot, granule) }
+    }
+
     fn active(&mut self, governing: Field, granule: usize, lane: Size) -> Vector {
-        let predicate = self.piece(self.predicate_slot(governing), granule);
+        let predicate = self.governing(governing, granule, lane);
         self.lane_mask(predicate, lane)
     }
 
@@ -235,7 +247,7 @@ impl Lifter<'_> {
         let (ty, target) = (granule_type(lane), self.word.rd());
         for granule in 0..self.granules() {
             let mut operands = sources.map(|source| self.source(source, granule, lane));
-            let is_whole = matches!(predication, Predication::Whole);
+            let is_whole = matches!(predication, Predication::Whole) || self.is_all_active(lane);
             let active = (!is_whole).then(|| self.active(field::PG, granule, lane));
             if let (Predication::Quiet(filler), Some(active)) = (predication, active) {
                 operands = operands.map(|operand| self.quieted(ty, active, operand, filler));

@@ -70,6 +70,9 @@ impl Lifter<'_> {
 
     fn choose(&mut self, governing: Field, chosen: Source, otherwise: Source) {
         let lane = self.lane_size();
+        if self.is_full(self.predicate_slot(governing), lane) {
+            return self.fill(chosen);
+        }
         self.assign(self.word.rd(), |this, granule| {
             let active = this.active(governing, granule, lane);
             let [chosen, otherwise] =

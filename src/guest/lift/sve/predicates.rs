@@ -9,7 +9,7 @@ use crate::guest::word::Field;
 use crate::guest::word::field::{PD, PG, PG4, PM, PN};
 use crate::ir::lanes::Comparison::{self, *};
 use crate::ir::typed::{Int, Vector, op};
-use crate::ir::{Alternative, Condition, Modifier, Shift, Size, Type};
+use crate::ir::{Alternative, Condition, Modifier, Op, Shift, Size, Type};
 
 /// The bits of this many granules of a predicate fit one integer.
 const GRANULES_PER_WORD: usize = 4;
@@ -60,6 +60,8 @@ encodings! { self, Sve, [];
 
 /// Of a compare, picks the second comparison. Of a `while`, says whether equality holds too.
 const VARIANT: Field = Field::bit(4);
+/// Of a `while`.
+const UNSIGNED: Field = Field::bit(11);
 
 impl Lifter<'_> {
     /// A granule of the predicate whose lanes of this size are all true.
@@ -77,7 +79,12 @@ impl Lifter<'_> {
 
     fn set_pattern(&mut self) -> Pieces {
         let lane = self.lane_size();
-        let count = self.ir.int(pattern_count(self.word.rn(), self.lane_count(lane)) as u64);
+        let count = pattern_count(self.word.rn(), self.lane_count(lane));
+        if count == self.lane_count(lane) {
+            self.set_all_true(self.predicate_slot(PD), lane);
+            return [self.all_true(lane); _];
+        }
+        let count = self.ir.int(count as u64);
         let result = self.leading_lanes(count);
         self.set_pieces(self.predicate_slot(PD), &result);
         result
@@ -155,7 +162,10 @@ impl Lifter<'_> {
             op::VectorAnd
         };
         let all_true = self.all_true(lane);
-        let governing = self.governed(&[all_true; _], self.predicate_slot(PG));
+        let governing = self.pieces(|this, granule| {
+            let predicate = this.governing(PG, granule, lane);
+            this.and(predicate, all_true)
+        });
         let result = self.pieces(|this, granule| {
             let [a, b] = sources.map(|source| this.source(source, granule, lane));
             let holds = this.ir.apply(op::VectorCompare(comparison), granule_type(lane), (a, b));
@@ -255,9 +265,7 @@ impl Lifter<'_> {
     /// How many lanes a `while` sets, when it steps from `low` to `high`. `limit` is the operand
     /// that does not move, and `end` the last unsigned value in the direction of the steps.
     fn lanes_between(&mut self, [low, high, limit]: [Int; 3], is_inclusive: bool, end: u64) -> Int {
-        const WIDE: Field = Field::bit(12);
-        const UNSIGNED: Field = Field::bit(11);
-        let ty = if self.word.has(WIDE) { Type::I64 } else { Type::I32 };
+        let ty = self.counter_type();
         let lanes = self.lane_count(self.lane_size()) as u64;
         let (all, enough) = (self.ir.int(lanes), self.ir.int(lanes - u64::from(is_inclusive)));
         let span = self.ir.apply(op::Sub(PLAIN), ty, (high, low));
@@ -290,13 +298,47 @@ impl Lifter<'_> {
         self.ir.apply(op::Compare(PLAIN), Type::I64, (negated, is_full));
     }
 
+    fn counter_type(&self) -> Type {
+        const WIDE: Field = Field::bit(12);
+        if self.word.has(WIDE) { Type::I64 } else { Type::I32 }
+    }
+
+    /// Tests whether the operands of a `while` are in order, and at least a vector's lanes apart.
+    pub(super) fn test_for_full_while(&mut self) -> Op {
+        const COUNTS_UP: Field = Field::bit(10);
+        let ((start, limit), ty) = (self.sources(), self.counter_type());
+        let ends = if self.word.has(COUNTS_UP) { (limit, start) } else { (start, limit) };
+        let span = self.ir.apply(op::SubFlags(PLAIN), ty, ends);
+        let is_ordered = if self.word.has(UNSIGNED) { Condition::Cs } else { Condition::Ge };
+        let span = self.ir.apply(op::Select(is_ordered, Alternative::Same), ty, (span, Int::ZERO));
+        let lanes = self.ir.int(self.lane_count(self.lane_size()) as u64);
+        self.ir.apply(op::Compare(PLAIN), ty, (span, lanes));
+        op::BranchIf(Condition::Cs).on(Type::I64, ())
+    }
+
+    /// In the fast copy of a loop, lifts a `while` that sets every lane, and returns true.
+    fn while_is_full(&mut self) -> bool {
+        let Some(knowledge) = &mut self.knowledge else { return false };
+        knowledge.is_full_while = true;
+        self.set_all_true(self.predicate_slot(PD), self.lane_size());
+        // Zero minus one sets N alone.
+        self.ir.apply(op::Compare(PLAIN), Type::I64, (Int::ZERO, Int::ONE));
+        true
+    }
+
     fn while_up(&mut self) {
+        if self.while_is_full() {
+            return;
+        }
         let (start, limit) = self.sources();
         let count = self.lanes_between([start, limit, limit], self.word.has(VARIANT), u64::MAX);
         self.set_leading(count);
     }
 
     fn while_down(&mut self) {
+        if self.while_is_full() {
+            return;
+        }
         let ((start, limit), lane) = (self.sources(), self.lane_size());
         let count = self.lanes_between([limit, start, limit], !self.word.has(VARIANT), 0);
         let lanes = self.ir.int(self.lane_count(lane) as u64);
@@ -307,7 +349,8 @@ impl Lifter<'_> {
         self.test_predicate(&[all_true; _], &result);
     }
 
-    /// As many lanes as fit between two addresses. If they cannot conflict, that is all of them.
+    /// As many lanes as fit between two addresses. If none does, or they cannot conflict, that is
+    /// all of them.
     fn while_apart(&mut self) {
         let ((first, second), lane, ty) = (self.sources(), self.lane_size(), Type::I64);
         let [ahead, behind] =
@@ -317,7 +360,7 @@ impl Lifter<'_> {
         let distance = self.modified(ty, bytes, Shift::Lsr, lane.log2());
         let all = self.ir.int(self.lane_count(lane) as u64);
         let fitting = self.pick(ty, (distance, Condition::Cc, all), distance, all);
-        let count = self.pick(ty, (bytes, Condition::Eq, Int::ZERO), all, fitting);
+        let count = self.pick(ty, (distance, Condition::Eq, Int::ZERO), all, fitting);
         self.set_leading(count);
     }
 
