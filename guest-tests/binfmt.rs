@@ -176,6 +176,23 @@ fn set_id_programs_get_their_ids_and_none_of_their_callers_settings() {
     }
 }
 
+#[test]
+fn a_filter_outlasts_a_gain_of_privileges_and_cannot_be_forged() {
+    let script = r#"
+        chmod 755 .
+        for file in suid:4755 closed:4711; do install -o 41 -m ${file#*:} "$GUEST" ${file%:*}; done
+        cp "$GUEST" start
+        dbt binfmt install --credentials >/dev/null
+        ./start admin ./suid
+        ./start admin ./closed
+        ./start confined ./start
+        ./start forged ./suid"#;
+    let expected = "filtered, secure 1, no entry\n".repeat(3) + "free, secure 1, no entry\n";
+    if let Some(run) = with_registry_and_users(&Folder::new(), script) {
+        run.env("GUEST", guest("linux/privileged.c")).finish().prints(&expected).succeeds();
+    }
+}
+
 /// Buildah needs no container runtime with `chroot` isolation, and keeps its state under /run and
 /// /var.
 #[test]

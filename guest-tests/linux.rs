@@ -51,6 +51,25 @@ fn io_uring_and_aio() {
 }
 
 #[test]
+fn userfaultfd() {
+    let source = "linux/userfaults.c";
+    passes(Run::native(Build::file(source).native().finish()));
+    for tiers in ["first", "optimized"] {
+        passes(Run::dbt(guest(source)).options(["--tiers", tiers]));
+    }
+}
+
+#[test]
+fn clocks() {
+    is_as_on_the_host("linux/clocks.c");
+}
+
+#[test]
+fn a_guest_can_have_48_address_bits() {
+    passes(Run::dbt(guest("linux/halves.c")).options(["--address-bits", "48"]));
+}
+
+#[test]
 fn restrictions_outlast_exec_and_other_guests_show() {
     let source = "linux/keeping.c";
     passes(Run::native(Build::file(source).native().finish()));

@@ -12,7 +12,7 @@ use super::{Failure, size};
 use crate::engine::{Settings, Tiers};
 use crate::guest::model::{CpuModel, MODELS};
 use crate::guest::scalable::VectorLength;
-use crate::linux::{Debugger, Observers};
+use crate::linux::{AddressBits, Debugger, Observers};
 use crate::regalloc::Policy;
 use crate::tools::gdb::{self, Gdb};
 use crate::tools::perf_map;
@@ -40,6 +40,10 @@ pub struct SystemOptions {
     /// The size of a page of memory: 4K, 16K or 64K [default: this machine's]
     #[arg(long, env = "DBT_PAGE_SIZE", value_name = "SIZE", value_parser = size::parse_page)]
     pub page_size: Option<u64>,
+
+    /// The size of the address space, for a race detector that dbt does not recognise
+    #[arg(long, env = "DBT_ADDRESS_BITS", value_name = "BITS", value_enum)]
+    pub address_bits: Option<AddressBits>,
 }
 
 // The settings that change translated code. `dump` and `cache warm` take these too.

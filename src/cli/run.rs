@@ -97,6 +97,7 @@ fn launch(guest: Guest, args: Args, relaunch: Relaunch) -> Result<(), Failure> {
         release: args.system.kernel_release,
         stack_bytes: args.system.stack_size,
         page_bytes: args.system.page_size,
+        address_bits: args.system.address_bits,
         engine,
         relaunch,
         observers,

@@ -31,7 +31,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use self::executable::CodeKind;
 use self::regions::Regions;
 pub use self::report::CodeSpan;
-pub use self::signals::{ENGINE_SIGNALS, claim_fault, interrupt};
+pub use self::signals::{
+    ENGINE_SIGNALS, abandon_access, claim_fault, expect_stalls, interrupt, is_fault,
+};
 pub use self::stop::{Fault, FaultKind, Stop};
 use self::stored::StoredImages;
 use self::stored_maps::StoredMaps;

@@ -47,6 +47,11 @@ pub struct HostFault {
     pub address: GuestAddr,
 }
 
+impl HostFault {
+    /// Stands for an access that was given up, and is to be tried again.
+    const ABANDONED: Self = Self { signal: 0, code: 0, address: GuestAddr(0) };
+}
+
 /// Why translated code returned. The guest's state is exact in each case.
 pub enum Exit {
     Trap(Trap),
@@ -145,6 +150,18 @@ impl Thread {
         // SAFETY: the thread is in translated code, so none of its Rust code is using the context.
         unsafe { (*thread.context.get()).stopped.pc = pc.0 };
         Some(HostAddr(thread.engine.routines.faulted))
+    }
+
+    /// As [`Self::catch_fault`], for a thread that a signal has found at a memory access. It leaves
+    /// as if from a poll.
+    pub fn abandon_access(pc: HostAddr) -> Option<HostAddr> {
+        let thread = Self::attached()?;
+        let region = thread.locate(pc)?;
+        let table = SafepointTable::new(region.safepoints, region.entry, &thread.engine.convention);
+        table
+            .at(region.offset)
+            .find(|point| matches!(point.cause(), Cause::Read | Cause::Write))?;
+        Self::catch_fault(pc, HostFault::ABANDONED)
     }
 }
 
@@ -306,6 +323,7 @@ impl OwnThread {
             .last()
             .unwrap_or_else(|| panic!("{fault:?} at no safepoint of the region {}", region.entry));
         point.rebuild(host, runtime::saved_flags, compared, cpu);
+        let fault = fault.filter(|fault| fault.signal != HostFault::ABANDONED.signal);
         let Some(fault) = fault else { return Exit::Poll };
         let (cause, untags_addresses) = (point.cause(), region.untags_addresses);
         Exit::Fault { fault, cause, untags_addresses, stale: point.stale_registers() }

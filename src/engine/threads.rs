@@ -173,7 +173,7 @@ impl Threads {
     pub fn send_out(&mut self) {
         self.leave_behind();
         self.watched.iter().for_each(|thread| thread.request_stop());
-        self.watched.iter().for_each(|thread| thread.presence.wait());
+        self.watched.iter().for_each(|thread| thread.presence.wait(thread.id()));
     }
 
     /// Makes sure that no thread is in some code, or can get back to it. A library that one thread
@@ -184,7 +184,7 @@ impl Threads {
             Visits::One(visitor, keys) => {
                 self.announce(&Withdrawn { keys, holds_threads: true });
                 if visitor.is_watched.load(Relaxed) {
-                    visitor.presence.wait();
+                    visitor.presence.wait(visitor.id());
                 }
             }
             Visits::Many => self.evacuate(),

@@ -203,7 +203,7 @@ pub unsafe extern "C" fn evaluate(context: *mut Context, operation: u64) {
         unsafe { (&mut (*context).cpu, &mut (*context).arguments, &mut (*context).events) };
     events.evaluations += 1;
     if op.opcode == Opcode::ReadClock {
-        arguments[0] = raw_monotonic_nanoseconds().into();
+        arguments[0] = nanoseconds(arguments[0] as i32).unwrap_or(u64::MAX).into();
         return;
     }
     let mut fpsr = cpu.fpsr as u32;
@@ -241,9 +241,15 @@ pub fn random() -> Option<u64> {
     (length == bytes.len() as isize).then(|| u64::from_ne_bytes(bytes))
 }
 
-fn raw_monotonic_nanoseconds() -> u64 {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+/// Reads one of the clocks that a vDSO serves.
+fn nanoseconds(clock: libc::clockid_t) -> Option<u64> {
+    use libc::*;
+    let is_served = matches!(
+        clock,
+        CLOCK_REALTIME | CLOCK_MONOTONIC | CLOCK_MONOTONIC_RAW..=CLOCK_BOOTTIME | CLOCK_TAI
+    );
+    let mut now = timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `now` is a valid place for the result.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_RAW, &raw mut now) };
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+    let is_read = is_served && unsafe { clock_gettime(clock, &raw mut now) } == 0;
+    is_read.then_some(now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64)
 }

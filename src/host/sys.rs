@@ -17,6 +17,10 @@ use std::sync::atomic::AtomicBool;
 pub use self::native::{clone_onto_stack, context_pc, set_context_pc, switch_stack};
 use crate::address::HostAddr;
 
+/// The signal by which dbt interrupts a thread for its own reasons. It is a real-time signal, so
+/// the kernel never merges it with another, and C libraries keep it from their programs.
+pub const OWN_SIGNAL: i32 = 33;
+
 /// What [`cancellable_syscall`] returns if it did not make the call: the kernel's own
 /// -ERESTARTNOINTR.
 pub const CANCELLED: i64 = -513;

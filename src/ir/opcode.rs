@@ -294,8 +294,8 @@ operations! {
     /// Calls the guest's own routine of this number, which may read and write the granules and
     /// the FPSR, and nothing else.
     Execute<routine: u32>(Int, Int, Int) -> Int: KEEP;
-    /// Nanoseconds of the host's raw monotonic clock.
-    ReadClock() -> Int: KEEP;
+    /// Nanoseconds of the host's clock with this id, or -1 if only a syscall could read that.
+    ReadClock(Int) -> Int: KEEP;
 
     // Control. A conditional branch goes to the block's first successor if its test holds.
 

@@ -85,9 +85,11 @@ pub use inspect::{
 pub use launch::{Launch, LaunchError, run};
 pub use loader::guest::{Guest, Privilege, Program, Relaunch};
 pub use loader::libraries::{file_in_sysroot, libraries_of, sysroot_for};
+pub use memory::AddressBits;
 pub use observe::{
     Arg, Call, CrashReporter, Debugger, Observers, Resume, Returns, ThreadView, Tracer,
 };
 pub use sys::heap::Heap;
 pub use sys::kernel::is_readable;
 pub use sys::startup::StartVectors;
+pub use task::inheritance::is_inheritance;

@@ -124,6 +124,47 @@ static void exec_after_vfork(char *self) {
     CHECK(stop_of(child) == SIGTRAP && ptrace(PTRACE_PEEKTEXT, child, registers(child).PC, 0) != -1 && end_of(child, 0) == EXITED(6));
 }
 
+// Each interruption races a signal, and none may be lost.
+static void interruptions_swallow_no_signal(void) {
+    int ready[2], signal = SIGTRAP;
+    CHECK(!pipe(ready));
+    pid_t child = fork();
+    if (!child) {
+        handle(signal, leave, 0);
+        for ((void)!write(ready[1], "", 1);; pause()) {}
+    }
+    CHECK(read(ready[0], &(char){0}, 1) == 1 && !ptrace(PTRACE_SEIZE, child, 0, 0) && !ptrace(PTRACE_INTERRUPT, child, 0, 0));
+    CHECK(stop_of(child) == EVENT(STOP));
+    for (int round = 0; round < 50 && !failures; round++) {
+        CHECK(!ptrace(PTRACE_CONT, child, 0, 0) && !ptrace(PTRACE_INTERRUPT, child, 0, 0) && !syscall(SYS_tgkill, child, child, signal));
+        int stop = stop_of(child);
+        while (stop == EVENT(STOP)) stop = resume(PTRACE_CONT, child, 0);
+        CHECK(stop == signal);
+    }
+    kill(child, SIGKILL), status_of(child);
+}
+
+static volatile int is_sent, was_pending;
+
+static int newborn(void *unused) {
+    uint64_t pending;
+    while (!is_sent) sched_yield();
+    syscall(SYS_rt_sigpending, &pending, sizeof pending);
+    return was_pending = pending >> 31 & 1 ? 1 : -1;
+}
+
+// glibc takes signal 32 for itself, and dbt has a glibc too.
+static void a_new_thread_blocks_what_its_parent_did(void) {
+    syscall(SYS_rt_sigprocmask, SIG_BLOCK, &(uint64_t){1UL << 31}, NULL, sizeof(uint64_t));
+    for (int round = 0; round < 30; round++) {
+        is_sent = was_pending = 0;
+        int sharing = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD;
+        syscall(SYS_tgkill, getpid(), clone(newborn, (char *)malloc(1 << 16) + (1 << 16), sharing, NULL), 32);
+        for (is_sent = 1; !was_pending;) sched_yield();
+        if (was_pending < 0) _exit(1);
+    }
+}
+
 int main(int count, char **words) {
     if (count > 1) return is_blocked(SIGTRAP) ? 1 : 6;
     signals_can_be_dropped_and_changed();
@@ -132,5 +173,7 @@ int main(int count, char **words) {
     syscalls_stop_and_can_be_changed();
     events(words[0]);
     exec_after_vfork(words[0]);
+    interruptions_swallow_no_signal();
+    CHECK(end_of(TRACED(a_new_thread_blocks_what_its_parent_did()), 0) == 0);
     return finish();
 }

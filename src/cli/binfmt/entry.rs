@@ -40,8 +40,11 @@ impl Start {
         let Self { mut guest, privilege } = self;
         if privilege == Privilege::Raised {
             // The program may drop its real id and start another, which would trust these. The
-            // dynamic linker removes `LD_PRELOAD` for the same reason.
-            guest.envp.retain(|entry| !variables::is_setting(entry));
+            // dynamic linker removes `LD_PRELOAD` for the same reason. The Linux layer vets and
+            // removes its own entries.
+            guest.envp.retain(|entry| {
+                !variables::is_setting(entry) || crate::linux::is_inheritance(entry)
+            });
         }
         let options = match privilege {
             Privilege::Ordinary => qemu::apply_variables(&mut guest.envp)?,

@@ -20,6 +20,8 @@ const FPCR_FZ16: u32 = 1 << 19;
 
 // After `L`, a system register or instruction is named by `op0`, `op1`, `CRn`, `CRm` and `op2`.
 encodings! { self, Base, [];
+    // dbt's vDSO reads a clock with `svc #0xdb7c`, so that it need not leave translated code.
+    SvcClock "11010100 000 1101101101111100 000 01" [Reads(0), Writes(2)] => self.read_clock();
     Svc "11010100 000 xxxxxxxxxxxxxxxx 000 01" [Goes(Stop)] => self.trap_after(Trap::Syscall);
     Brk "11010100 001 xxxxxxxxxxxxxxxx 000 00" [Goes(Stop)] => self.breakpoint();
 
@@ -55,7 +57,7 @@ encodings! { self, Base, [];
     MrsFpsr "1101010100 1 11 011 0100 0100 001 =X" => self.read_register(op::ReadFpsr, Type::I32);
     MrsCntfrq "1101010100 1 11 011 1110 0000 000 =X" => self.read_constant(COUNTER_HERTZ);
     MrsCntvct "1101010100 1 11 011 1110 0000 010 =X"
-        => self.read_register(op::ReadClock, Type::I64);
+        => self.read_counter();
 
     MsrTpidr "1101010100 0 11 011 1101 0000 010 X" => self.write_state(StateField::Tpidr);
     MsrNzcv "1101010100 0 11 011 0100 0010 000 X" [SetsFlags] => self.write_flags();
@@ -104,6 +106,20 @@ impl Lifter<'_> {
     fn read_register(&mut self, read: Operation<(), Int>, ty: Type) {
         let value = self.ir.apply(read, ty, ());
         self.set_x(self.word.rd(), Type::I64, value);
+    }
+
+    fn read_counter(&mut self) {
+        const CLOCK_MONOTONIC_RAW: u64 = 4;
+        let clock = self.ir.int(CLOCK_MONOTONIC_RAW);
+        let time = self.ir.apply(op::ReadClock, Type::I64, clock);
+        self.set_x(self.word.rd(), Type::I64, time);
+    }
+
+    /// Sets x2 to the time by the clock that x0 names.
+    fn read_clock(&mut self) {
+        let clock = self.x(0);
+        let time = self.ir.apply(op::ReadClock, Type::I64, clock);
+        self.set_x(2, Type::I64, time);
     }
 
     pub(super) fn read_constant(&mut self, bits: u64) {

@@ -112,7 +112,7 @@ impl Builder {
         }
         // If the access still faults, the host may not say where.
         self.emit(Opcode::StoreState, Type::I64, [address], StateField::Subject);
-        let mask = self.int(GuestAddr::UNTAGGED_BITS);
+        let mask = self.int(GuestAddr(u64::MAX).untagged().0);
         self.binary(Opcode::And, Type::I64, address, mask)
     }
 }

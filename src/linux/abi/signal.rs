@@ -157,9 +157,10 @@ impl SigInfo {
         self.signal == libc::SIGABRT && self.code == libc::SI_TKILL && sender == std::process::id()
     }
 
-    /// `si_fd`, if a descriptor raised the signal.
+    /// `si_fd`, if a descriptor raised this real-time signal.
     pub fn descriptor(&self) -> Option<i32> {
-        (self.code == libc::SI_SIGIO).then_some(self.fields[1] as i32)
+        const POLL_CODES: std::ops::RangeInclusive<i32> = 1..=6;
+        POLL_CODES.contains(&self.code).then_some(self.fields[1] as i32)
     }
 }
 

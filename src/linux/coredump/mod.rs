@@ -114,8 +114,7 @@ impl Filter {
     /// How much of an area goes into the file, from its start.
     fn dumped_bytes(&self, area: &Area) -> u64 {
         let wants = |kind| self.0 & kind != 0;
-        let has_flag = |flag| area.detail("VmFlags").split(' ').any(|found| found == flag);
-        if has_flag("dd") || has_flag("io") || !area.permits('r') {
+        if area.has_flag("dd") || area.has_flag("io") || !area.permits('r') {
             return 0;
         }
         let is_written = ["Anonymous", "Swap"].iter().any(|name| area.detail(name) != "0 kB");
@@ -153,8 +152,14 @@ impl Output {
     /// A page that is all zeros or cannot be read becomes a hole.
     fn copy(&mut self, area: &Area, bytes: u64, offset: u64) -> io::Result<()> {
         let mut page = vec![0; kernel::page_size() as usize];
+        // The thread that serves a userfaultfd is frozen, and a read of this file never waits.
+        let memory = area.can_stall().then(|| File::open("/proc/thread-self/mem")).transpose()?;
         for done in (0..bytes).step_by(page.len()) {
-            let is_read = user::read_bytes(area.range.start + done, &mut page).is_ok();
+            let address = area.host_range().start + done;
+            let is_read = match &memory {
+                Some(memory) => memory.read_exact_at(&mut page, address.0).is_ok(),
+                None => user::read_bytes(address, &mut page).is_ok(),
+            };
             if is_read && page.iter().any(|&byte| byte != 0) {
                 self.write(&page, offset + done)?;
             }

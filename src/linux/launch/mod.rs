@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use super::loader::Refusal;
 use super::loader::guest::{Guest, Relaunch};
+use super::memory::AddressBits;
 use super::observe::Observers;
 use super::sys::kernel::Errno;
 use crate::engine::Settings;
@@ -23,6 +24,8 @@ pub struct Launch {
     pub stack_bytes: Option<u64>,
     /// The guest's page size, in place of the host's.
     pub page_bytes: Option<u64>,
+    /// The size of the address space, in place of the one that the program seems to need.
+    pub address_bits: Option<AddressBits>,
     pub engine: Settings,
     pub relaunch: Relaunch,
     pub observers: Observers,

@@ -9,7 +9,7 @@ use std::path;
 use std::sync::Mutex;
 
 use super::Launch;
-use crate::address::{GuestAddr, GuestRange};
+use crate::address::{self, GuestAddr, GuestRange};
 use crate::engine::Engine;
 use crate::guest::state::CpuState;
 use crate::linux::coredump;
@@ -17,7 +17,7 @@ use crate::linux::files::sysroot::Sysroot;
 use crate::linux::files::{busy, descriptor_path};
 use crate::linux::inspect;
 use crate::linux::loader::{self, Executable, Loaded, Refusal, handover, stack, vdso};
-use crate::linux::memory::{self, AddressSpace, Denial, GuestPages, page_end};
+use crate::linux::memory::{self, AddressBits, AddressSpace, Denial, GuestPages, page_end};
 use crate::linux::observe::Observers;
 use crate::linux::run;
 use crate::linux::seccomp::Seccomp;
@@ -82,13 +82,11 @@ fn map(mut launch: Launch, own_stack: &FirstStack) -> Result<Mapped, Refusal> {
     let inheritance = Inheritance::take(&mut launch.guest.envp);
     let signals = inherit_signals(&launch.observers, inheritance.tracing.as_ref());
     let stack_bytes = stack::limit(launch.stack_bytes);
-    // An arm64 host's own layout is one that ThreadSanitizer knows.
-    let pages = if cfg!(target_arch = "x86_64") && found.elf.has_race_detector() {
-        GuestPages::for_race_detector(stack_bytes).map_err(Refusal::Unmappable)?
-    } else {
-        GuestPages::new(own_stack, stack_bytes)
-    };
+    // An arm64 host's own layout is one that race detectors know.
+    let needed = || cfg!(target_arch = "x86_64").then(|| found.elf.needed_address_bits())?;
+    let pages = choose_pages(launch.address_bits.or_else(needed), own_stack, stack_bytes)?;
     let mut space = AddressSpace::new(engine, pages);
+    space.raise_stack();
     let program = found.elf.load(&mut space, launch.engine.cpu)?;
     space.start_heap(page_end(program.range.end));
     let linker = linker.map(|linker| linker.load(&mut space, launch.engine.cpu)).transpose()?;
@@ -115,13 +113,28 @@ fn map(mut launch: Launch, own_stack: &FirstStack) -> Result<Mapped, Refusal> {
     })
 }
 
+fn choose_pages(
+    bits: Option<AddressBits>,
+    own_stack: &FirstStack,
+    stack_bytes: u64,
+) -> Result<GuestPages, Refusal> {
+    if bits == Some(AddressBits::Bits42) {
+        return GuestPages::for_race_detector(stack_bytes).map_err(Refusal::Unmappable);
+    }
+    let pages = GuestPages::new(own_stack, stack_bytes);
+    if bits == Some(AddressBits::Bits48) && pages.top().0 <= GuestAddr::UPPER_HALF {
+        if !cfg!(target_arch = "x86_64") {
+            return Err(Refusal::TooFewAddressBits);
+        }
+        address::fold_address_space();
+    }
+    Ok(pages)
+}
+
 /// After a traced exec, the last dbt has left SIGTRAP blocked, and the host's own is pending.
 fn inherit_signals(observers: &Observers, tracing: Option<&TracedExec>) -> Signals {
     tracing.inspect(|_| inbox::discard_pending(libc::SIGTRAP));
-    let mut signals = Signals::inherit(observers);
-    // Only SIGTRAP can differ, so the host's mask stays as it is and this cannot fail.
-    tracing.inspect(|exec| _ = signals.set_mask(exec.mask));
-    signals
+    Signals::inherit(observers, tracing.map(|exec| exec.mask))
 }
 
 /// With no /proc, the path that started dbt is the only way to its file, which an exec will need.
@@ -180,7 +193,8 @@ impl Mapped {
 
         let is_published = stack.publish(&program.range);
         let first = linker.unwrap_or(program);
-        let mut state = CpuState { pc: first.entry, sp: stack.sp.0, ..CpuState::default() };
+        let sp = space.upper.unfold(stack.sp).0;
+        let mut state = CpuState { pc: first.entry, sp, ..CpuState::default() };
         extensions::prepare(&mut state, cpu);
         let process = Box::leak(Box::new(Process {
             engine,

@@ -52,6 +52,8 @@ pub enum Refusal {
     SmallPages(u64, u64),
     #[error("cannot be given smaller pages than this machine's {0} KiB")]
     HostPagesLarger(u64),
+    #[error("cannot be given 48 address bits on this machine")]
+    TooFewAddressBits,
     #[error("cannot be mapped into memory: {}", describe(*.0))]
     Unmappable(Errno),
     #[error("cannot be translated: {0}")]

@@ -1,8 +1,8 @@
 //! The vDSO: a one-page shared library with the clock functions and the return from a signal
 //! handler.
 //!
-//! Each function is an `svc`. That only leaves translated code: dbt answers from the host's own
-//! vDSO, with no syscall.
+//! The clock functions read the host's own vDSO without leaving translated code, through an `svc`
+//! with an immediate that the lifter knows. What that cannot answer becomes an ordinary syscall.
 
 use std::mem::offset_of;
 
@@ -25,13 +25,41 @@ use crate::linux::sys::user;
 const LIBRARY: &str = "linux-vdso.so.1";
 const VERSION: &str = "LINUX_2.6.39";
 
-const FUNCTIONS: [(&str, Sysno); 4] = [
-    ("__kernel_rt_sigreturn", Sysno::rt_sigreturn),
-    ("__kernel_clock_gettime", Sysno::clock_gettime),
-    ("__kernel_clock_getres", Sysno::clock_getres),
-    ("__kernel_gettimeofday", Sysno::gettimeofday),
+const FUNCTIONS: [(&str, Sysno, &[u32]); 4] = [
+    ("__kernel_rt_sigreturn", Sysno::rt_sigreturn, &[]),
+    ("__kernel_clock_gettime", Sysno::clock_gettime, &CLOCK_GETTIME),
+    ("__kernel_clock_getres", Sysno::clock_getres, &[]),
+    ("__kernel_gettimeofday", Sysno::gettimeofday, &GETTIMEOFDAY),
 ];
-
+/// Room for each function: its fast path if it has one, and then its syscall and a `ret`.
+const FUNCTION_WORDS: usize = 18;
+const RET: u32 = 0xd65f_03c0;
+const CLOCK_GETTIME: [u32; 9] = [
+    0xd41b_6f81, // svc #0xdb7c: x2 = the nanoseconds of clock x0, or -1
+    0xb7f8_0102, // tbnz x2, #63, syscall
+    0x5299_4003, // mov w3, #0xca00
+    0x72a7_7343, // movk w3, #0x3b9a, lsl #16: 1,000,000,000
+    0x9ac3_0844, // udiv x4, x2, x3
+    0x9b03_8882, // msub x2, x4, x3, x2
+    0xa900_0824, // stp x4, x2, [x1]
+    0xd280_0000, // mov x0, #0
+    RET,
+];
+const GETTIMEOFDAY: [u32; 13] = [
+    0xb500_01a1, // cbnz x1, syscall
+    0xb400_0180, // cbz x0, syscall
+    0xaa00_03e1, // mov x1, x0
+    0xd280_0000, // mov x0, #0: CLOCK_REALTIME, and also the result
+    0xd41b_6f81, // svc #0xdb7c
+    0x5280_7d03, // mov w3, #1000
+    0x9ac3_0842, // udiv x2, x2, x3
+    0x5288_4803, // mov w3, #0x4240
+    0x72a0_01e3, // movk w3, #0xf, lsl #16: 1,000,000
+    0x9ac3_0844, // udiv x4, x2, x3
+    0x9b03_8882, // msub x2, x4, x3, x2
+    0xa900_0824, // stp x4, x2, [x1]
+    RET,
+];
 /// The number of symbols, with the null one.
 const SYMBOLS: usize = FUNCTIONS.len() + 1;
 
@@ -53,7 +81,7 @@ struct Image {
     /// Padding. An unwinder looks just before a return address, and recognises a signal frame by
     /// the two instructions at that address.
     before_code: [u32; 2],
-    code: [[u32; 3]; FUNCTIONS.len()],
+    code: [[u32; FUNCTION_WORDS]; FUNCTIONS.len()],
 }
 
 #[derive(Default, IntoBytes, Immutable)]
@@ -106,7 +134,6 @@ pub fn syscall_code(number: Sysno) -> [u32; 2] {
 }
 
 fn image() -> Image {
-    const RET: u32 = 0xd65f_03c0;
     let segment = |kind, flags, offset: usize, size: usize, alignment| Segment {
         kind,
         flags,
@@ -141,9 +168,10 @@ fn image() -> Image {
         symbol_versions: [0, 2, 2, 2, 2, 0, 0, 0],
         names: *NAMES,
         before_code: [Word::NOP.0; 2],
-        code: FUNCTIONS
-            .map(|(_, number)| syscall_code(number))
-            .map(|[set_number, call]| [set_number, call, RET]),
+        code: FUNCTIONS.map(|(_, number, fast_path)| {
+            let mut words = fast_path.iter().copied().chain(syscall_code(number));
+            std::array::from_fn(|_| words.next().unwrap_or(RET))
+        }),
     }
 }
 
@@ -154,7 +182,7 @@ fn name(text: &str) -> u32 {
 }
 
 fn symbol(function: usize) -> Symbol {
-    let size = size_of::<[u32; 3]>();
+    let size = size_of::<[u32; FUNCTION_WORDS]>();
     let value = (offset_of!(Image, code) + function * size) as u64;
     Symbol {
         name: name(FUNCTIONS[function].0),

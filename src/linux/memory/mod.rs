@@ -5,9 +5,12 @@
 //! tells the engine of every change to those.
 
 pub mod breakpoints;
+mod halves;
 mod layout;
 mod page_size;
 
+pub use self::halves::AddressBits;
+use self::halves::UpperPages;
 pub use self::layout::Layout;
 pub use self::page_size::{
     choose as choose_page_size, has_large_pages, host_page_end, page_end, page_size, pages,
@@ -16,7 +19,7 @@ pub use self::pages::{GuestPages, Locking, Mapping};
 pub use self::ranges::RangeSet;
 use self::rings::Rings;
 use super::sys::kernel::{self, Errno, SysResult};
-use crate::address::{GuestAddr, GuestRange};
+use crate::address::{GuestAddr, GuestRange, is_address_space_folded};
 use crate::engine::{Engine, FileBacking, MemoryObject};
 
 #[allow(unsafe_code)]
@@ -48,6 +51,9 @@ pub struct AddressSpace {
     pub future_locking: Option<Locking>,
     pub denial: Denial,
     pub rings: Rings,
+    pub upper: UpperPages,
+    /// Where a read may have come to wait for the guest's own userfaultfd.
+    pub may_stall: RangeSet,
     executable: RangeSet,
     /// The mappings of files and of shared memory.
     views: RangeSet,
@@ -70,6 +76,8 @@ impl AddressSpace {
             future_locking: None,
             denial: Denial::None,
             rings: Rings::default(),
+            upper: UpperPages::default(),
+            may_stall: RangeSet::default(),
             executable,
             views,
             execute_only,
@@ -85,6 +93,10 @@ impl AddressSpace {
 
     pub fn execute_only(&self) -> &RangeSet {
         &self.execute_only
+    }
+
+    pub fn executable(&self) -> &RangeSet {
+        &self.executable
     }
 
     pub fn stack(&self) -> &GuestRange {
@@ -138,10 +150,21 @@ impl AddressSpace {
 
     pub fn map(&mut self, mapping: Mapping) -> SysResult<GuestAddr> {
         self.check_denial(mapping.protection, || true)?;
+        let (asked, mapping) =
+            (mapping.address, Mapping { address: mapping.address.folded(), ..mapping });
+        self.check_half(mapping.replaced_range(), asked)?;
         let range = self.overwriting(mapping.replaced_range(), |pages| pages.map(mapping))?;
+        self.upper.note(range.clone(), asked);
         self.note_view(range.clone(), &mapping);
         mapping.with_backing(|backing| self.add(range.clone(), mapping.protection, backing));
         self.lock_if_asked(range)
+    }
+
+    /// A mapping must not replace pages that the guest takes to be in the other half.
+    fn check_half(&self, replaced: Option<GuestRange>, asked: GuestAddr) -> SysResult<()> {
+        let mut parts = replaced.iter().flat_map(|range| self.owned().parts(range));
+        let is_across = |part| self.upper.is_across_from(&part, asked);
+        if is_address_space_folded() && parts.any(is_across) { Err(Errno::ENOMEM) } else { Ok(()) }
     }
 
     /// Tells the engine of memory that can have another view, through which its code could change.
@@ -179,7 +202,7 @@ impl AddressSpace {
         if self.future_locking.is_some_and(|locking| locking.apply(&range).is_err()) {
             return self.unmap(range).and(Err(Errno::EAGAIN));
         }
-        Ok(range.start)
+        Ok(self.upper.unfold(range.start))
     }
 
     /// Makes a change after which dbt cannot read what `range` held. The engine first drops its
@@ -234,6 +257,7 @@ impl AddressSpace {
 
     /// Writes as a debugger does: even to read-only memory, and so that changed code is noticed.
     pub fn force_write(&self, start: GuestAddr, bytes: &[u8]) -> bool {
+        let start = start.folded();
         let range = start..start + bytes.len() as u64;
         let write = || {
             File::options().write(true).open("/proc/thread-self/mem")?.write_all_at(bytes, start.0)
@@ -278,6 +302,13 @@ impl AddressSpace {
         if is_whole { Ok(()) } else { Err(Errno::ENOMEM) }
     }
 
+    /// In a folded address space, puts the main stack and the gap below it in the upper half.
+    pub fn raise_stack(&mut self) {
+        const GAP_BYTES: i64 = 1 << 20;
+        let stack = self.stack().start.offset(-GAP_BYTES)..self.stack().end;
+        self.upper.note(stack.clone(), stack.start + GuestAddr::UPPER_HALF);
+    }
+
     pub fn make_stack_executable(&mut self) -> SysResult<()> {
         let top_page = self.pages.stack().end.offset(-(page_size() as i64))..self.pages.stack().end;
         self.protect(top_page, PROT_READ | PROT_WRITE | PROT_EXEC | libc::PROT_GROWSDOWN)
@@ -295,7 +326,11 @@ impl AddressSpace {
         let protection = right(self.executable.contains(old.start), PROT_EXEC)
             | right(self.is_guarded(old.start), PROT_BTI)
             | right(!self.execute_only.contains(old.start), PROT_READ);
-        let replaced = pages(target, length).filter(|_| flags & libc::MREMAP_FIXED != 0);
+        let is_fixed = flags & libc::MREMAP_FIXED != 0;
+        let asked = if is_fixed { target } else { self.upper.unfold(old.start) };
+        let target = target.folded();
+        let replaced = pages(target, length).filter(|_| is_fixed);
+        self.check_half(replaced.clone(), asked)?;
         let start =
             self.overwriting(replaced, |pages| pages.remap(old.clone(), length, flags, target))?;
         let new = start..start + length;
@@ -312,8 +347,9 @@ impl AddressSpace {
         } else {
             self.forget(old);
         }
+        self.upper.note(new.clone(), asked);
         self.add(new, protection, None);
-        Ok(start)
+        Ok(self.upper.unfold(start))
     }
 
     pub fn start_heap(&mut self, start: GuestAddr) {
@@ -347,9 +383,12 @@ impl AddressSpace {
             | right(flags & libc::SHM_RDONLY == 0, PROT_WRITE)
             | right(flags & libc::SHM_EXEC != 0, PROT_EXEC);
         self.check_denial(protection, || true)?;
+        let (asked, address) = (address, address.folded());
         let replaces = flags & libc::SHM_REMAP != 0 && address.0 != 0;
         let replaced = pages(address.align_down(page_size()), length).filter(|_| replaces);
+        self.check_half(replaced.clone(), asked)?;
         let range = self.overwriting(replaced, |pages| pages.attach(id, address, length, flags))?;
+        self.upper.note(range.clone(), asked);
 
         self.views.insert(range.clone());
         self.engine.view_mapped(range.clone(), Some(MemoryObject::SystemV(id)), 0, true);
@@ -359,6 +398,7 @@ impl AddressSpace {
 
     /// `shmdt`.
     pub fn detach(&mut self, start: GuestAddr) -> SysResult<()> {
+        let start = start.folded();
         let segment = self.pages.segment_at(start);
         self.overwriting(segment.clone(), |pages| pages.detach(start))?;
         self.forget(segment.unwrap_or_default());

@@ -3,8 +3,8 @@
 use std::fs;
 use std::io::Write;
 
-use crate::address::{GuestAddr, GuestRange};
-use crate::linux::memory::{RangeSet, has_large_pages, page_size};
+use crate::address::{GuestAddr, GuestRange, is_address_space_folded};
+use crate::linux::memory::{AddressSpace, RangeSet, has_large_pages, page_size};
 use crate::linux::task::Process;
 
 /// The kernel pads a line to this width before a name.
@@ -52,6 +52,22 @@ impl Area {
         let lines = str::from_utf8(&self.details).unwrap_or_default().lines();
         let mut values = lines.filter_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
         values.next().unwrap_or_default().trim()
+    }
+
+    /// Whether `VmFlags` in smaps has this one.
+    pub fn has_flag(&self, flag: &str) -> bool {
+        self.detail("VmFlags").split(' ').any(|found| found == flag)
+    }
+
+    /// Whether a read of the area can wait for a userfaultfd. It needs the fields of smaps.
+    pub fn can_stall(&self) -> bool {
+        self.has_flag("um") || self.has_flag("ui")
+    }
+
+    /// Where the host has the area.
+    pub fn host_range(&self) -> GuestRange {
+        let start = self.range.start.folded();
+        start..start + (self.range.end - self.range.start)
     }
 
     fn part(&self, range: GuestRange) -> Self {
@@ -175,5 +191,18 @@ fn read(process: &Process, file: &str) -> Vec<Area> {
         }
     }
     areas.reverse();
+    if is_address_space_folded() { unfolded(&areas, &space) } else { areas }
+}
+
+/// The areas at the addresses by which the guest knows them.
+fn unfolded(areas: &[Area], space: &AddressSpace) -> Vec<Area> {
+    let parts = areas.iter().flat_map(|area| {
+        space.upper.split(&area.range).map(|part| {
+            let start = space.upper.unfold(part.start);
+            Area { range: start..start + (part.end - part.start), ..area.part(part) }
+        })
+    });
+    let mut areas: Vec<_> = parts.collect();
+    areas.sort_by_key(|area| area.range.start);
     areas
 }

@@ -8,6 +8,7 @@
 //! the thread group, and every other thread picks it up before its next syscall.
 
 pub mod bpf;
+pub mod voucher;
 
 use std::collections::BTreeMap;
 use std::iter;

@@ -31,6 +31,8 @@ pub struct Actions {
     known: [Option<Action>; LAST_SIGNAL as usize],
     /// Signals that dbt catches even if the guest does not.
     watched: SigSet,
+    /// Signals that dbt catches even if the guest ignores them.
+    reserved: SigSet,
     /// What the host was last told. `posix_spawn` alone sets every action again, mostly to no
     /// effect.
     told: [Option<(Disposition, u64)>; LAST_SIGNAL as usize],
@@ -41,7 +43,8 @@ impl Actions {
     /// caught too, so that it hears of them.
     pub fn inherit(is_observed: bool) -> Self {
         let watched = if is_observed { fatal_signals() } else { SigSet::ENGINE };
-        let mut actions = Self { known: [None; _], watched, told: [None; _] };
+        let mut actions =
+            Self { known: [None; _], watched, reserved: SigSet::ENGINE, told: [None; _] };
         watched.signals().for_each(|signal| actions.start_watching(signal));
         actions.watch_if_cores_are_allowed();
         actions
@@ -70,6 +73,21 @@ impl Actions {
         }
     }
 
+    /// From now on dbt catches `signal` whatever the guest's action is.
+    pub fn reserve(&mut self, signal: i32) {
+        if !self.reserved.contains(signal) {
+            let action = self.get(signal);
+            self.reserved = self.reserved | SigSet::of(&[signal]);
+            self.set(signal, action);
+        }
+    }
+
+    /// The signals that the guest ignores, and the host does not.
+    pub fn caught_though_ignored(&mut self) -> SigSet {
+        let ignored = self.reserved.signals().filter(|&signal| self.get(signal).is_ignored());
+        ignored.fold(SigSet::EMPTY, |set, signal| set | SigSet::of(&[signal]))
+    }
+
     fn watch(&mut self, signals: SigSet) {
         let added = signals - self.watched;
         self.watched = self.watched | added;
@@ -82,7 +100,7 @@ impl Actions {
 
     /// Whether the host's kernel takes the default action, and dbt never hears of it.
     pub fn is_left_to_host(&mut self, signal: i32) -> bool {
-        self.get(signal).is_default() && !self.watched.contains(signal)
+        self.get(signal).is_default() && !(self.watched | self.reserved).contains(signal)
     }
 
     /// Sets the guest's action, and returns the one before.
@@ -113,7 +131,7 @@ impl Actions {
     /// Gives the host the action that stands for the guest's. Returns the host's action before,
     /// unless the host needed no telling.
     fn tell_host(&mut self, signal: i32, action: &Action) -> Option<Action> {
-        let is_watched = SigSet::ENGINE.contains(signal)
+        let is_watched = self.reserved.contains(signal)
             || (action.is_default() && self.watched.contains(signal));
         let shared = action.flags & SHARED_FLAGS;
         let (disposition, flags) = if action.has_handler() {

@@ -17,6 +17,7 @@ use super::observe::Observers;
 use super::sys::inbox::{self, Disposition};
 use super::sys::kernel::{Errno, RESTART, SysResult};
 use super::sys::lock;
+use crate::host::sys::OWN_SIGNAL;
 
 /// One thread's signal state.
 #[derive(Clone)]
@@ -30,10 +31,17 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// Takes over what the process was started with.
-    pub fn inherit(observers: &Observers) -> Self {
+    /// Takes over what the process was started with. `guest_mask` is given if the last dbt blocked
+    /// more than the guest did.
+    pub fn inherit(observers: &Observers, guest_mask: Option<SigSet>) -> Self {
         let actions = Actions::inherit(observers.tracer.is_some() || observers.debugger.is_some());
-        let mask = inbox::unblock_engine_signals();
+        let mask = match guest_mask {
+            Some(mask) => {
+                inbox::set_host_mask(mask - SigSet::ENGINE);
+                mask - SigSet::UNBLOCKABLE
+            }
+            None => inbox::unblock_engine_signals(),
+        };
         Self {
             alt_stack: AltStack::DISABLED,
             mask,
@@ -61,12 +69,18 @@ impl Signals {
         action
     }
 
-    /// Takes back the signal for which dbt's glibc installs a handler when it makes its first
+    /// Prepares for a new host thread. glibc starts it with one signal unblocked whatever the
+    /// guest's mask, so dbt must catch that signal in order to give it back to the kernel.
+    pub fn expect_thread(&self) {
+        const SIGCANCEL: i32 = 32;
+        self.actions().reserve(SIGCANCEL);
+    }
+
+    /// Takes back dbt's own signal, for which glibc installs a handler when it makes its first
     /// thread.
     pub fn reclaim_from_libc(&self) {
-        const SIGSETXID: i32 = 33;
         static ONCE: Once = Once::new();
-        ONCE.call_once(|| self.actions().reinstall(SIGSETXID));
+        ONCE.call_once(|| self.actions().reinstall(OWN_SIGNAL));
     }
 
     pub fn mask(&self) -> SigSet {
@@ -197,18 +211,19 @@ impl Signals {
     }
 
     /// Calls `exec` with the guest's real mask and ignored signals in force on the host, the
-    /// engine's included, so that the next program inherits them. Of the engine's signals,
-    /// `deferred` are blocked too.
+    /// engine's included, so that the next program inherits them. The signals in `deferred`
+    /// are blocked too.
     pub fn across_exec(&self, deferred: SigSet, exec: impl FnOnce() -> SysResult) -> SysResult {
         inbox::set_host_mask_unless_signalled(self.mask | deferred)?;
-        let ignored =
-            SigSet::ENGINE.signals().filter(|&signal| self.actions().get(signal).is_ignored());
-        let ignored = ignored.fold(SigSet::EMPTY, |set, signal| set | SigSet::of(&[signal]));
+        let ignored = self.actions().caught_though_ignored();
         ignored.signals().for_each(|signal| {
             inbox::install(signal, Disposition::Ignore, 0);
         });
         let result = exec();
         ignored.signals().for_each(|signal| self.actions().reinstall(signal));
+        if inbox::ordinary().is_none() && deferred != SigSet::EMPTY {
+            self.unblock_host();
+        }
         inbox::unblock_engine_signals();
         result
     }

@@ -6,6 +6,10 @@
 //! can never be blocked on the host. Each of them has its own place here, in which it waits for as
 //! long as the guest blocks it.
 //!
+//! dbt interrupts a thread for a debugger, a tracer or a core file with [`OWN_SIGNAL`], one of the
+//! engine's, and marks it in its `si_code`. The kernel queues every instance of that signal, so
+//! none of dbt's can swallow one of the guest's, or be swallowed by it.
+//!
 //! A signal that comes just before a blocking call must not wait for that call to end. So such a
 //! call tests a flag in its last instructions, and a handler that lands between the test and the
 //! kernel cancels the call itself.
@@ -18,17 +22,17 @@ use std::sync::atomic::{AtomicBool, AtomicI32, Ordering, compiler_fence};
 use super::kernel::{self, Argument, SysResult, Sysno, Time, syscall};
 use crate::address::GuestAddr;
 use crate::engine::{self, ENGINE_SIGNALS};
-use crate::host::sys;
+use crate::host::sys::{self, OWN_SIGNAL};
 use crate::linux::abi::SA_RESTORER;
 use crate::linux::abi::signal::{Action, SigInfo, SigSet};
 use crate::store;
 
-/// A SIGTRAP with this `si_code` is dbt's own, and only stops its thread.
+/// With this `si_code`, dbt's own signal only stops its thread.
 const PAUSE_CODE: i32 = -0x6462;
 
-/// A SIGTRAP with this code comes from a guest tracer, and asks the thread to stop for it.
+/// With this code it comes from a guest tracer, and asks the thread to stop for it.
 const SUMMONS_CODE: i32 = -0x6463;
-/// A traced thread sends itself a SIGTRAP with this code, for its tracer to intercept.
+/// A traced thread sends it to itself with this code, for its tracer to intercept.
 const STOP_CODE: i32 = -0x6464;
 
 const NOTHING: SigInfo = SigInfo::new(0, 0, GuestAddr(0));
@@ -190,7 +194,7 @@ fn exchange_action(signal: i32, new: Option<&Action>) -> Action {
 /// Sets whether input on a tool's descriptor acts as [`pause`].
 pub fn pause_on_input(descriptor: BorrowedFd, enabled: bool) -> SysResult<()> {
     PAUSING_DESCRIPTOR.store(descriptor.as_raw_fd(), Ordering::Relaxed);
-    kernel::signal_on_input(descriptor, libc::SIGTRAP, enabled)
+    kernel::signal_on_input(descriptor, OWN_SIGNAL, enabled)
 }
 
 fn queue(process: i32, tid: i32, info: &SigInfo) {
@@ -216,16 +220,22 @@ pub fn discard_pending(signal: i32) {
 
 /// Stops a thread as a signal would, but gives it none.
 pub fn pause(tid: i32) {
-    queue(kernel::pid(), tid, &SigInfo::new(libc::SIGTRAP, PAUSE_CODE, GuestAddr(0)));
+    queue(kernel::pid(), tid, &SigInfo::new(OWN_SIGNAL, PAUSE_CODE, GuestAddr(0)));
 }
 
 /// Asks a thread of another dbt to stop for its tracer.
 pub fn summon(process: i32, tid: i32) {
-    queue(process, tid, &SigInfo::new(libc::SIGTRAP, SUMMONS_CODE, GuestAddr(0)));
+    queue(process, tid, &SigInfo::new(OWN_SIGNAL, SUMMONS_CODE, GuestAddr(0)));
 }
 
 pub fn is_summons(info: &SigInfo) -> bool {
-    (info.signal, info.code) == (libc::SIGTRAP, SUMMONS_CODE)
+    (info.signal, info.code) == (OWN_SIGNAL, SUMMONS_CODE)
+}
+
+/// Makes this thread stop for its tracer, which may have sent a summons that was lost.
+pub fn summon_self() {
+    SUMMONED.with(|flag| flag.store(true, Ordering::Release));
+    call_attention();
 }
 
 /// Whether this thread has been summoned since the last call.
@@ -239,13 +249,13 @@ pub fn stop_for_tracer(record: &mut impl zerocopy::FromBytes) -> bool {
     queue(
         kernel::pid(),
         kernel::tid(),
-        &SigInfo::new(libc::SIGTRAP, STOP_CODE, GuestAddr(record.register())),
+        &SigInfo::new(OWN_SIGNAL, STOP_CODE, GuestAddr(record.register())),
     );
     !STOP_BOUNCED.with(|flag| flag.swap(false, Ordering::Acquire))
 }
 
 pub fn is_stop_for_tracer(info: &SigInfo) -> bool {
-    (info.signal, info.code) == (libc::SIGTRAP, STOP_CODE)
+    (info.signal, info.code) == (OWN_SIGNAL, STOP_CODE)
 }
 
 /// Makes a call with a number that no kernel has, and that only a seccomp filter can answer.
@@ -276,7 +286,7 @@ unsafe extern "C" fn handler(
         return sys::set_context_pc(context, routine);
     }
     // A guest can send itself what looks like a fault. That arrives as its call returns.
-    if is_engines && info.code > 0 && pc != sys::cancellable_code().end {
+    if engine::is_fault(signal, info.code) && pc != sys::cancellable_code().end {
         return own_fault(&info, context);
     }
     if is_stop_for_tracer(&info) {
@@ -300,13 +310,15 @@ unsafe extern "C" fn handler(
     call_attention();
     if sys::cancellable_code().contains(&pc) {
         sys::set_context_pc(context, sys::syscall_cancelled());
+    } else if let Some(routine) = engine::abandon_access(pc) {
+        sys::set_context_pc(context, routine);
     }
     engine::interrupt();
 }
 
 fn is_pause(info: &SigInfo) -> bool {
     let is_tools = |descriptor| PAUSING_DESCRIPTOR.load(Ordering::Relaxed) == descriptor;
-    info.signal == libc::SIGTRAP
+    info.signal == OWN_SIGNAL
         && (info.code == PAUSE_CODE || info.descriptor().is_some_and(is_tools))
 }
 

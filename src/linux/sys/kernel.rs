@@ -354,16 +354,18 @@ pub fn is_administrator() -> bool {
     unsafe { syscall!(capget, &mut header, &mut sets) }.is_ok() && sets[0] >> CAP_SYS_ADMIN & 1 != 0
 }
 
-/// Installs a seccomp filter on the host, and returns its listener.
-pub fn add_listening_filter<T: zerocopy::IntoBytes>(flags: u64, code: &[T]) -> SysResult<OwnedFd> {
+/// Installs a seccomp filter on the host.
+pub fn add_filter<T: zerocopy::IntoBytes>(flags: u64, code: &[T]) -> SysResult {
     let program = [(size_of_val(code) / size_of::<libc::sock_filter>()) as u64, code.register()];
-    let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    // SAFETY: the kernel only reads the program, and nothing else owns the new descriptor.
-    unsafe {
-        Ok(OwnedFd::from_raw_fd(
-            syscall!(seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)? as RawFd
-        ))
-    }
+    // SAFETY: the kernel only reads the program.
+    unsafe { syscall!(seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) }
+}
+
+/// As [`add_filter`], and returns the filter's listener.
+pub fn add_listening_filter<T: zerocopy::IntoBytes>(flags: u64, code: &[T]) -> SysResult<OwnedFd> {
+    let listener = add_filter(flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER, code)?;
+    // SAFETY: nothing else owns the new descriptor.
+    Ok(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })
 }
 
 /// The length of a System V memory segment.

@@ -7,7 +7,7 @@
 use std::convert::Infallible;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::sync::mpsc::{self, Sender};
+
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -23,8 +23,6 @@ use crate::linux::abi::{CLONE_CLEAR_SIGHAND, CloneArgs, MADV_GUARD_INSTALL, host
 const MAIN_STACK_BYTES: usize = 1 << 20;
 const SIGNAL_STACK_BYTES: usize = 128 << 10;
 const MAX_SPARE_STACKS: usize = 16;
-/// How long to wait for a new thread, which a tracer that has only just attached may be holding.
-const BIRTH_PATIENCE: Duration = Duration::from_secs(2);
 /// The low bits of a CPU clock's id, below the complement of its thread's id.
 const CLOCK_KIND_BITS: u32 = 3;
 
@@ -104,8 +102,7 @@ pub struct Roster {
 /// What a new thread is given.
 struct Birth {
     stack: HostStack,
-    /// Dropped once the thread has blocked every signal.
-    is_exposed: Sender<Infallible>,
+
     body: Box<dyn FnOnce(i32) + Send>,
 }
 
@@ -129,19 +126,11 @@ impl Roster {
     /// Calls `body` on a new thread, with that thread's id and with every signal blocked, and
     /// returns the id. `body` starts once the roster is unlocked. The caller must have blocked
     /// every signal too.
-    ///
-    /// glibc starts a thread with one signal unblocked, so this waits until the thread has blocked
-    /// it again, lest the guest learn the id and send that signal. A traced caller cannot wait,
-    /// since its tracer holds the new thread until it has heard from the caller.
-    pub fn spawn(
-        &mut self,
-        is_traced: bool,
-        body: impl FnOnce(i32) + Send + 'static,
-    ) -> SysResult<i32> {
+    pub fn spawn(&mut self, body: impl FnOnce(i32) + Send + 'static) -> SysResult<i32> {
         let mut stack = self.spare_stack().map_or_else(HostStack::new, Ok)?;
         let bottom = stack.0.as_mut_ptr().cast();
-        let (is_exposed, exposure) = mpsc::channel();
-        let birth = Box::into_raw(Box::new(Birth { stack, is_exposed, body: Box::new(body) }));
+
+        let birth = Box::into_raw(Box::new(Birth { stack, body: Box::new(body) }));
         let (mut attributes, mut handle) = (MaybeUninit::uninit(), MaybeUninit::uninit());
         let attributes = attributes.as_mut_ptr();
         // SAFETY: the stack outlives the thread, and `birth` is the thread's if there is one.
@@ -154,9 +143,7 @@ impl Roster {
                 drop(Box::from_raw(birth));
                 return Err(Errno::EAGAIN);
             }
-            if !is_traced {
-                let _ = exposure.recv_timeout(BIRTH_PATIENCE);
-            }
+
             // The id of a thread's CPU clock holds the thread's own, so there is no need to wait
             // for it. The handle is still valid, because the thread cannot get past the roster's
             // lock.
@@ -179,8 +166,8 @@ extern "C" fn host_thread(birth: *mut c_void) -> *mut c_void {
     inbox::set_host_mask(SigSet::ALL);
     inbox::requeue_ordinary();
     // SAFETY: `spawn` gave up this box.
-    let Birth { mut stack, is_exposed, body } = *unsafe { Box::from_raw(birth.cast::<Birth>()) };
-    drop(is_exposed);
+    let Birth { mut stack, body } = *unsafe { Box::from_raw(birth.cast::<Birth>()) };
+
     // SAFETY: the roster keeps the stack until the kernel has ended this thread.
     unsafe { stack.take_signals() };
     let tid = kernel::tid();

@@ -11,7 +11,7 @@ use crate::host::sys;
 
 pub fn read_bytes(from: GuestAddr, bytes: &mut [u8]) -> SysResult<()> {
     // SAFETY: `bytes` is writable, and a fault on the guest's side is caught.
-    unsafe { sys::try_copy(bytes.as_mut_ptr(), from.0 as *const u8, bytes.len()) }
+    unsafe { sys::try_copy(bytes.as_mut_ptr(), from.folded().0 as *const u8, bytes.len()) }
         .then_some(())
         .ok_or(Errno::EFAULT)
 }
@@ -53,7 +53,7 @@ pub fn read_extensible<T: FromBytes + IntoBytes>(
 pub fn write<T: IntoBytes + Immutable + ?Sized>(to: GuestAddr, value: &T) -> SysResult<()> {
     let bytes = value.as_bytes();
     // SAFETY: the guest named this memory as its own, and a fault is caught.
-    unsafe { sys::try_copy(to.0 as *mut u8, bytes.as_ptr(), bytes.len()) }
+    unsafe { sys::try_copy(to.folded().0 as *mut u8, bytes.as_ptr(), bytes.len()) }
         .then_some(())
         .ok_or(Errno::EFAULT)
 }

@@ -50,10 +50,12 @@ pub fn clone(task: &mut Task, request: Request) -> SysResult {
 
 pub fn clone3(task: &mut Task, request: Request) -> SysResult {
     const FIRST_SIZE: u64 = 64;
-    let child = HostClone {
-        args: user::read_extensible(request.address(0), request.args[1], FIRST_SIZE)?,
-        is_clone3: true,
-    };
+    let mut args: CloneArgs =
+        user::read_extensible(request.address(0), request.args[1], FIRST_SIZE)?;
+    for pointer in [&mut args.pidfd, &mut args.child_tid, &mut args.parent_tid, &mut args.set_tid] {
+        *pointer = task.pointer(*pointer).0;
+    }
+    let child = HostClone { args, is_clone3: true };
     let CloneArgs { flags, stack, stack_size, exit_signal, .. } = child.args;
     let is_signal_right = exit_signal == 0
         || (SigSet::ALL.contains(exit_signal as i32) && !child.has(libc::CLONE_THREAD));
@@ -268,7 +270,8 @@ fn spawn_sibling(parent: &Task, child: &HostClone) -> SysResult {
     let (mut task, parent_pid) = (new_task(parent, &child)?, kernel::pid());
     let (started, signals) = (Arc::new(OnceLock::new()), parent.signals.clone());
     let report = started.clone();
-    Roster::lock().spawn(parent.tracee.is_some(), move |_| {
+    parent.signals.expect_thread();
+    Roster::lock().spawn(move |_| {
         signals.reclaim_from_libc();
         let result = child.share_memory(&mut || {
             prepare_borrower(&mut task, &child, parent_pid);

@@ -9,6 +9,7 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use super::paths;
 use crate::address::GuestAddr;
+use crate::host::sys::OWN_SIGNAL;
 use crate::linux::abi::signal::SigSet;
 use crate::linux::files::descriptor_link;
 use crate::linux::files::sysroot::LastLink;
@@ -84,7 +85,13 @@ fn prepare(task: &Task, request: &Request) -> SysResult<(HostExec, [Option<Owned
             return Err(missing);
         }
         Err(cause) if is_itself => return Err(cause),
-        Err(cause) => return Ok((HostExec { if_unknown: cause, ..exec }, [None, None])),
+        Err(cause) => {
+            // The kernel can start a guest that dbt may not read, as set-ID programs often are.
+            if through_kernel && cause == Errno::EACCES {
+                exec.pass_on(task, inheritance);
+            }
+            return Ok((HostExec { if_unknown: cause, ..exec }, [None, None]));
+        }
         Ok(_) if through_kernel && is_reachable && inheritance.is_empty() => {
             return Ok((exec, [None, None]));
         }
@@ -188,8 +195,8 @@ impl HostExec {
         variables.into_iter().for_each(|variable| self.add_variable(variable));
         if task.tracee.is_some() {
             // The host's SIGTRAP after an exec would stop the next dbt before it had loaded the
-            // guest.
-            self.deferred = SigSet::of(&[libc::SIGTRAP]);
+            // guest, and a summons would kill it.
+            self.deferred = SigSet::of(&[libc::SIGTRAP, OWN_SIGNAL]);
         }
     }
 

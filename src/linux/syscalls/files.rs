@@ -1,6 +1,6 @@
 //! Files and descriptors: the guest's open flags and `stat`, and the descriptors that tools keep.
 
-use super::{paths, seccomp};
+use super::{paths, seccomp, userfaults};
 use crate::linux::abi::host::{open_flags_to_guest, open_flags_to_host};
 use crate::linux::abi::{OpenHow, Stat};
 use crate::linux::files::busy;
@@ -68,12 +68,14 @@ fn open(
         .map(|()| file as u64)
 }
 
-pub fn ioctl(_: &mut Task, request: Request) -> SysResult {
+pub fn ioctl(task: &mut Task, request: Request) -> SysResult {
     const TIOCGPTPEER: u32 = libc::TIOCGPTPEER as u32;
     match request.int(1) as u32 {
         TIOCGPTPEER => request.with(2, open_flags_to_host(request.args[2])).forward(),
         seccomp::IOCTL_NOTIF_RECV => seccomp::receive_notification(request),
         seccomp::IOCTL_NOTIF_SEND => seccomp::send_answer(request),
+        userfaults::IOCTL_API => userfaults::agree_on_features(request),
+        userfaults::IOCTL_REGISTER => userfaults::register(task, request),
         _ => request.forward(),
     }
 }

@@ -23,7 +23,7 @@ pub fn mlockall(task: &mut Task, request: Request) -> SysResult {
             // With no /proc, the guest's mappings cannot be listed.
             return request.forward();
         }
-        areas.iter().try_for_each(|area| locking.apply(&area.range))?;
+        areas.iter().try_for_each(|area| locking.apply(&area.host_range()))?;
     }
     task.process.space().future_locking = (flags & MCL_FUTURE != 0).then_some(locking);
     Ok(0)

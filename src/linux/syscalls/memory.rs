@@ -4,6 +4,7 @@ use libc::{
     MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
 
+use super::userfaults;
 use crate::address::GuestRange;
 use crate::guest::model::Feature;
 use crate::linux::abi::host::{HostSemaphoreSet, OWN_MAP_FLAGS};
@@ -104,6 +105,9 @@ pub fn mprotect(task: &mut Task, request: Request) -> SysResult {
         != 0
     {
         return Err(Errno::EINVAL);
+    }
+    if implied_protection(task, request.int(2)) & PROT_EXEC != 0 {
+        userfaults::check_executable(task, &range)?;
     }
     let mut space = task.process.space();
     with_implied(task, request.int(2), |protection| space.protect(range.clone(), protection))

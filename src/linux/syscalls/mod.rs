@@ -17,6 +17,7 @@ mod signals;
 mod table;
 mod tags;
 mod time;
+mod userfaults;
 
 use super::sys::kernel::SysResult;
 use super::sys::request::Request;

@@ -9,7 +9,7 @@ use libc::*;
 use crate::address::GuestAddr;
 use crate::linux::abi::AUDIT_ARCH_AARCH64;
 use crate::linux::seccomp::bpf::{self, Encoded};
-use crate::linux::seccomp::{Filter, Verdict};
+use crate::linux::seccomp::{Filter, Verdict, voucher};
 use crate::linux::sys::kernel::{self, Errno, SysResult};
 use crate::linux::sys::request::Request;
 use crate::linux::sys::{inbox, user};
@@ -64,7 +64,8 @@ fn add_filter(task: &mut Task, flags: u64, description: GuestAddr) -> SysResult 
     if !(1..=bpf::MAX_INSTRUCTIONS).contains(&length) {
         return Err(Errno::EINVAL);
     }
-    if !kernel::are_new_privileges_forbidden() && !kernel::is_administrator() {
+    let may_gain_privileges = !kernel::are_new_privileges_forbidden();
+    if may_gain_privileges && !kernel::is_administrator() {
         return Err(Errno::EACCES);
     }
     if code == 0 {
@@ -79,6 +80,9 @@ fn add_filter(task: &mut Task, flags: u64, description: GuestAddr) -> SysResult 
         };
     }
     let listener = listens.then(|| new_listener(flags)).transpose()?;
+    if may_gain_privileges {
+        voucher::issue(&filter, syncs);
+    }
     task.seccomp.add(filter)?;
     if syncs {
         task.seccomp.sync();

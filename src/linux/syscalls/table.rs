@@ -5,7 +5,7 @@ use syscalls::aarch64::Sysno;
 
 use super::{
     Handler, clone, exec, files, io_uring, locking, memory, paths, poll, process, ptrace, seccomp,
-    signals, time,
+    signals, time, userfaults,
 };
 use crate::linux::abi::host::numbers;
 use crate::linux::observe::{Arg, Returns, Signature};
@@ -210,6 +210,7 @@ table! {
     process_vm_writev(Int, Iov, Size, Ptr, Size, Hex);
     process_madvise(Fd, Ptr, Size, Int, Hex);
     process_mrelease(Fd, Hex);
+    userfaultfd(Hex) => userfaults::userfaultfd;
 
     // Signals
     rt_sigaction(Signal, Ptr, Ptr, Size) => signals::rt_sigaction;
@@ -388,7 +389,6 @@ table! {
     // the guest's pc.
     rseq(Ptr, Size, Hex, Hex) => absent;
     perf_event_open(Ptr, Int, Int, Fd, Hex) => absent;
-    userfaultfd(Hex) => absent;
     pkey_alloc(Hex, Hex) => absent;
     pkey_free(Int) => absent;
     pkey_mprotect(Addr, Size, Prot, Int) => absent;

@@ -4,6 +4,7 @@
 use libc::{BUS_ADRALN, BUS_ADRERR, SIGBUS, SIGILL, SIGSEGV, SIGTRAP, TRAP_BRKPT};
 
 use super::{Task, deliver};
+use crate::address::is_address_space_folded;
 use crate::engine::{Fault, FaultKind};
 use crate::linux::abi::signal::SigInfo;
 use crate::linux::abi::{ILL_ILLOPC, SEGV_ACCERR, SEGV_MAPERR};
@@ -72,6 +73,9 @@ pub fn fault(task: &mut Task, Fault { kind, address }: Fault) {
         FaultKind::Unauthentic => (SIGILL, ILL_ILLOPN, esr::AUTHENTICATION),
         FaultKind::MisalignedPc => (SIGBUS, BUS_ADRALN, esr::PC_ALIGNMENT),
     };
-    let address = address.without_user_tag();
+    let mut address = address.without_user_tag();
+    if is_address_space_folded() {
+        address = process.space().upper.unfold(address);
+    }
     deliver::force(task, SigInfo::new(signal, code, address), Syndrome { address, esr });
 }

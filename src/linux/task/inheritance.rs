@@ -11,8 +11,8 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::Task;
 use super::tracee::TracedExec;
 use crate::linux::memory::Denial;
-use crate::linux::seccomp::Filter;
 use crate::linux::seccomp::bpf::Encoded;
+use crate::linux::seccomp::{Filter, voucher};
 use crate::linux::sys::user::c_string;
 use crate::linux::sys::{kernel, startup};
 
@@ -51,7 +51,8 @@ impl Inheritance {
     }
 
     /// Takes the entries off `envp`. Anyone can write them, so a program that has gained
-    /// privileges by this exec inherits nothing.
+    /// privileges by this exec inherits only the filters that have a voucher. Any caller could have
+    /// brought about the rest.
     pub fn take(envp: &mut Vec<&CStr>) -> Self {
         let mut inherited = Self::default();
         while let Some((name, bytes)) = envp.last().and_then(|entry| parse(entry)) {
@@ -68,13 +69,20 @@ impl Inheritance {
                 _ => {}
             }
         }
-        let is_secure = startup::auxiliary(libc::AT_SECURE) != Some(0);
-        if !is_secure || kernel::are_new_privileges_forbidden() {
-            inherited
-        } else {
-            Self::default()
+        if startup::auxiliary(libc::AT_SECURE) != Some(0) {
+            // The program may start another, which would trust these.
+            envp.retain(|entry| !is_inheritance(entry));
+            if !kernel::are_new_privileges_forbidden() {
+                inherited.filters.retain(|filter| voucher::exists(filter));
+            }
         }
+        inherited
     }
+}
+
+/// Whether an entry of the environment claims to be part of an [`Inheritance`].
+pub fn is_inheritance(entry: &CStr) -> bool {
+    entry.to_bytes().starts_with(PREFIX.as_bytes())
 }
 
 fn parse(entry: &CStr) -> Option<(&str, Vec<u8>)> {

@@ -17,6 +17,7 @@ use super::observe::{Debugger, ThreadView};
 use super::seccomp::Seccomp;
 use super::signals::Signals;
 use super::sys::exec::HostExec;
+use super::sys::inbox;
 use super::sys::kernel::{self, SysResult};
 use super::sys::threads::Roster;
 use crate::address::GuestAddr;
@@ -70,14 +71,11 @@ impl Task {
         })
     }
 
-    /// A pointer that a syscall has read from the guest's memory, without its tag if tags are
+    /// The host's address for a pointer that a syscall is given. It loses its tag if tags are
     /// allowed.
     pub fn pointer(&self, address: u64) -> GuestAddr {
-        if self.takes_tagged_pointers {
-            GuestAddr(address).without_user_tag()
-        } else {
-            GuestAddr(address)
-        }
+        let address = GuestAddr(address);
+        if self.takes_tagged_pointers { address.without_user_tag() } else { address }.folded()
     }
 
     pub fn debugger(&self) -> Option<&'static dyn Debugger> {
@@ -147,8 +145,14 @@ impl Task {
         announce: impl FnOnce(i32),
         prepare: impl FnOnce() + Send + 'static,
     ) -> SysResult<i32> {
-        let (signals, mut roster) = (self.signals.clone(), Roster::lock());
-        let tid = roster.spawn(self.tracee.is_some(), move |tid| {
+        self.signals.expect_thread();
+        let (signals, is_traced) = (self.signals.clone(), self.tracee.is_some());
+        let mut roster = Roster::lock();
+        let tid = roster.spawn(move |tid| {
+            if is_traced {
+                // Its tracer's first summons may have come while glibc had dbt's own signal.
+                inbox::summon_self();
+            }
             self.seccomp.thread_started(tid);
             prepare();
             self.signals.unblock_host();

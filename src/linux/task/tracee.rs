@@ -18,8 +18,6 @@ use crate::linux::sys::kernel::{self, Errno, SysResult};
 pub const PTRACE_SYSEMU: u32 = 31;
 pub const PTRACE_SYSEMU_SINGLESTEP: u32 = 32;
 
-/// How often a stop is tried if nothing answers it. Its signal can merge with the tracer's summons.
-const STOP_ATTEMPTS: usize = 4;
 pub const MAX_CHANGED_RANGES: usize = 32;
 
 /// What the tracer has asked for.
@@ -195,12 +193,7 @@ fn stop(task: &mut Task, cause: Cause, syscall: i32) -> Option<Answer> {
     (record.syscall, record.syscall_stop) = (syscall, cause.syscall_stop.into());
     (record.mask, record.signal, record.is_answered) = (task.signals.mask(), 0, 0);
     record.released = 0;
-    for _ in 0..STOP_ATTEMPTS {
-        if !inbox::stop_for_tracer(record) || record.is_answered != 0 {
-            break;
-        }
-    }
-    if record.is_answered == 0 {
+    if !inbox::stop_for_tracer(record) || record.is_answered == 0 {
         task.tracee = None;
         return None;
     }

@@ -15,9 +15,10 @@ use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
 
 use crate::address::HostAddr;
 use crate::host::runtime;
+use crate::host::sys::OWN_SIGNAL;
 
-/// dbt always handles this signal, and its code tells a lease's from a fault or a guest's `kill`.
-const SIGNAL: i32 = libc::SIGBUS;
+/// The `si_code` that tells a lease's signal from any other.
+const POLL_MSG: i32 = 3;
 const F_SETSIG: i32 = 10;
 
 const VACANT: u8 = 0;
@@ -76,7 +77,7 @@ impl Lease {
         // SAFETY: neither request takes a pointer.
         let set =
             |request, value: i32| unsafe { libc::fcntl(file.as_raw_fd(), request, value) } == 0;
-        let is_taken = set(F_SETSIG, SIGNAL) && set(libc::F_SETLEASE, libc::F_RDLCK);
+        let is_taken = set(F_SETSIG, OWN_SIGNAL) && set(libc::F_SETLEASE, libc::F_RDLCK);
         if is_taken { Ok(lease) } else { Err(io::Error::last_os_error()) }
     }
 }
@@ -92,7 +93,7 @@ impl Drop for Lease {
 /// Returns true if a signal tells of a broken lease, which has then been dealt with. It is safe to
 /// call in a signal handler.
 pub fn claim_lease_signal(signal: i32, code: i32) -> bool {
-    if signal != SIGNAL || code != libc::SI_SIGIO {
+    if signal != OWN_SIGNAL || code != POLL_MSG {
         return false;
     }
     // The signal names only a descriptor that was closed long ago, so every mapping is copied.

@@ -58,6 +58,11 @@ fn sort_stop(task: &Task, tid: i32, status: i32) -> Option<i32> {
     let mut tracees = task.process.tracees.lock();
     let Some(guest) = procfs::guest_status(tid) else {
         tracees.remove(&tid);
+        // A summons can outlast an exec.
+        if tracing::signal_info(tid).is_ok_and(|info| inbox::is_summons(&info)) {
+            let _ = tracing::resume(tid, 0);
+            return None;
+        }
         return Some(status);
     };
     let traced = tracees.entry(tid).or_insert_with(|| Traced::new(guest.process, tid));
