@@ -1,8 +1,9 @@
 //! The memory that the cache's code lives in.
 //!
 //! A short program must not pay for a large cache, in time or under `RLIMIT_AS`. So the cache is a
-//! list of chunks, each as large as all before it, that are mapped as they are needed. If the
-//! kernel refuses one, the cache is simply full.
+//! list of chunks that are mapped as they are needed. The first is small. The rest are in huge
+//! pages, and each is as large as all before it. If the kernel refuses one, the cache is simply
+//! full.
 //!
 //! In a chunk, code grows up from the start and safepoint tables grow down to meet it. Records and
 //! counters follow on pages of their own, since a store near running code stalls the CPU.
@@ -18,14 +19,14 @@ use zerocopy::IntoBytes;
 use super::{CodeMap, Located, Record, Refusal};
 use crate::address::{GuestAddr, HostAddr};
 use crate::host::code::{Code, Symbol};
+use crate::host::pages::{self, HUGE_PAGE_BYTES};
 use crate::host::runtime;
 use crate::translate::Translation;
 
 /// A multiple of every host's page size.
 const UNIT: usize = 64 << 10;
-const FIRST_CHUNK_BYTES: usize = 2 << 20;
-const MOST_CHUNKS: usize = 10;
-const MOST_BYTES: usize = FIRST_CHUNK_BYTES << (MOST_CHUNKS - 1);
+const FIRST_CHUNK_BYTES: usize = 512 << 10;
+const MOST_CHUNKS: usize = 11;
 
 /// Every chunk's map. It takes no lock, since signal handlers search it.
 #[derive(Default)]
@@ -60,19 +61,15 @@ struct Chunk {
 
 impl Chunk {
     fn map(bytes: usize, slot: &'static OnceLock<CodeMap>) -> io::Result<Self> {
+        // In sixteenths, as the first tier uses them.
         let [code_bytes, record_bytes, counter_bytes] =
-            [1, 8, 16].map(|part| (bytes / part).max(1).next_multiple_of(UNIT));
+            [13, 2, 1].map(|share| (bytes / 16 * share).max(1).next_multiple_of(UNIT));
         let protection = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let base =
+            pages::map(code_bytes + record_bytes + counter_bytes, protection, libc::MAP_NORESERVE)?;
         // SAFETY: the mapping is new, zeroed and never unmapped, and each part of it has one use.
         let (map, counters) = unsafe {
-            let length = code_bytes + record_bytes + counter_bytes;
-            let base = libc::mmap(std::ptr::null_mut(), length, protection, flags, -1, 0);
-            if base == libc::MAP_FAILED {
-                return Err(io::Error::last_os_error());
-            }
-            let counters = base.byte_add(code_bytes + record_bytes).cast();
-            let base = HostAddr(base as usize);
+            let counters = (base + code_bytes + record_bytes).0 as *const AtomicU32;
             (
                 CodeMap::new(base, GuestAddr(0), base + code_bytes, 0),
                 std::slice::from_raw_parts(counters, counter_bytes / size_of::<u32>()),
@@ -133,7 +130,8 @@ pub struct CodeMemory {
     chunks: Vec<Chunk>,
     /// The chunk that is being filled.
     current: usize,
-    most_bytes: usize,
+    /// How much more may be mapped.
+    bytes_left: usize,
     /// Code is made ready here, so that the pages of running code are written just once.
     staging: Vec<u8>,
 }
@@ -145,9 +143,9 @@ fn bytes_of(translation: &Translation) -> usize {
 impl CodeMemory {
     pub fn new(most_bytes: usize) -> io::Result<Self> {
         let maps: &CacheMaps = Box::leak(Box::default());
-        let first = Chunk::map(most_bytes.min(FIRST_CHUNK_BYTES), &maps.0[0])?;
-        let most_bytes = most_bytes.min(MOST_BYTES);
-        Ok(Self { maps, chunks: vec![first], current: 0, most_bytes, staging: Vec::new() })
+        let bytes = most_bytes.min(FIRST_CHUNK_BYTES);
+        let chunks = vec![Chunk::map(bytes, &maps.0[0])?];
+        Ok(Self { maps, chunks, current: 0, bytes_left: most_bytes - bytes, staging: Vec::new() })
     }
 
     pub fn maps(&self) -> &'static CacheMaps {
@@ -164,13 +162,12 @@ impl CodeMemory {
 
     /// Goes on to a chunk that can take a translation and this many new counters.
     pub fn make_room(&mut self, translation: &Translation, counters: usize) -> Result<(), Refusal> {
-        let (bytes, first) = (bytes_of(translation), &self.chunks[0]);
-        if bytes > first.code_bytes - first.permanent_bytes {
-            return Err(Refusal::TooLarge);
-        }
+        let bytes = bytes_of(translation);
         while !self.chunks[self.current].has_room(bytes, counters) {
-            if self.current + 1 == self.chunks.len() {
-                self.grow().ok_or(Refusal::Full)?;
+            if self.current + 1 == self.chunks.len() && self.grow().is_none() {
+                let would_fit = |chunk: &Chunk| bytes <= chunk.code_bytes - chunk.permanent_bytes;
+                let is_full = self.chunks.iter().any(would_fit);
+                return Err(if is_full { Refusal::Full } else { Refusal::TooLarge });
             }
             self.current += 1;
         }
@@ -178,9 +175,10 @@ impl CodeMemory {
     }
 
     fn grow(&mut self) -> Option<()> {
-        let mapped: usize = self.chunks.iter().map(|chunk| chunk.code_bytes).sum();
-        let bytes = self.most_bytes.checked_sub(mapped).filter(|left| *left > 0)?.min(mapped);
+        let wanted = HUGE_PAGE_BYTES << self.chunks.len().saturating_sub(2);
+        let bytes = Some(wanted.min(self.bytes_left)).filter(|bytes| *bytes > 0)?;
         self.chunks.push(Chunk::map(bytes, self.maps.0.get(self.chunks.len())?).ok()?);
+        self.bytes_left -= bytes;
         Some(())
     }
 
@@ -210,7 +208,7 @@ impl CodeMemory {
         chunk.tables_start -= safepoints.len();
         chunk.write(chunk.tables_start, safepoints);
         let record = Record {
-            entry: translation.region.entry.0,
+            entry: translation.entry.0,
             code: chunk.code_end as u32,
             code_bytes: code.bytes.len() as u32,
             safepoints: chunk.tables_start as u32,

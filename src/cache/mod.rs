@@ -220,7 +220,7 @@ impl CodeCache {
         });
         let first_link = self.links.len() as u32;
         for (link, field) in translation.code.links.iter().zip(fields) {
-            let target = self.entry_id(Key::new(link.target, translation.region.mode));
+            let target = self.entry_id(Key::new(link.target, translation.mode));
             self.add_link(id, field, code + link.stub as usize, target);
         }
         let region = &mut self.regions[id.0 as usize];

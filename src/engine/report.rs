@@ -42,8 +42,7 @@ impl Regions {
         let (first, optimized) = (stats.first, stats.optimized);
         let events = self.threads.events();
         let guest_instructions = first.guest_instructions + optimized.guest_instructions;
-        let expansion =
-            optimized.host_instructions as f64 / optimized.guest_instructions.max(1) as f64;
+        let expansion = stats.host_instructions as f64 / optimized.guest_instructions.max(1) as f64;
         let time: Duration = stats.phases().map(|(_, time)| time).sum();
         let milliseconds = |time: Duration| format!("{:.3}", time.as_secs_f64() * 1e3);
 
@@ -53,10 +52,11 @@ impl Regions {
         row("regions optimized", &optimized.regions);
         row("guest instructions translated", &guest_instructions);
         row("guest instructions optimized", &optimized.guest_instructions);
+        row("stencils made", &stats.stencils);
         row("host bytes", &(first.host_bytes + optimized.host_bytes));
         row("host instructions per optimized guest one", &format!("{expansion:.2}"));
-        row("spills", &(first.spills + optimized.spills));
-        row("fills", &(first.fills + optimized.fills));
+        row("spills", &stats.spills);
+        row("fills", &stats.fills);
         stats
             .phases()
             .for_each(|(phase, time)| row(&format!("ms to {phase}"), &milliseconds(time)));

@@ -1,5 +1,6 @@
 //! What an instruction does to the flow of control.
 
+use super::relative::Offset;
 use super::word::{Field, Pattern, Word, field};
 use crate::address::GuestAddr;
 use crate::ir::{Condition, GuestReg, Type};
@@ -88,12 +89,20 @@ pub enum Control {
 }
 
 impl Control {
+    pub const fn offset(self) -> Offset {
+        match self {
+            Self::Jump | Self::Call => Offset::Imm26,
+            Self::OnFlags | Self::OnZero => Offset::Imm19,
+            Self::OnBit => Offset::Imm14,
+            Self::Next | Self::Repeat | Self::JumpTo | Self::CallTo | Self::Return | Self::Stop => {
+                Offset::None
+            }
+        }
+    }
+
     /// Fills in the target and the test from a word's fields.
     #[inline]
     pub fn flow(self, word: Word, pc: GuestAddr) -> Flow {
-        const IMM26: Field = Field::bits(25, 0);
-        const IMM19: Field = Field::bits(23, 5);
-        const IMM14: Field = Field::bits(18, 5);
         const NEGATED: Field = Field::bit(24);
         const B5: Field = Field::bit(31);
         const B40: Field = Field::bits(23, 19);
@@ -102,23 +111,23 @@ impl Control {
         if self == Self::Next {
             return Flow::Next;
         }
-        let target = |offset| pc.offset(i64::from(word.signed(offset)) * INSTRUCTION_BYTES as i64);
+        let target = || self.offset().target(word, pc);
         let (tested, negated, reg) = (word.rd() as u8, word.has(NEGATED), word.rn() as u8);
         match self {
             Self::Next => Flow::Next,
-            Self::Jump => Flow::Jump(target(IMM26)),
-            Self::Call => Flow::Call(target(IMM26)),
+            Self::Jump => Flow::Jump(target()),
+            Self::Call => Flow::Call(target()),
             Self::OnFlags => match Condition::decode(word.get(field::NZCV)) {
-                Some(condition) => Flow::Branch(Test::Flags(condition), target(IMM19)),
-                None => Flow::Jump(target(IMM19)),
+                Some(condition) => Flow::Branch(Test::Flags(condition), target()),
+                None => Flow::Jump(target()),
             },
             Self::OnZero => {
                 let ty = if word.has(field::SF) { Type::I64 } else { Type::I32 };
-                Flow::Branch(Test::Zero { reg: tested, ty, negated }, target(IMM19))
+                Flow::Branch(Test::Zero { reg: tested, ty, negated }, target())
             }
             Self::OnBit => {
                 let bit = (word.get(B5) << 5 | word.get(B40)) as u8;
-                Flow::Branch(Test::BitClear { reg: tested, bit, negated }, target(IMM14))
+                Flow::Branch(Test::BitClear { reg: tested, bit, negated }, target())
             }
             Self::Repeat => Flow::Branch(Test::Zero { reg, ty: Type::I64, negated: true }, pc),
             Self::Return if usize::from(reg) == GuestReg::LINK.number() => Flow::Return,

@@ -19,6 +19,7 @@
 
 use super::branch::{Control, Flow};
 use super::model::Feature;
+use super::relative::Offset;
 use super::word::{Pattern, Word, field};
 use crate::address::GuestAddr;
 use crate::ir::{GuestReg, GuestSet};
@@ -37,6 +38,8 @@ pub enum Trait {
     Reads(u8),
     Writes(u8),
     Goes(Control),
+    /// Forms an address from its own, with this offset. A branch has that of its control.
+    Relative(Offset),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +87,7 @@ pub struct Row {
     excluded: Pattern,
     pub feature: Feature,
     pub control: Control,
+    offset: Offset,
     /// Which file's table the row is in, and its position there. Together they find its lifter.
     pub group: u8,
     pub index: u8,
@@ -101,6 +105,7 @@ impl Row {
             excluded: Pattern { mask: 0, bits: 0 },
             feature,
             control: Control::Next,
+            offset: Offset::None,
             group: 0,
             index: 0,
             reads_flags: false,
@@ -166,7 +171,8 @@ impl Row {
                 Trait::Distinct => self.is_distinct = true,
                 Trait::Reads(number) => self.add(Operand::fixed(number, false)),
                 Trait::Writes(number) => self.add(Operand::fixed(number, true)),
-                Trait::Goes(control) => self.control = control,
+                Trait::Goes(control) => (self.control, self.offset) = (control, control.offset()),
+                Trait::Relative(offset) => self.offset = offset,
             }
             traits = rest;
         }
@@ -216,6 +222,26 @@ impl Instruction {
         self.row.control.flow(self.word, pc)
     }
 
+    /// The address that the word's offset leads to, or `pc` if it has none.
+    #[inline]
+    pub fn relative_target(self, pc: GuestAddr) -> GuestAddr {
+        self.row.offset.target(self.word, pc)
+    }
+
+    /// The same instruction with a fixed offset, which stands for all that differ only in theirs.
+    #[inline]
+    pub fn with_standard_offset(self) -> Self {
+        Self { word: self.row.offset.standardize(self.word), ..self }
+    }
+
+    pub fn reads_flags(self) -> bool {
+        self.row.reads_flags
+    }
+
+    pub fn sets_flags(self) -> bool {
+        self.row.sets_flags
+    }
+
     pub fn effects(self) -> Effects {
         let Row { reads_flags, sets_flags, traps, control, ref operands, .. } = *self.row;
         let (mut reads, mut writes) = (GuestSet::EMPTY, GuestSet::EMPTY);
@@ -229,6 +255,7 @@ impl Instruction {
     }
 
     pub fn writes_link(self) -> bool {
-        self.effects().writes.contains(GuestReg::LINK)
+        let mut written = self.row.operands.iter().filter(|operand| operand.is_written);
+        written.any(|operand| operand.registers(self.word).contains(GuestReg::LINK))
     }
 }

@@ -7,6 +7,8 @@ mod encoding;
 pub mod image;
 pub mod lift;
 pub mod model;
+mod relative;
 pub mod scalable;
+pub mod single;
 pub mod state;
 mod word;

@@ -16,6 +16,11 @@ impl Field {
     pub const fn bit(position: u32) -> Self {
         Self::bits(position, position)
     }
+
+    /// The bits of the field, in place.
+    pub const fn mask(self) -> u32 {
+        u32::MAX >> (32 - self.width) << self.low
+    }
 }
 
 /// The fields that lie in the same place in every class that has them, by the manual's names.
@@ -50,6 +55,8 @@ pub struct Word(pub u32);
 
 impl Word {
     pub const NOP: Self = Self(0xd503_201f);
+    /// `b`, to itself.
+    pub const BRANCH: Self = Self(0x1400_0000);
     /// `svc #0`.
     pub const SYSCALL: Self = Self(0xd400_0001);
 

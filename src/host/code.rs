@@ -3,11 +3,13 @@
 use crate::address::GuestAddr;
 use crate::ir::Counter;
 
-/// Something outside a region that its code reaches relative to the host's pc.
+/// Something outside a region that its code names. All but a hole are relative to the host's pc.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Symbol {
     /// Only in relocatable code.
     Guest(GuestAddr),
+    /// Only in a stencil, for [`super::Backend::fill_hole`].
+    Hole(GuestAddr),
     /// Only in profiling code. It has 32 bits.
     Counter(Counter),
 }

@@ -7,6 +7,7 @@ pub mod code;
 pub mod context;
 mod edges;
 mod features;
+pub mod pages;
 pub mod sys;
 #[cfg_attr(
     not(target_arch = "x86_64"),
@@ -21,6 +22,7 @@ pub use self::arm64::{Backend as NativeBackend, runtime};
 use self::code::Code;
 #[cfg(target_arch = "x86_64")]
 pub use self::x64::{Backend as NativeBackend, runtime};
+use crate::address::GuestAddr;
 use crate::ir::{BlockId, Idioms, Op, Region};
 use crate::regalloc::{Allocation, HostReg, Machine, Policy};
 
@@ -53,6 +55,12 @@ pub trait Backend: Machine + Sized {
 
     /// Whether an operation's code changes the host's flags, other than by setting the guest's.
     fn clobbers_flags(&self, region: &Region, op: &Op) -> bool;
+
+    /// Completes the code that loads a [`code::Symbol::Hole`], whose relocation starts `field`.
+    fn fill_hole(field: &mut [u8], address: GuestAddr);
+
+    /// Appends fewer than [`Code::ALIGNMENT`] bytes of instructions that do nothing.
+    fn pad(code: &mut Vec<u8>, bytes: usize);
 
     fn register_name(reg: HostReg) -> String;
 

@@ -46,6 +46,8 @@ pub struct Block {
     /// The block leaves the region and has only one predecessor, so the edge into it needs no
     /// moves.
     pub is_side_exit: bool,
+    /// The block ends a stencil, and its exit is to the code that will be pasted after that.
+    pub falls_through: bool,
 }
 
 impl Block {
@@ -121,6 +123,9 @@ pub struct Region {
     pub mode: Mode,
     /// Whether it is hot, so that a back end should take time to make its code small.
     pub is_hot: bool,
+    /// Whether its code will be copied to many places, so that it must leave a hole for each of
+    /// its addresses.
+    pub is_stencil: bool,
     pub blocks: Vec<Block>,
     /// The reachable blocks in reverse postorder: only an edge that closes a loop goes backwards in
     /// it.

@@ -1,4 +1,4 @@
-//! The first tier's allocator, which makes no choices.
+//! The allocator for one instruction by itself, which makes no choices.
 //!
 //! Most code runs only a few times, so finding good registers for it would cost more than it saves.
 //! Here every guest register stays where the convention has it, and the rest of the host's
@@ -30,10 +30,6 @@ pub struct QuickAllocator {
 }
 
 impl QuickAllocator {
-    pub fn allocation(&self) -> &Allocation {
-        &self.output
-    }
-
     pub fn allocate(&mut self, region: &Region, machine: &impl Machine) -> &Allocation {
         let (output, convention) = (&mut self.output, machine.convention());
         output.steps.clear();
@@ -88,7 +84,7 @@ impl Registers<'_> {
             if op.has(Effects::LEAVES) {
                 self.leave(index, op);
             } else if matches!(op.opcode, Opcode::Count | Opcode::CountEntry | Opcode::SaveFlags) {
-                // These are a third of all operations, and no machine needs a register for them.
+                // No machine needs a register for these.
                 self.output.steps.push(Step::bare(index));
             } else if op.opcode == Opcode::Move {
                 self.copy(index, op, |constant| machine.stores_constant(region, constant));

@@ -147,10 +147,11 @@ fn translate_queued(
             precise_faults: is_exact,
         });
         let (code, origin) = (translation.code, translation.origin);
+        let (region, _) = translation.optimized.expect("that was the scope");
         plan.note_region(origin);
         built.push(Built {
             entry,
-            is_hot: plan.is_hot(entry, translation.region.blocks.iter().map(|block| block.pc)),
+            is_hot: plan.is_hot(entry, region.blocks.iter().map(|block| block.pc)),
             code: code.bytes.clone(),
             relocations: code.relocations.clone(),
             links: code.links.clone(),

@@ -57,8 +57,9 @@ pub fn write<B: Backend>(
     };
     let translation = translator.translate(&request);
     write_guest_code(out, image, &translation)?;
-    writeln!(out, "\n== IR\n{}", translation.region)?;
-    let allocation = translation.allocation.display(translation.region, B::register_name);
+    let (region, allocation) = translation.optimized.expect("that was the scope");
+    writeln!(out, "\n== IR\n{region}")?;
+    let allocation = allocation.display(region, B::register_name);
     write!(out, "== Allocation\n{allocation}")?;
     write_host_code::<B>(out, &translation)
 }

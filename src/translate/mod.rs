@@ -1,24 +1,31 @@
 //! From guest code to relocatable host code and its tables. The result depends on the request and
 //! the settings alone.
 
+mod first_tier;
 #[cfg(test)]
 mod heap_use;
 mod polls;
 #[cfg(test)]
 mod random_code;
 mod safepoints;
+mod single;
 mod stats;
+mod stencils;
 
+use self::first_tier::FirstTier;
 pub use self::safepoints::{Cause, SafepointTable, StaleRegisters};
+use self::single::SingleCompiler;
 use self::stats::Phase;
 pub use self::stats::TranslationStats;
+use crate::address::GuestAddr;
 use crate::guest::discover::Discovery;
 pub use crate::guest::discover::{CodeSource, Origin, Profile, Request, Scope};
 use crate::guest::model::CpuModel;
+use crate::guest::single::{Setting, Single};
 use crate::host::code::Code;
 use crate::host::{Backend, FeatureError};
 use crate::ir::{
-    self, Builder, Combine, FlagsPass, Graph, GuestSet, Hoist, Layout, Liveness, Region,
+    self, Builder, Combine, FlagsPass, Graph, GuestSet, Hoist, Layout, Liveness, Mode, Region,
 };
 use crate::regalloc::{self, Allocation, Allocator, Policy, QuickAllocator};
 
@@ -37,18 +44,40 @@ pub struct Options {
 /// One region's translation, which lasts until the next is made.
 #[derive(Clone, Copy)]
 pub struct Translation<'a> {
+    pub entry: GuestAddr,
+    pub mode: Mode,
     pub code: &'a Code,
     /// For [`SafepointTable`].
     pub safepoints: &'a [u8],
     pub origin: &'a Origin,
-    pub region: &'a Region,
-    pub allocation: &'a Allocation,
+    /// What an optimized region was compiled from.
+    pub optimized: Option<(&'a Region, &'a Allocation)>,
     /// Whether a thread can stay in the region, or come back to it, while other code changes.
     pub holds_threads: bool,
 }
 
 #[derive(Default)]
+struct Output {
+    code: Code,
+    safepoints: safepoints::Writer,
+    holds_threads: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Kind {
+    Step,
+    #[default]
+    First,
+    Optimized,
+}
+
+#[derive(Default)]
 struct Buffers {
+    kind: Kind,
+    entry: GuestAddr,
+    mode: Mode,
+    /// Of a region that is not optimized.
+    straight: Origin,
     discovery: Discovery,
     builder: Builder,
     graph: Graph,
@@ -59,10 +88,7 @@ struct Buffers {
     allocator: Allocator,
     quick_allocator: QuickAllocator,
     layout: Layout,
-    code: Code,
-    safepoints: safepoints::Writer,
-    is_optimized: bool,
-    holds_threads: bool,
+    output: Output,
 }
 
 pub struct Translator<B> {
@@ -70,6 +96,7 @@ pub struct Translator<B> {
     policy: Policy,
     backend: B,
     buffers: Box<Buffers>,
+    first_tier: FirstTier,
     /// Whether a debug build runs the verifier and the allocator's checker.
     checks_itself: bool,
     /// Kept only if someone has put it here, since it reads the clock.
@@ -86,7 +113,15 @@ impl<B: Backend> Translator<B> {
     }
 
     fn with_backend(cpu: &'static CpuModel, policy: Policy, backend: B) -> Self {
-        Self { cpu, policy, backend, buffers: Box::default(), checks_itself: true, stats: None }
+        Self {
+            cpu,
+            policy,
+            backend,
+            buffers: Box::default(),
+            first_tier: FirstTier::default(),
+            checks_itself: true,
+            stats: None,
+        }
     }
 
     pub fn backend(&self) -> &B {
@@ -106,63 +141,83 @@ impl<B: Backend> Translator<B> {
         }
         let buffers = &mut *self.buffers;
         let mut clock = stats::Clock::start(self.stats.as_mut());
-        buffers.discovery.build(request, self.cpu, &mut buffers.builder);
-        buffers.is_optimized = matches!(request.scope, Scope::Optimized(_));
-        buffers.flags.is_exact = request.precise_faults;
-        if request.precise_faults && buffers.is_optimized {
-            keep_dead_state(&mut buffers.builder.region);
+        let Request { entry, mode, source, scope, precise_faults, .. } = *request;
+        (buffers.entry, buffers.mode) = (entry, mode);
+        buffers.kind = match scope {
+            Scope::Step => Kind::Step,
+            Scope::First => Kind::First,
+            Scope::Optimized(_) => Kind::Optimized,
+        };
+        if buffers.kind == Kind::Optimized {
+            buffers.discovery.build(request, self.cpu, &mut buffers.builder);
+            buffers.flags.is_exact = precise_faults;
+            if precise_faults {
+                keep_dead_state(&mut buffers.builder.region);
+            }
+            clock.lap(Phase::Lift);
+        } else {
+            let is_step = buffers.kind == Kind::Step;
+            self.first_tier.read(source, self.cpu, entry, is_step, &mut buffers.straight);
+            clock.lap(Phase::FirstTier);
         }
-        clock.lap(Phase::Lift);
     }
 
     /// What the lifted region was made from.
     pub fn origin(&self) -> &Origin {
-        self.buffers.discovery.origin()
+        self.buffers.origin()
     }
 
     /// Turns the lifted region into host code.
     pub fn complete(&mut self) {
-        if self.buffers.is_optimized {
+        if self.buffers.kind == Kind::Optimized {
             self.optimize()
         } else {
             self.complete_quickly()
         }
         if let Some(stats) = &mut self.stats {
-            stats.add(self.buffers.is_optimized, &self.buffers.translation());
+            stats.add(&self.buffers.translation());
+            stats.stencils = self.first_tier.made;
         }
     }
 
-    /// The first tier analyses nothing, and emits its blocks in the order in which they were
-    /// lifted.
     fn complete_quickly(&mut self) {
-        let Buffers { builder, flags, quick_allocator, code, safepoints, holds_threads, .. } =
-            &mut *self.buffers;
-        let (backend, region) = (&mut self.backend, &mut builder.region);
+        let Buffers {
+            kind, entry, mode, straight, builder, flags, quick_allocator, output, ..
+        } = &mut *self.buffers;
         let mut clock = stats::Clock::start(self.stats.as_mut());
-
-        *holds_threads = polls::is_left_and_resumed(region);
-        if !B::HOLDS_GUEST_FLAGS {
-            flags.run_eagerly(region, |region, op| backend.clobbers_flags(region, op));
+        let (cpu, backend, checks_itself) = (self.cpu, &mut self.backend, self.checks_itself);
+        let mut compiler = SingleCompiler {
+            cpu,
+            backend,
+            builder,
+            flags,
+            allocator: quick_allocator,
+            checks_itself,
+        };
+        match self.first_tier.first_instruction().filter(|_| *kind == Kind::Step) {
+            Some(instruction) => {
+                let setting = Setting {
+                    pc: *entry,
+                    mode: *mode,
+                    untags_addresses: straight.untags_addresses,
+                };
+                compiler.compile(Single::Step(instruction), setting, None, output);
+            }
+            None => self.first_tier.assemble(&mut compiler, (*entry, *mode), straight, output),
         }
-        let allocation = quick_allocator.allocate(region, backend);
-        if cfg!(debug_assertions) && self.checks_itself {
-            keep_dead_state(region);
-            check(region, backend, allocation);
-        }
-        backend.emit(region, allocation, &region.order, code);
-        safepoints.write(region, allocation, None, backend.convention(), &code.safepoints);
-        clock.lap(Phase::Emit);
+        clock.lap(Phase::FirstTier);
     }
 
     fn optimize(&mut self) {
         let buffers = &mut *self.buffers;
-        let Buffers { builder, graph, flags, liveness, allocator, layout, code, .. } = buffers;
+        let Buffers { builder, graph, flags, liveness, allocator, layout, output, .. } = buffers;
+        let Output { code, safepoints, holds_threads } = output;
         let (backend, checks) = (&mut self.backend, cfg!(debug_assertions) && self.checks_itself);
         let mut clock = stats::Clock::start(self.stats.as_mut());
 
         let region = &mut builder.region;
         graph.compute(region);
-        buffers.holds_threads = graph.has_loops() || polls::is_left_and_resumed(region);
+        *holds_threads = graph.has_loops() || polls::is_left_and_resumed(region);
         polls::drop_needless_entry_poll(region, graph);
         buffers.combine.run(region, backend.idioms());
         buffers.hoist.run(region, graph);
@@ -180,13 +235,7 @@ impl<B: Backend> Translator<B> {
 
         backend.emit(region, allocation, layout.compute(region, graph), code);
         let liveness = (!flags.is_exact).then_some(&*liveness);
-        buffers.safepoints.write(
-            region,
-            allocation,
-            liveness,
-            backend.convention(),
-            &code.safepoints,
-        );
+        safepoints.write(region, allocation, liveness, backend.convention(), &code.safepoints);
         clock.lap(Phase::Emit);
     }
 
@@ -209,17 +258,20 @@ fn keep_dead_state(region: &mut Region) {
 }
 
 impl Buffers {
+    fn origin(&self) -> &Origin {
+        if self.kind == Kind::Optimized { self.discovery.origin() } else { &self.straight }
+    }
+
     fn translation(&self) -> Translation<'_> {
+        let optimized = (&self.builder.region, self.allocator.allocation());
         Translation {
-            code: &self.code,
-            safepoints: self.safepoints.bytes(),
-            origin: self.discovery.origin(),
-            region: &self.builder.region,
-            allocation: match self.is_optimized {
-                true => self.allocator.allocation(),
-                false => self.quick_allocator.allocation(),
-            },
-            holds_threads: self.holds_threads,
+            entry: self.entry,
+            mode: self.mode,
+            code: &self.output.code,
+            safepoints: self.output.safepoints.bytes(),
+            origin: self.origin(),
+            optimized: (self.kind == Kind::Optimized).then_some(optimized),
+            holds_threads: self.output.holds_threads,
         }
     }
 }

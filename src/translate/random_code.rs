@@ -180,8 +180,10 @@ fn translates_random_code<B: Backend>(backend: impl Fn(Policy) -> B) -> RegMask 
         let choices = rng.fork();
         let request = source.request(&mut choices.clone());
         let (translator, backend) = &mut tools[rng.usize(..4)];
-        let Translation { code, safepoints, region, allocation, .. } =
-            translator.translate(&request);
+        // A stencil's IR is gone by the time that its region is complete.
+        translator.checks_itself = !matches!(request.scope, Scope::Optimized(_));
+        let Translation { code, safepoints, optimized, .. } = translator.translate(&request);
+        let Some((region, allocation)) = optimized else { continue };
         assert_eq!(ir::verify(region), Ok(()), "seed {seed}\n{region}");
         assert_eq!(regalloc::check(region, backend, allocation), Ok(()), "seed {seed}\n{region}");
         let table = SafepointTable::new(safepoints, START, backend.convention());
@@ -222,6 +224,36 @@ fn for_the_best_arm64() {
 #[test]
 fn for_the_least_arm64() {
     translates_random_code(|policy| arm64::Backend::new(Some("baseline"), policy).unwrap());
+}
+
+/// A stencil's key must name all that its code depends on, or the first use would decide the rest.
+fn stencils_serve_as_new_ones_would<B: Backend>() {
+    let translator =
+        || unchecked_translator(Policy::LastUse, B::new(None, Policy::LastUse).unwrap());
+    let (mut used, mut scratch) = (translator(), Builder::default());
+    for seed in 0..crate::fuzz::cases(300) {
+        let mut rng = Rng::with_seed(seed);
+        let mut source = RandomCode::new(&mut rng, &mut scratch);
+        for _ in 0..4 {
+            source.words.rotate_left(1);
+            (source.start, source.uses_tags) = (START + 4 * rng.u64(..1 << 40), rng.bool());
+            let request = Request { scope: Scope::First, ..source.request(&mut rng) };
+            let [old, new] = [&mut used, &mut translator()].map(|translator| {
+                let Translation { code, safepoints, .. } = translator.translate(&request);
+                for link in &code.links {
+                    assert!(link.offset % 16 <= 12, "seed {seed}: a link crosses a fetch block");
+                }
+                (code.bytes.clone(), code.links.clone(), safepoints.to_vec())
+            });
+            assert!(old == new, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn stencils_can_be_reused() {
+    stencils_serve_as_new_ones_would::<x64::Backend>();
+    stencils_serve_as_new_ones_would::<arm64::Backend>();
 }
 
 /// The passes' own tests use a few dozen operations. This tries all that the lifters make.

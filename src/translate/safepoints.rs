@@ -3,7 +3,7 @@
 //!
 //! Entries are in the order of the code, and each gives only the registers whose holder differs
 //! from the entry before. Guest addresses count from the region's entry, so a table holds wherever
-//! its image is loaded.
+//! its image is loaded. The first entry starts again from the convention, so tables can be joined.
 
 use zerocopy::little_endian::{I32, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -55,6 +55,16 @@ struct Head {
     flags: u8,
     changes: u8,
     constants: u8,
+    /// Nonzero if the changes are from the convention, and not from the entry before.
+    is_first: u8,
+}
+
+impl Head {
+    fn trailing_bytes(&self) -> usize {
+        usize::from(self.changes) * size_of::<Change>()
+            + usize::from(self.constants) * size_of::<Term>()
+            + usize::from(self.flags == FLAGS_RECIPE) * size_of::<Recipe>()
+    }
 }
 
 const FLAGS_HOME: u8 = 0xfe;
@@ -130,6 +140,27 @@ pub(super) struct Writer {
 impl Writer {
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+    }
+
+    /// Appends the table of code that has been pasted at `offset`, for the guest code that lies
+    /// `distance` bytes after the region's entry.
+    #[inline]
+    pub fn append(&mut self, table: &[u8], offset: u32, distance: i32) {
+        if table.is_empty() {
+            return;
+        }
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(table);
+        let mut rest = &mut self.bytes[start..];
+        while let Ok((head, after)) = Head::mut_from_prefix(rest) {
+            head.offset += offset;
+            head.pc += distance;
+            rest = &mut after[head.trailing_bytes()..];
+        }
     }
 
     /// `liveness` is given for a region that lets dead registers go stale.
@@ -225,6 +256,7 @@ impl Writer {
             flags,
             changes,
             constants,
+            is_first: (start == 0).into(),
         };
         self.bytes[start..][..size_of::<Head>()].copy_from_slice(head.as_bytes());
     }
@@ -234,6 +266,7 @@ impl Writer {
 pub struct SafepointTable<'a> {
     rest: &'a [u8],
     entry: GuestAddr,
+    conventional: Holders,
     holders: Holders,
 }
 
@@ -247,7 +280,7 @@ pub struct Safepoint<'a> {
 
 impl<'a> SafepointTable<'a> {
     pub fn new(bytes: &'a [u8], entry: GuestAddr, convention: &Convention) -> Self {
-        Self { rest: bytes, entry, holders: *convention.holders() }
+        Self { rest: bytes, entry, conventional: *convention.holders(), holders: Holders::EMPTY }
     }
 
     /// Those at one offset in the code.
@@ -269,6 +302,9 @@ impl<'a> Iterator for SafepointTable<'a> {
         let (recipe, rest) =
             <[Recipe]>::ref_from_prefix_with_elems(rest, (head.flags == FLAGS_RECIPE).into())
                 .ok()?;
+        if head.is_first != 0 {
+            self.holders = self.conventional;
+        }
         for &[host, guest] in changes {
             self.holders.set(HostReg::from_index(host.into()), Holders::unpack(guest));
         }

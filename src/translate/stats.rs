@@ -10,6 +10,8 @@ pub(super) enum Phase {
     Analyse,
     Allocate,
     Emit,
+    /// All the work of the first tier. The other phases are the optimizer's.
+    FirstTier,
 }
 
 /// Sums over the regions of one tier.
@@ -17,18 +19,19 @@ pub(super) enum Phase {
 pub struct Totals {
     pub regions: u64,
     pub guest_instructions: u64,
-    /// Not counting cold code.
-    pub host_instructions: u64,
     pub host_bytes: u64,
-    pub spills: u64,
-    pub fills: u64,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct TranslationStats {
     pub first: Totals,
     pub optimized: Totals,
-    times: [Duration; 4],
+    pub stencils: u64,
+    /// These three are of optimized code. Cold instructions are left out.
+    pub host_instructions: u64,
+    pub spills: u64,
+    pub fills: u64,
+    times: [Duration; 5],
 }
 
 impl std::ops::AddAssign<&Self> for TranslationStats {
@@ -37,29 +40,33 @@ impl std::ops::AddAssign<&Self> for TranslationStats {
         {
             sum.regions += part.regions;
             sum.guest_instructions += part.guest_instructions;
-            sum.host_instructions += part.host_instructions;
             sum.host_bytes += part.host_bytes;
-            sum.spills += part.spills;
-            sum.fills += part.fills;
         }
+        self.stencils += other.stencils;
+        self.host_instructions += other.host_instructions;
+        self.spills += other.spills;
+        self.fills += other.fills;
         self.times.iter_mut().zip(other.times).for_each(|(sum, part)| *sum += part);
     }
 }
 
 impl TranslationStats {
     pub fn phases(&self) -> impl Iterator<Item = (&'static str, Duration)> {
-        ["lift", "analyse", "allocate", "emit"].into_iter().zip(self.times)
+        ["lift", "analyse", "allocate", "emit", "make first-tier code"].into_iter().zip(self.times)
     }
 
-    pub(super) fn add(&mut self, is_optimized: bool, translation: &Translation) {
-        let totals = if is_optimized { &mut self.optimized } else { &mut self.first };
-        let (spills, fills) = translation.allocation.spills_and_fills();
+    pub(super) fn add(&mut self, translation: &Translation) {
+        let mut totals = &mut self.first;
+        if let Some((_, allocation)) = translation.optimized {
+            let (spills, fills) = allocation.spills_and_fills();
+            self.host_instructions += u64::from(translation.code.hot_instructions);
+            self.spills += spills as u64;
+            self.fills += fills as u64;
+            totals = &mut self.optimized;
+        }
         totals.regions += 1;
         totals.guest_instructions += u64::from(translation.origin.instructions);
-        totals.host_instructions += u64::from(translation.code.hot_instructions);
         totals.host_bytes += translation.code.bytes.len() as u64;
-        totals.spills += spills as u64;
-        totals.fills += fills as u64;
     }
 }
 

@@ -4,7 +4,6 @@ use super::{Discovery, Job};
 use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::guest::decode::decode;
-use crate::ir::GuestReg;
 
 const MOST_INSTRUCTIONS: u32 = 128;
 
@@ -47,11 +46,10 @@ impl Discovery {
                 budget -= 1;
                 self.origin.depend_on(pc);
                 let (instruction, next) = (decode(word, job.cpu), pc + INSTRUCTION_BYTES);
-                let effects = instruction.effects();
-                link = link.filter(|_| !effects.writes.contains(GuestReg::LINK));
+                link = link.filter(|_| !instruction.writes_link());
                 match (instruction.flow(pc), link) {
-                    _ if effects.reads_flags => return false,
-                    _ if effects.sets_flags => break,
+                    _ if instruction.reads_flags() => return false,
+                    _ if instruction.sets_flags() => break,
                     (Flow::Next, _) => {}
                     (Flow::Branch(_, target), _) => self.search_later((target, link)),
                     (Flow::Jump(target), _) | (Flow::Return, Some(target)) => {

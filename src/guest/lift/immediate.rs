@@ -1,6 +1,7 @@
 //! Data processing with an immediate.
 
 use super::{Lifted, Lifter, UNDEFINED, Undefined, encodings};
+use crate::guest::encoding::Instruction;
 use crate::guest::word::Field;
 use crate::ir::typed::{Int, op};
 use crate::ir::{BitField, Modifier, Shift, Size, Type};
@@ -10,8 +11,8 @@ const IMMS: Field = Field::bits(15, 10);
 const BIT_MASK: Field = Field::bits(22, 10);
 
 encodings! { self, Base, [];
-    Adr "0 xx 10000 xxxxxxxxxxxxxxxxxxx =X" => self.pc_relative(1);
-    Adrp "1 xx 10000 xxxxxxxxxxxxxxxxxxx =X" => self.pc_relative(4096);
+    Adr "0 xx 10000 xxxxxxxxxxxxxxxxxxx =X" [Relative(Offset::Bytes)] => self.pc_relative();
+    Adrp "1 xx 10000 xxxxxxxxxxxxxxxxxxx =X" [Relative(Offset::Pages)] => self.pc_relative();
     AddSub "x x 0 100010 x xxxxxxxxxxxx S =S" => self.add_subtract_immediate();
     AddsSubs "x x 1 100010 x xxxxxxxxxxxx S =X" [SetsFlags] => self.add_subtract_immediate();
 
@@ -52,11 +53,14 @@ pub(super) fn bit_mask(encoded: u32) -> Result<u64, Undefined> {
 }
 
 impl Lifter<'_> {
-    fn pc_relative(&mut self, unit: u64) {
-        const IMMHI: Field = Field::bits(23, 5);
-        const IMMLO: Field = Field::bits(30, 29);
-        let offset = i64::from(self.word.signed(IMMHI)) << 2 | i64::from(self.word.get(IMMLO));
-        let address = self.ir.address(self.pc.align_down(unit).offset(offset * unit as i64));
+    /// The address that the word's offset leads to.
+    pub(super) fn relative_address(&mut self) -> Int {
+        let instruction = Instruction { word: self.word, row: self.row };
+        self.ir.address(instruction.relative_target(self.pc))
+    }
+
+    fn pc_relative(&mut self) {
+        let address = self.relative_address();
         self.set_x(self.word.rd(), Type::I64, address);
     }
 

@@ -47,10 +47,14 @@ encodings! { self, Base, [Traps];
     StrVRegister "xx 111100 x0 1 X x1x x 10 S V" => self.register_offset(StoreVector);
     LdrVRegister "xx 111100 x1 1 X x1x x 10 S =V" => self.register_offset(LoadVector);
 
-    LdrLiteral "0x 011000 xxxxxxxxxxxxxxxxxxx =X" => self.literal(Load, self.opc_size());
-    LdrswLiteral "10 011000 xxxxxxxxxxxxxxxxxxx =X" => self.literal(LoadSigned64, Size::S32);
-    PrfmLiteral "11 011000 xxxxxxxxxxxxxxxxxxx xxxxx" => self.literal(Prefetch, Size::B8);
-    LdrVLiteral "mm 011100 xxxxxxxxxxxxxxxxxxx =V" => self.literal(LoadVector, self.opc_size());
+    LdrLiteral "0x 011000 xxxxxxxxxxxxxxxxxxx =X" [Relative(Offset::Imm19)]
+        => self.literal(Load, self.opc_size());
+    LdrswLiteral "10 011000 xxxxxxxxxxxxxxxxxxx =X" [Relative(Offset::Imm19)]
+        => self.literal(LoadSigned64, Size::S32);
+    PrfmLiteral "11 011000 xxxxxxxxxxxxxxxxxxx xxxxx" [Relative(Offset::Imm19)]
+        => self.literal(Prefetch, Size::B8);
+    LdrVLiteral "mm 011100 xxxxxxxxxxxxxxxxxxx =V" [Relative(Offset::Imm19)]
+        => self.literal(LoadVector, self.opc_size());
 
     // These include the non-temporal forms.
     Stp "x0 1010 0x0 0 xxxxxxx X S X" => self.pair(Store, self.pair_size());
@@ -166,8 +170,7 @@ impl Lifter<'_> {
     }
 
     fn literal(&mut self, transfer: Transfer, size: Size) {
-        const IMM19: Field = Field::bits(23, 5);
-        let address = self.ir.address(self.pc.offset(4 * i64::from(self.word.signed(IMM19))));
+        let address = self.relative_address();
         self.transfer(transfer, size, self.word.rd(), Address::Offset(address, 0));
     }
 

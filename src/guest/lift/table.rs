@@ -85,7 +85,7 @@ macro_rules! rows {
     ($default:ident, $common:tt; $($diagram:literal $traits:tt [$($feature:ident)?])*) => {
         pub(in crate::guest::lift) const ROWS: &[$crate::guest::encoding::Row] = {
             #[allow(unused_imports)]
-            use $crate::guest::{branch::Control::*, encoding::Trait::*};
+            use $crate::guest::{branch::Control::*, encoding::Trait::*, relative::Offset};
             use $crate::guest::{encoding::Row, model::Feature};
             &[$(
                 Row::new($diagram, [$(Feature::$feature,)? Feature::$default][0])

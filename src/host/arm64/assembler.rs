@@ -2,10 +2,13 @@
 
 use super::registers::{Gpr, Vreg};
 use super::word::{Word, fits, word};
+use crate::address::GuestAddr;
 use crate::host::code::{Code, Relocation, Symbol};
 use crate::ir::{Condition, Size};
 
 pub const WORD_BYTES: usize = size_of::<u32>();
+
+const HALFWORDS: usize = size_of::<u64>() / size_of::<u16>();
 
 /// Assembles instructions into an [`Assembler`], or into one of dynasm's.
 macro_rules! emit {
@@ -207,6 +210,22 @@ impl Assembler {
         self.put(word!(adrp x0, 0).rd(reg));
     }
 
+    /// A move of all 64 bits of an address that [`fill_hole`] gives later.
+    pub fn mov_hole(&mut self, reg: Gpr, address: GuestAddr) {
+        self.symbols.push((self.position(), Symbol::Hole(address)));
+        self.put(word!(movz x0, 0).rd(reg));
+        (1..HALFWORDS).for_each(|index| self.put(word!(movk x0, 0).hw(index as u32).rd(reg)));
+    }
+
+    /// Goes on after the finished code, past any cold code and literals. It must come last.
+    pub fn fall_through(&mut self) {
+        if self.streams[Stream::Cold as usize..].iter().any(|stream| !stream.is_empty()) {
+            let end = self.label();
+            self.labels[end.0 as usize] = Some(self.end_of(Stream::Literals));
+            self.jump(end);
+        }
+    }
+
     pub fn load_literal(&mut self, reg: Vreg, bits: u128) {
         let label = self
             .literals
@@ -233,9 +252,9 @@ impl Assembler {
 
     /// In bytes from the start of the finished code.
     pub fn offset(&self, position: Position) -> u32 {
-        let [hot, cold, _] = self.streams.each_ref().map(|words| words.len() * WORD_BYTES);
-        let start =
-            [0, hot, (hot + cold).next_multiple_of(Code::ALIGNMENT)][position.stream as usize];
+        let [hot, cold, literals] = self.streams.each_ref().map(|words| words.len() * WORD_BYTES);
+        let alignment = if literals == 0 { WORD_BYTES } else { Code::ALIGNMENT };
+        let start = [0, hot, (hot + cold).next_multiple_of(alignment)][position.stream as usize];
         (start + position.index as usize * WORD_BYTES) as u32
     }
 
@@ -263,6 +282,18 @@ impl Assembler {
         code.relocations.extend(self.symbols.iter().map(relocation));
         Ok(())
     }
+}
+
+/// Completes the code of [`Assembler::mov_hole`].
+pub fn fill_hole(code: &mut [u8], address: GuestAddr) {
+    for (index, bytes) in code.as_chunks_mut().0[..HALFWORDS].iter_mut().enumerate() {
+        let halfword = (address.0 >> (u16::BITS as usize * index)) as u16;
+        *bytes = Word(u32::from_le_bytes(*bytes)).imm16(halfword).0.to_le_bytes();
+    }
+}
+
+pub fn append_nops(code: &mut Vec<u8>, bytes: usize) {
+    code.extend(std::iter::repeat_n(word!(nop).0.to_le_bytes(), bytes / WORD_BYTES).flatten());
 }
 
 #[cfg(test)]

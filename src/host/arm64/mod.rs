@@ -21,6 +21,7 @@ pub use self::features::Features;
 use self::lower::{Buffers, Emitter};
 use super::FeatureError;
 use super::code::Code;
+use crate::address::GuestAddr;
 use crate::ir::{BlockId, Class, Op, Region, Value};
 use crate::regalloc::{Allocation, Constraints, Convention, HostReg, Machine, Policy};
 
@@ -61,6 +62,14 @@ impl super::Backend for Backend {
 
     fn clobbers_flags(&self, _: &Region, _: &Op) -> bool {
         false
+    }
+
+    fn fill_hole(field: &mut [u8], address: GuestAddr) {
+        assembler::fill_hole(field, address);
+    }
+
+    fn pad(code: &mut Vec<u8>, bytes: usize) {
+        assembler::append_nops(code, bytes);
     }
 
     fn register_name(reg: HostReg) -> String {

@@ -17,6 +17,7 @@ pub use self::features::Features;
 use self::lower::{Buffers, Emitter};
 use super::FeatureError;
 use super::code::Code;
+use crate::address::GuestAddr;
 use crate::ir::{BlockId, Class, Constant, Idioms, Op, Region, Value};
 use crate::regalloc::{Allocation, Constraints, Convention, HostReg, Machine, Policy};
 
@@ -74,6 +75,15 @@ impl super::Backend for Backend {
 
     fn clobbers_flags(&self, region: &Region, op: &Op) -> bool {
         lower::needs(self.features, region, op).clobbers_flags
+    }
+
+    #[inline]
+    fn fill_hole(field: &mut [u8], address: GuestAddr) {
+        field[..size_of::<u64>()].copy_from_slice(&address.0.to_le_bytes());
+    }
+
+    fn pad(code: &mut Vec<u8>, bytes: usize) {
+        encode::integer::append_nop(code, bytes);
     }
 
     fn register_name(reg: HostReg) -> String {

@@ -87,6 +87,7 @@ impl Builder {
     pub fn begin_region(&mut self, entry: GuestAddr, mode: Mode, relocatable: bool) {
         let region = &mut self.region;
         (region.entry, region.mode, self.relocatable) = (entry, mode, relocatable);
+        region.is_stencil = false;
         region.blocks.clear();
         region.order.clear();
         region.ops.clear();

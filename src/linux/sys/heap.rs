@@ -9,8 +9,9 @@ use std::sync::{Mutex, MutexGuard};
 use dlmalloc::{Allocator, Dlmalloc};
 
 use super::kernel::{page_size, syscall};
+use crate::host::pages::{self, HUGE_PAGE_BYTES};
 
-/// The heap grows by this much. Untouched pages cost nothing, and most runs need one `mmap`.
+/// The heap starts with this much, which is all that a warm run needs. It then grows by huge pages.
 const GROWTH_BYTES: usize = 1 << 20;
 
 /// The reserve that every process has. It counts towards `RLIMIT_AS` and `RLIMIT_DATA`.
@@ -42,10 +43,7 @@ pub struct Pages {
 }
 
 fn map_pages(size: usize) -> Option<usize> {
-    let protection = libc::PROT_READ | libc::PROT_WRITE;
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-    // SAFETY: this replaces nothing.
-    unsafe { syscall!(mmap, 0, size, protection, flags, -1, 0) }.ok().map(|start| start as usize)
+    pages::map(size, libc::PROT_READ | libc::PROT_WRITE, 0).ok().map(|start| start.0)
 }
 
 /// dlmalloc's flag for memory that it must neither join to other memory nor give back.
@@ -55,7 +53,10 @@ const EXTERNAL: u32 = 1;
 unsafe impl Allocator for Pages {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
         static mut SMALL_RESERVE: [u128; SMALL_RESERVE_BYTES / size_of::<u128>()] = [0; _];
-        if let Some(start) = map_pages(size) {
+        let rounded =
+            size.checked_next_multiple_of(HUGE_PAGE_BYTES).filter(|_| self.grown.get() > 0);
+        let mut sizes = rounded.into_iter().chain([size]);
+        if let Some((start, size)) = sizes.find_map(|size| Some((map_pages(size)?, size))) {
             let before = self.grown.replace(self.grown.get().saturating_add(size));
             if before < SMALL_RESERVE_BYTES && self.grown.get() >= SMALL_RESERVE_BYTES {
                 self.large_reserve.set(map_pages(LARGE_RESERVE_BYTES));

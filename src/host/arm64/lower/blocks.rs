@@ -72,6 +72,8 @@ impl Emitter<'_> {
                 at += taken;
             } else if !placed.op.has(Effects::CONTROL) {
                 self.lower(&placed);
+            } else if self.region[block].falls_through {
+                self.asm.fall_through();
             } else if placed.op.opcode == Opcode::Switch {
                 self.switch(allocation, block, placed.args[0]);
             } else if self.region[block].successors().len() == 2 {
@@ -108,7 +110,7 @@ impl Emitter<'_> {
             }
             Opcode::CountEntry => {
                 let hot = self.cold(|cold| {
-                    cold.load_int(SCRATCH[0], cold.region.entry.0);
+                    cold.asm.mov_hole(SCRATCH[0], cold.region.entry);
                     cold.trap(Trap::Hot);
                 });
                 self.jump_if_stopped(Opcode::Poll, hot);

@@ -96,6 +96,10 @@ impl Emitter<'_> {
 
     /// Loads the page of an address in the guest's image, and returns what is left to add.
     pub(super) fn load_page(&mut self, reg: Gpr, address: GuestAddr) -> u32 {
+        if self.region.is_stencil {
+            self.asm.mov_hole(reg, address);
+            return 0;
+        }
         self.asm.page_of(reg, Symbol::Guest(address));
         (address.0 % PAGE_BYTES) as u32
     }

@@ -1,6 +1,8 @@
 //! General-purpose and branch instructions.
 
 use super::{Assembler, Fixup, Gpr, Label, Mem, Position, Referent, Rm};
+use crate::address::GuestAddr;
+use crate::host::code::Symbol;
 use crate::ir::Size;
 use crate::ir::detail::detail_enum;
 
@@ -244,6 +246,14 @@ impl Assembler {
         }
     }
 
+    /// A move of all 64 bits of an address that is filled in later.
+    pub fn mov_hole(&mut self, reg: Gpr, address: GuestAddr) {
+        self.register_prefix(Size::D64, reg);
+        self.byte(0xb8 | reg.0 & 7);
+        self.displacement(Referent::Symbol(Symbol::Hole(address)), 0);
+        self.dword(0);
+    }
+
     /// Starts an instruction that has its register in the opcode.
     fn register_prefix(&mut self, size: Size, reg: Gpr) {
         self.begin();
@@ -340,6 +350,15 @@ impl Assembler {
         self.byte(0);
     }
 
+    /// Goes on after the finished code, past any cold code and literals. It must come last.
+    pub fn fall_through(&mut self) {
+        if !self.other.is_empty() || !self.literals.is_empty() {
+            self.begin();
+            self.byte(0xe9);
+            self.displacement(Referent::End, 0);
+        }
+    }
+
     /// Loads the address of a label.
     pub fn address_of(&mut self, reg: Gpr, label: Label) {
         const RIP_RELATIVE: u8 = 5;
@@ -378,19 +397,8 @@ impl Assembler {
 
     /// One NOP, of 1 to 15 bytes.
     pub fn nop(&mut self, length: usize) {
-        const NOPS: [&[u8]; 8] = [
-            &[0x90],
-            &[0x66, 0x90],
-            &[0x0f, 0x1f, 0],
-            &[0x0f, 0x1f, 0x40, 0],
-            &[0x0f, 0x1f, 0x44, 0, 0],
-            &[0x66, 0x0f, 0x1f, 0x44, 0, 0],
-            &[0x0f, 0x1f, 0x80, 0, 0, 0, 0],
-            &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
-        ];
         self.begin();
-        self.bytes.extend(std::iter::repeat_n(OPERAND_SIZE, length.saturating_sub(NOPS.len())));
-        self.bytes.extend_from_slice(NOPS[length.min(NOPS.len()) - 1]);
+        append_nop(&mut self.bytes, length);
     }
 
     /// Pads the hot stream to a multiple of 16 bytes.
@@ -400,4 +408,21 @@ impl Assembler {
             self.nop(gap);
         }
     }
+}
+
+/// Writes what [`Assembler::nop`] does.
+pub fn append_nop(bytes: &mut Vec<u8>, length: usize) {
+    const NOPS: [&[u8]; 8] = [
+        &[0x90],
+        &[0x66, 0x90],
+        &[0x0f, 0x1f, 0],
+        &[0x0f, 0x1f, 0x40, 0],
+        &[0x0f, 0x1f, 0x44, 0, 0],
+        &[0x66, 0x0f, 0x1f, 0x44, 0, 0],
+        &[0x0f, 0x1f, 0x80, 0, 0, 0, 0],
+        &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
+    ];
+
+    bytes.extend(std::iter::repeat_n(OPERAND_SIZE, length.saturating_sub(NOPS.len())));
+    bytes.extend_from_slice(NOPS[length.min(NOPS.len()) - 1]);
 }

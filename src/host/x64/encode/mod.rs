@@ -32,6 +32,8 @@ enum Referent {
     /// A byte offset into the pool.
     Literal(u32),
     Symbol(Symbol),
+    /// The first byte after the finished code.
+    End,
 }
 
 /// A displacement to fill in, counted from the end of its instruction.
@@ -139,6 +141,7 @@ impl Assembler {
             let target = match fixup.referent {
                 Referent::Label(label) => self.label_offset(label),
                 Referent::Literal(at) => pool as u32 + at,
+                Referent::End => code.bytes.len() as u32,
                 Referent::Symbol(symbol) => {
                     code.relocations.push(Relocation { offset, bias: fixup.bias, symbol });
                     continue;

@@ -75,6 +75,8 @@ impl Emitter<'_> {
                     self.earlier.ops = &self.region.ops[first..index as usize];
                     if !placed.op.has(Effects::CONTROL) {
                         self.lower(&placed);
+                    } else if self.region[block].falls_through {
+                        self.asm.fall_through();
                     } else if placed.op.opcode == Opcode::Switch {
                         self.switch(allocation, block, placed.args[0]);
                     } else if self.region[block].successors().len() == 2 {
@@ -104,7 +106,7 @@ impl Emitter<'_> {
             Opcode::Count => self.asm.unary(INC, Size::S32, counter(op.detail())),
             Opcode::CountEntry => {
                 let hot = self.cold(|cold| {
-                    cold.asm.mov_imm(Gpr::RAX, cold.region.entry.0);
+                    cold.asm.mov_hole(SCRATCH, cold.region.entry);
                     cold.trap(Trap::Hot);
                 });
                 self.jump_if_stopped(Opcode::Poll, hot);

@@ -166,6 +166,9 @@ impl Emitter<'_> {
         let offset: i32 = op.detail();
         let absolute = |bits: u64| immediate(Size::D64, bits.wrapping_add_signed(offset.into()));
         match self.region.constant(op.args[0]).filter(|_| matches!(base, Location::Constant(_))) {
+            Some(Constant::Address(_)) if self.region.is_stencil => {
+                Mem::at(self.in_register(Size::D64, base, SCRATCH), offset)
+            }
             Some(Constant::Address(address)) => image_memory(address.offset(offset.into())),
             constant => match constant.and_then(|constant| absolute(constant.bits() as u64)) {
                 Some(address) => Mem::based(Base::None).offset(address),

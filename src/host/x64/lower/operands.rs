@@ -108,6 +108,9 @@ impl Emitter<'_> {
     pub(super) fn load(&mut self, size: Size, to: Gpr, from: Location) {
         match from {
             Location::Constant(value) => match self.region.constant(value) {
+                Some(Constant::Address(address)) if self.region.is_stencil => {
+                    self.asm.mov_hole(to, address)
+                }
                 Some(Constant::Address(address)) => {
                     self.asm.op(LEA, Size::D64, to, image_memory(address))
                 }

@@ -15,7 +15,7 @@ mod rewriter;
 use self::places::{Places, known_on_edge};
 use self::rewriter::Rewriter;
 use super::{Edge, Graph};
-use crate::ir::{Block, BlockId, Effects, Op, Opcode, Region, Type};
+use crate::ir::{Block, BlockId, Effects, FlagsForm, Op, Opcode, Region, Type};
 
 /// The chance given to flags that are live only on paths that have never run.
 const REMOTE: f32 = 1e-6;
@@ -102,18 +102,26 @@ impl FlagsPass {
         }
     }
 
-    /// For the first tier: saves the flags as soon as they are set, which needs no look ahead.
-    pub fn run_eagerly(&mut self, region: &mut Region, clobbers: impl Fn(&Region, &Op) -> bool) {
-        if first_use(&region.ops).is_none() {
-            return;
-        }
+    /// For one instruction by itself: saves the flags as soon as they are set, which needs no look
+    /// ahead. `host` is the form in which the host's flags also hold them at the start, if they do.
+    /// Returns the same for the end.
+    pub fn run_eagerly(
+        &mut self,
+        region: &mut Region,
+        host: Option<FlagsForm>,
+        clobbers: impl Fn(&Region, &Op) -> bool,
+    ) -> Option<FlagsForm> {
+        first_use(&region.ops)?;
         self.take_source(region);
+        let mut places = Places { host, ..Places::HOME };
         for &block in &self.source_order {
             let source = &self.source[region[block].op_range()];
-            let mut rewriter = Rewriter::begin(region, block, Places::HOME);
+            let start = if block == BlockId::ENTRY { places } else { Places::HOME };
+            let mut rewriter = Rewriter::begin(region, block, start);
             rewriter.rewrite_eagerly(source, &clobbers);
-            rewriter.end();
+            places = rewriter.end();
         }
+        places.host
     }
 
     fn take_source(&mut self, region: &mut Region) {

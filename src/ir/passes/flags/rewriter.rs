@@ -161,6 +161,9 @@ impl<'a> Rewriter<'a> {
             }
             ops = &ops[index + 1..];
         }
+        if ops.iter().any(|op| !op.has(Effects::CONTROL)) {
+            self.places = Places::HOME;
+        }
         self.region.ops.extend_from_slice(ops);
     }
 
