@@ -5,6 +5,7 @@ mod harness;
 
 mod bad_input;
 mod binfmt;
+mod checking_modes;
 mod command_line;
 mod core_files;
 mod cpu_models;

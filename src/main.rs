@@ -16,6 +16,8 @@ mod ir;
 
 mod guest;
 
+mod weak;
+
 mod regalloc;
 
 mod host;

@@ -6,6 +6,7 @@
 mod bench;
 mod binfmt;
 mod cache;
+mod checks;
 mod dump;
 mod failure;
 mod manual;

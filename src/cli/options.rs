@@ -8,6 +8,7 @@ use clap::ValueHint;
 use clap::builder::{FalseyValueParser, PossibleValuesParser, TypedValueParser};
 
 use super::cache::StoreOptions;
+use super::checks::CheckOptions;
 use super::{Failure, size};
 use crate::engine::{Settings, Tiers};
 use crate::guest::model::{CpuModel, MODELS};
@@ -76,6 +77,8 @@ pub struct TranslationOptions {
     /// Limit the host CPU features that translated code uses
     #[arg(long, env = "DBT_HOST_FEATURES", value_name = "LIST")]
     pub host_features: Option<String>,
+    #[command(flatten)]
+    pub checking: CheckOptions,
 }
 
 #[derive(clap::Args)]
@@ -125,7 +128,7 @@ fn vector_length(bits: &str) -> Result<VectorLength, &'static str> {
 
 impl TranslationOptions {
     fn cpu(&self) -> &'static CpuModel {
-        self.cpu.with_lengths(self.sve_bits, self.sve_max_bits)
+        self.cpu.with_lengths(self.sve_bits, self.sve_max_bits).with_checks(self.checking.checks())
     }
 }
 
@@ -137,13 +140,19 @@ impl From<TranslationOptions> for translate::Options {
 
 impl EngineOptions {
     pub fn settings(self, translation: TranslationOptions) -> Settings {
+        // A loop of the first tier must leave translated code in time, to perform delayed stores.
+        let needs_optimizer = translation.checking.checks().weak_memory.is_some();
         Settings {
             cpu: translation.cpu(),
             policy: translation.regalloc,
             host_features: translation.host_features,
             code_cache_bytes: self.code_cache_size as usize,
             hot_threshold: self.hot_threshold,
-            tiers: self.tiers,
+            tiers: if needs_optimizer && self.tiers == Tiers::First {
+                Tiers::Both
+            } else {
+                self.tiers
+            },
             perf_map: self.perf_map.then_some(perf_map::write),
             stats: self.stats.then(own_stderr).flatten(),
             store: (self.cache != CacheMode::Off)

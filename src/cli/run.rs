@@ -107,12 +107,14 @@ fn launch(guest: Guest, args: Args, relaunch: Relaunch) -> Result<(), Failure> {
 fn parse<'a>(words: impl Iterator<Item = &'a OsStr>) -> Result<(Args, Relaunch), clap::Error> {
     let mut parser = Args::command().bin_name("dbt run").no_binary_name(true);
     let mut matches = parser.try_get_matches_from_mut(words)?;
-    let relaunch = Relaunch {
+    let mut relaunch = Relaunch {
         options: parser.get_arguments().filter_map(|arg| inherited_option(arg, &matches)).collect(),
         through_kernel: false,
         variables: INHERITED_VARIABLES.iter().filter_map(|name| inherited_variable(name)).collect(),
     };
-    Ok((Args::from_arg_matches_mut(&mut matches)?, relaunch))
+    let args = Args::from_arg_matches_mut(&mut matches)?;
+    relaunch.options.extend(args.translation.checking.inherited_seed());
+    Ok((args, relaunch))
 }
 
 /// Checks a `VARIABLE=VALUE` as a run that found it in its environment would.

@@ -13,6 +13,7 @@ use super::executable::CodeKind;
 use super::fetched::{FetchedCode, LINE_BYTES};
 use super::regions::Regions;
 use super::thread::Thread;
+use super::unflushed::Unflushed;
 use super::views::Views;
 use crate::address::{GuestAddr, GuestRange};
 
@@ -30,6 +31,7 @@ const EVERYWHERE: GuestRange = GuestAddr(0)..GuestAddr(u64::MAX);
 pub struct Changes {
     pub fetched: FetchedCode,
     pub views: Views,
+    pub unflushed: Unflushed,
     /// The executable parts of shared views.
     shared_code: RangeSet<GuestAddr>,
     flushes_shared_code: bool,
@@ -59,6 +61,7 @@ impl Regions {
         let changes = &mut self.changes;
         changes.shared_code.extend(changes.views.shared_parts(range));
         changes.fetched.compare(range, &mut changes.found);
+        changes.suspect_found(self.settings.cpu.checks.is_strict);
         self.discard_found();
         // The thread that opens code is the likeliest to run it.
         let opener = Thread::attached().inspect(|thread| self.threads.catch_up(thread));
@@ -83,7 +86,7 @@ impl Regions {
         }
     }
 
-    fn drop_hidden(&mut self, range: &GuestRange) {
+    pub fn drop_hidden(&mut self, range: &GuestRange) {
         self.withdraw(|cache, withdrawn| cache.discard(range, withdrawn));
         self.changes.fetched.forget(range);
     }
@@ -110,6 +113,7 @@ impl Regions {
         let mut views = std::mem::take(&mut self.changes.aliases);
         self.changes.flushes_shared_code |= self.changes.views.aliases(line, &mut views);
         for line in views.drain(..).chain([line]).map(|start| start..start + LINE_BYTES) {
+            self.changes.unflushed.note_flush(&line);
             if matches!(self.executable.kind_at(line.start), Some(CodeKind::File(_))) {
                 self.invalidate(&line);
             } else {

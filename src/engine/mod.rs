@@ -11,6 +11,7 @@ mod fetch;
 mod fetched;
 mod presence;
 mod regions;
+mod reordering;
 mod report;
 mod signals;
 mod stop;
@@ -19,6 +20,7 @@ mod stored_maps;
 mod thread;
 mod threads;
 mod translators;
+mod unflushed;
 mod vcpu;
 mod views;
 
@@ -30,6 +32,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use self::executable::CodeKind;
 use self::regions::Regions;
+use self::reordering::Reordering;
 pub use self::report::CodeSpan;
 pub use self::signals::{
     ENGINE_SIGNALS, abandon_access, claim_fault, expect_stalls, interrupt, is_fault,
@@ -95,6 +98,9 @@ pub struct Engine {
     /// Whether the guest can run code that another process could change.
     has_shared_code: AtomicBool,
     has_exact_faults: AtomicBool,
+    is_strict: bool,
+    /// Present under `--weak-memory`.
+    reordering: Option<Reordering>,
     regions: Mutex<Regions>,
 }
 
@@ -126,6 +132,8 @@ impl Engine {
             stored_maps: stored.maps(),
             has_shared_code: AtomicBool::new(false),
             has_exact_faults: AtomicBool::new(false),
+            is_strict: settings.cpu.checks.is_strict,
+            reordering: settings.cpu.checks.weak_memory.map(|seed| Reordering::new(seed.number)),
             regions: Mutex::new(Regions::new(settings, translators, cache, stored)),
         })))
     }
@@ -143,12 +151,16 @@ impl Engine {
         offset: u64,
         is_shared: bool,
     ) {
-        self.lock().changes.views.insert(range, object, offset, is_shared);
+        let regions = &mut *self.lock();
+        regions.changes.views.insert(range.clone(), object, offset, is_shared);
+        self.reordering.iter().for_each(|reordering| reordering.note_view(regions, &range));
     }
 
     /// `range` now shows what is at `source`, as after `mremap`.
     pub fn view_copied(&self, source: GuestAddr, range: GuestRange) {
-        self.lock().changes.views.copy(source, range);
+        let regions = &mut *self.lock();
+        regions.changes.views.copy(source, range.clone());
+        self.reordering.iter().for_each(|reordering| reordering.note_view(regions, &range));
     }
 
     pub fn view_unmapped(&self, range: GuestRange) {
@@ -222,7 +234,7 @@ impl Engine {
 
     /// Holds every lock of the engine, so that a child gets a consistent copy.
     pub fn prepare_fork(&self) -> ForkGuard<'_> {
-        ForkGuard { regions: self.lock() }
+        ForkGuard { regions: self.lock(), reordering: self.reordering.as_ref() }
     }
 
     /// Keeps every thread out of translated code and out of the engine while the result lives.
@@ -248,6 +260,7 @@ impl Engine {
 
 pub struct ForkGuard<'a> {
     regions: MutexGuard<'a, Regions>,
+    reordering: Option<&'a Reordering>,
 }
 
 impl ForkGuard<'_> {
@@ -257,5 +270,6 @@ impl ForkGuard<'_> {
         self.regions.settings.stats.inspect(|output| descriptors::let_go(output));
         self.regions.stored.forget_lessons();
         self.regions.threads.keep_only(survivor.thread());
+        self.reordering.inspect(|reordering| reordering.forked(&mut self.regions));
     }
 }

@@ -6,6 +6,7 @@ use super::fetch::FetchLog;
 use super::stored::StoredImages;
 use super::threads::Threads;
 use super::translators::Translators;
+use super::unflushed::{FlushedCode, Unbranched};
 use super::{CodeSpan, FaultKind, Settings, Tiers};
 use crate::address::{GuestAddr, GuestRange, HostAddr};
 use crate::cache::{CodeCache, Key, Refusal, Reservation, Tier, Withdrawn};
@@ -110,6 +111,7 @@ impl Regions {
                 return Ok(Work::Done(Found { code, is_looked_up }));
             }
             (None, Tiers::Optimized) => Tier::Optimized,
+            (None, _) if self.changes.unflushed.is_guarded(key.split().0) => Tier::Optimized,
             (None, _) => Tier::First,
         };
         let mut translator = self.translators.take();
@@ -137,19 +139,32 @@ impl Regions {
         key: Key,
         tier: Option<Tier>,
     ) -> Result<(), FaultKind> {
-        let (entry, mode) = key.split();
+        let ((entry, mode), is_strict) = (key.split(), self.settings.cpu.checks.is_strict);
         loop {
             let source = self.executable.around(entry, &self.fetch_log);
             let source = source.ok_or(FaultKind::NotExecutable)?;
             source.word(entry).ok_or(FaultKind::Unreadable)?;
+            let unflushed = &self.changes.unflushed;
+            if unflushed.contains(entry) {
+                self.fetch_log.get_mut().clear();
+                return Err(FaultKind::Unflushed);
+            }
+            let flushed;
+            let source: &dyn CodeSource = if is_strict {
+                flushed = FlushedCode { source, unflushed };
+                &flushed
+            } else {
+                &source
+            };
             let counted = self.stored.beside(self.cache.profile(mode), mode);
             let scope = match (tier, self.settings.tiers) {
                 (None, _) => Scope::Step,
                 (Some(Tier::First), _) => Scope::First,
+                _ if source.is_guarded(entry) => Scope::Optimized(&Unbranched),
                 (Some(Tier::Optimized), Tiers::Optimized) => Scope::Optimized(&Uncounted(&counted)),
                 (Some(Tier::Optimized), _) => Scope::Optimized(&counted),
             };
-            let (source, precise_faults) = (&source, self.exact_faults);
+            let precise_faults = self.exact_faults;
             translator.lift(&Request {
                 entry,
                 mode,
@@ -162,6 +177,7 @@ impl Regions {
             let words = self.fetch_log.get_mut();
             self.changes.fetched.record(words, &mut self.changes.found);
             words.clear();
+            self.changes.suspect_found(is_strict);
             // If a word has changed, this translation may have read it both before and after.
             if !self.discard_found() {
                 return Ok(());

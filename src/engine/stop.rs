@@ -41,4 +41,6 @@ pub enum FaultKind {
     MisalignedPc,
     /// A pointer's signature was wrong.
     Unauthentic,
+    /// Under `--strict`, the word at `pc` was changed and not flushed.
+    Unflushed,
 }

@@ -56,8 +56,9 @@ impl Attached {
 
     fn place(&self, key: Key) -> Option<Place> {
         let (pc, mode) = key.split();
-        // The store has code only for the vector length that the CPU starts with.
-        let is_stored = self.range().contains(&pc) && mode.granules().is_none();
+        // The store has code only for the vector length that the CPU starts with, and none that
+        // reorders.
+        let is_stored = self.range().contains(&pc) && mode.granules().is_none() && !mode.reorders();
         is_stored.then(|| Place { offset: (pc - self.range().start) as u32, mode })
     }
 

@@ -22,10 +22,11 @@ use crate::address::{GuestAddr, HostAddr};
 use crate::cache::{Located, LookupTable};
 use crate::guest::scalable::Granules;
 use crate::guest::state::CpuState;
-use crate::host::context::{Context, Events};
+use crate::host::context::{Context, Events, HostMemory};
 use crate::host::runtime;
 use crate::ir::{Detail, Mode, Trap};
 use crate::translate::{Cause, SafepointTable, StaleRegisters};
+use crate::weak;
 
 /// When the return stack fills, it starts again from empty, and the calls that it held return by
 /// lookup. It ends part of the way into a page, which it shares with the guest's registers.
@@ -246,6 +247,11 @@ impl OwnThread {
         GuestAddr(unsafe { (*self.context.get()).subject })
     }
 
+    pub fn weak(&mut self) -> &mut Option<Box<weak::Thread>> {
+        // SAFETY: as above.
+        unsafe { &mut (*self.context.get()).weak }
+    }
+
     pub fn take_events(&mut self) -> Events {
         // SAFETY: as above.
         std::mem::take(unsafe { &mut (*self.context.get()).events })
@@ -288,7 +294,9 @@ impl OwnThread {
         poll_limit.store(self.return_stack_limit(), Relaxed);
         barrier_limit.store(if stops_at_barriers { STOP } else { 0 }, Relaxed);
         self.presence.enter();
-        let may_run = !self.is_behind.load(SeqCst) && !self.interrupted.load(SeqCst);
+        let may_run = !self.is_behind.load(SeqCst)
+            && !self.interrupted.load(SeqCst)
+            && self.weak().as_mut().is_none_or(|weak| weak.enter::<HostMemory>(mode.reorders()));
         let exit = may_run.then(|| {
             if self.has_stale_returns.load(Relaxed) {
                 self.has_stale_returns.store(false, Relaxed);
@@ -305,6 +313,7 @@ impl OwnThread {
             };
             if trap == Trap::Safepoint { self.rebuild_state() } else { Exit::Trap(trap) }
         });
+        self.weak().iter_mut().for_each(|weak| weak.leave::<HostMemory>());
         self.presence.leave();
         exit
     }

@@ -5,6 +5,7 @@ use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::regions::{Arrival, Found, Regions, Work};
+use super::reordering::Reordering;
 use super::thread::{Exit, HostFault, OwnThread, Thread};
 use super::{Engine, Fault, FaultKind, Stop};
 use crate::address::{GuestAddr, HostAddr};
@@ -13,9 +14,11 @@ use crate::guest::branch::{BranchKind, INSTRUCTION_BYTES};
 
 use crate::guest::scalable::Granules;
 use crate::guest::state::CpuState;
+use crate::host::context::HostMemory;
 use crate::host::runtime;
 use crate::ir::{Mode, Trap};
 use crate::translate::{Cause, StaleRegisters};
+use crate::weak;
 
 /// The `si_code` of a fault at an address where nothing is mapped.
 const SEGV_MAPERR: i32 = 1;
@@ -40,7 +43,8 @@ pub struct Vcpu {
 
 impl Vcpu {
     pub fn new(engine: &'static Engine, state: CpuState) -> io::Result<Self> {
-        let threads = &mut engine.lock().threads;
+        let regions = &mut *engine.lock();
+        let threads = &mut regions.threads;
         let mut own = match threads.take_spare() {
             Some(spare) => spare,
             None => OwnThread::map(engine, threads.count() < EARLY_THREADS)
@@ -51,6 +55,12 @@ impl Vcpu {
         own.interrupted.store(false, Relaxed);
         let (thread, stale) = (*own, StaleRegisters::NONE);
         threads.add(thread);
+        if let Some(reordering) = &engine.reordering {
+            *own.weak() = Some(Box::new(weak::Thread::new(reordering.shared)));
+            if regions.threads.count() > 1 {
+                reordering.note_company(regions);
+            }
+        }
         Ok(Self {
             engine,
             own: Some(own),
@@ -114,6 +124,7 @@ impl Vcpu {
     pub fn run(&mut self) -> Stop {
         self.stale = StaleRegisters::NONE;
         self.synchronize();
+        self.own().weak().iter_mut().for_each(|weak| weak.resume::<HostMemory>());
         let mut arrival = Arrival::LookedUp;
         loop {
             match self.find(arrival).and_then(|code| self.enter(code)) {
@@ -126,6 +137,7 @@ impl Vcpu {
     /// Runs one instruction.
     pub fn step(&mut self) -> Stop {
         self.stale = StaleRegisters::NONE;
+        self.own().weak().iter_mut().for_each(|weak| weak.resume::<HostMemory>());
         loop {
             let code = self.key().and_then(|key| {
                 let mut regions = self.engine.lock();
@@ -155,9 +167,26 @@ impl Vcpu {
         Stop::Fault(Fault { kind, address: self.state().pc })
     }
 
+    /// Under `--weak-memory`, whether the thread is to run code that reorders.
+    #[cold]
+    fn reorders(&mut self, reordering: &Reordering) -> bool {
+        if self.own().weak().as_mut().is_some_and(|weak| std::mem::take(&mut weak.asks_for_turn)) {
+            reordering.take_turn(&mut self.engine.lock());
+        }
+        let reorders = reordering.shared.reorders();
+        if reorders != self.mode.reorders() {
+            // Each kind of code has its own way to judge a store-exclusive.
+            self.state_mut().exclusive_address = 0;
+        }
+        reorders
+    }
+
     /// Takes up the mode that the FPCR asks for, and gives the key of the next instruction.
     fn key(&mut self) -> Result<Key, Stop> {
-        let (pc, mode) = (self.state().pc.untagged(), self.state().mode());
+        let (pc, mut mode) = (self.state().pc.untagged(), self.state().mode());
+        if let Some(reordering) = &self.engine.reordering {
+            mode = mode.with_reordering(self.reorders(reordering));
+        }
         self.state_mut().pc = pc;
         let old = std::mem::replace(&mut self.mode, mode);
         if old != mode {
@@ -309,6 +338,11 @@ impl Vcpu {
         let (kind, address) = match cause {
             Cause::MisalignedRead | Cause::MisalignedWrite => {
                 (FaultKind::Misaligned { write }, subject)
+            }
+            Cause::Unauthentic
+                if self.engine.is_strict && self.engine.lock().excuse_guard(self.state().pc) =>
+            {
+                return None;
             }
             Cause::Unauthentic => (FaultKind::Unauthentic, self.state().pc),
             _ if !runtime::may_be_due_to_tag(code, address) => {

@@ -92,6 +92,21 @@ impl Views {
         is_shared
     }
 
+    /// Whether a write to `range`, which is one view, could be read at another address, or the
+    /// reverse.
+    pub fn has_alias(&self, range: &GuestRange) -> bool {
+        let Some(view) = self.views.get(&range.start) else { return false };
+        let own = range.start - view.origin..range.end - view.origin;
+        self.views.iter().any(|(range, other)| {
+            let overlaps =
+                range.start - other.origin < own.end && own.start < range.end - other.origin;
+            other.object == view.object
+                && other.origin != view.origin
+                && (view.is_shared || other.is_shared)
+                && overlaps
+        })
+    }
+
     /// The parts of `range` that another process could write to.
     pub fn shared_parts(&self, range: &GuestRange) -> impl Iterator<Item = GuestRange> {
         let shared = self.views.overlapping(range).filter(|(_, view)| view.is_shared);

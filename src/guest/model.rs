@@ -302,6 +302,29 @@ const MAX: Features = {
     NEOVERSE_V2.with(&[Mops, Cssc, Hbc, Wfxt, F32mm, F64mm])
 };
 
+/// The checking modes, in which a CPU is as unforgiving as Arm allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Checks {
+    pub is_strict: bool,
+    pub weak_memory: Option<Seed>,
+}
+
+impl Checks {
+    pub const NONE: Self = Self { is_strict: false, weak_memory: None };
+
+    /// A number for each set of modes that needs code of its own. It is 0 for none.
+    pub fn variant(self) -> u64 {
+        u64::from(self.is_strict) | u64::from(self.weak_memory.is_some()) << 1
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Seed {
+    pub number: u64,
+    /// The id of the process that was first given it.
+    pub owner: u32,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CpuModel {
     pub name: &'static str,
@@ -312,6 +335,7 @@ pub struct CpuModel {
     pub vector_length: VectorLength,
     /// The longest that a thread can ask for.
     pub longest_vectors: VectorLength,
+    pub checks: Checks,
 }
 
 pub static MODELS: [CpuModel; 10] = [
@@ -342,6 +366,7 @@ impl CpuModel {
             features,
             vector_length: VectorLength::SHORTEST,
             longest_vectors: VectorLength::SHORTEST,
+            checks: Checks::NONE,
         }
     }
 
@@ -379,6 +404,10 @@ impl CpuModel {
             longest_vectors,
             ..*self
         }))
+    }
+
+    pub fn with_checks(&'static self, checks: Checks) -> &'static Self {
+        if checks == self.checks { self } else { Box::leak(Box::new(Self { checks, ..*self })) }
     }
 
     pub fn has(&self, feature: Feature) -> bool {

@@ -7,12 +7,16 @@
 
 #![allow(unsafe_code)]
 
+mod weak;
+
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+pub use self::weak::HostMemory;
 use crate::address::GuestAddr;
 use crate::guest::lift;
 use crate::guest::state::CpuState;
+use crate::ir::watch::Event;
 use crate::ir::{Class, Detail, GuestReg, Op, Opcode, Size, StateField, Type, eval};
 use crate::regalloc::{HostReg, Location};
 
@@ -109,6 +113,8 @@ pub struct Context {
     pub pending_release: u32,
     pub routines: Routines,
     pub events: Events,
+    /// Present under `--weak-memory`.
+    pub weak: Option<Box<crate::weak::Thread>>,
     /// The operands of an operation that is evaluated out of line. Its result replaces the first.
     pub arguments: [u128; 3],
     pub slots: [u128; Location::SLOTS],
@@ -196,6 +202,12 @@ pub fn operation_word(op: &Op) -> u64 {
 /// `context` is the calling thread's own.
 pub unsafe extern "C" fn evaluate(context: *mut Context, operation: u64) {
     let [opcode, lane, width, ..] = operation.to_le_bytes().map(u32::from);
+    if opcode == Opcode::Execute as u32
+        && let Some(event) = Event::of_routine((operation >> 32) as u32)
+    {
+        // SAFETY: by the same contract.
+        return unsafe { weak::serve(context, event) };
+    }
     let ty = Type::vector(Size::unpack(lane), Size::unpack(width));
     let op = Op::new(Opcode::ALL[opcode as usize], ty, [], (operation >> 32) as u32);
     // SAFETY: other threads touch only the lookup table, which these borrows leave out.

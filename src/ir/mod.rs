@@ -22,8 +22,8 @@ pub mod typed;
 mod types;
 mod value;
 mod verify;
+pub mod watch;
 
-#[cfg(test)]
 pub use builder::Address;
 pub use builder::Builder;
 pub use detail::{

@@ -18,6 +18,9 @@ impl Mode {
     /// Above the control bits is 0 for the CPU's own length, or one more than log2 of the granules.
     const LENGTH_SHIFT: u32 = 6;
     const ALL: u16 = 0x1ff;
+    /// Under `--weak-memory`, marks the code that reorders. In a key it is just below the others.
+    const REORDERS: u16 = 0x200;
+    const REORDERS_KEY: u64 = 1 << (Self::KEY_SHIFT - 1);
 
     pub fn from_fpcr(fpcr: u64) -> Self {
         Self::from_bits(((fpcr >> Self::RMODE_SHIFT) << 1 | (fpcr >> Self::FZ16_SHIFT) & 1) as u8)
@@ -39,12 +42,20 @@ impl Mode {
 
     /// The vector length in units of 128 bits, unless it is the CPU's own.
     pub fn granules(self) -> Option<usize> {
-        (self.0 >> Self::LENGTH_SHIFT).checked_sub(1).map(|log2| 1 << log2)
+        ((self.0 & Self::ALL) >> Self::LENGTH_SHIFT).checked_sub(1).map(|log2| 1 << log2)
+    }
+
+    pub fn with_reordering(self, reorders: bool) -> Self {
+        Self(self.0 & Self::ALL | if reorders { Self::REORDERS } else { 0 })
+    }
+
+    pub fn reorders(self) -> bool {
+        self.0 & Self::REORDERS != 0
     }
 
     /// The mode whose key bits an address has been XORed with.
     pub fn of_key(key: u64) -> Self {
-        Self((key >> Self::KEY_SHIFT) as u16 & Self::ALL)
+        Self((key >> Self::KEY_SHIFT) as u16).with_reordering(key & Self::REORDERS_KEY != 0)
     }
 
     /// The control bits alone.
@@ -54,6 +65,7 @@ impl Mode {
 
     /// What a branch target is XORed with to give its key in a lookup table.
     pub fn key_bits(self) -> u64 {
-        u64::from(self.0) << Self::KEY_SHIFT
+        let reorders = if self.reorders() { Self::REORDERS_KEY } else { 0 };
+        u64::from(self.0 & Self::ALL) << Self::KEY_SHIFT | reorders
     }
 }

@@ -16,6 +16,7 @@
 use std::marker::PhantomData;
 
 pub use super::opcode::op;
+use super::watch::Watch;
 use super::{Builder, GuestReg, Mode, Modifier, Op, Opcode, Size, Type, Value, builder};
 use crate::address::GuestAddr;
 
@@ -174,6 +175,8 @@ impl<A: Typed, B: Typed, C: Typed> Values for (A, B, C) {
 /// The operands of any operation: [`Values`], or an [`Address`] and perhaps a value to store.
 pub trait Operands {
     fn add_to(self, builder: &mut Builder, opcode: Opcode, ty: Type, detail: u32) -> Value;
+
+    fn add_watched(self, builder: &mut Builder, watch: &mut Watch, op: Op) -> Value;
 }
 
 impl<A: Values> Operands for A {
@@ -181,12 +184,20 @@ impl<A: Values> Operands for A {
     fn add_to(self, builder: &mut Builder, opcode: Opcode, ty: Type, detail: u32) -> Value {
         builder.emit(opcode, ty, self.values(), detail)
     }
+
+    fn add_watched(self, builder: &mut Builder, watch: &mut Watch, op: Op) -> Value {
+        watch.other(builder, Op { args: self.values(), ..op })
+    }
 }
 
 impl Operands for Address {
     #[inline]
     fn add_to(self, builder: &mut Builder, opcode: Opcode, ty: Type, _: u32) -> Value {
         builder.load(opcode, ty.width(), self.into())
+    }
+
+    fn add_watched(self, builder: &mut Builder, watch: &mut Watch, op: Op) -> Value {
+        watch.plain(builder, (op.opcode, op.ty.width()), self.into(), Value::NONE)
     }
 }
 
@@ -196,14 +207,22 @@ impl Operands for (Address, Any) {
         builder.store(ty.width(), self.0.into(), self.1.0);
         Value::NONE
     }
+
+    fn add_watched(self, builder: &mut Builder, watch: &mut Watch, op: Op) -> Value {
+        watch.plain(builder, (op.opcode, op.ty.width()), self.0.into(), self.1.0)
+    }
 }
 
 /// Adds the operations of the current guest instruction to a [`Builder`].
-pub struct TypedBuilder<'a>(&'a mut Builder);
+pub struct TypedBuilder<'a> {
+    builder: &'a mut Builder,
+    /// Present under `--weak-memory`.
+    pub watch: Option<Watch>,
+}
 
 impl Builder {
     pub fn typed(&mut self) -> TypedBuilder<'_> {
-        TypedBuilder(self)
+        TypedBuilder { builder: self, watch: None }
     }
 }
 
@@ -216,7 +235,18 @@ impl TypedBuilder<'_> {
         ty: Type,
         operands: A,
     ) -> R {
-        R::wrap(operands.add_to(self.0, operation.opcode, ty, operation.detail), Sealed(()))
+        let Operation { opcode, detail, .. } = operation;
+        let value = match &mut self.watch {
+            Some(watch) if Watch::concerns(opcode) => {
+                operands.add_watched(self.builder, watch, Op::new(opcode, ty, [], detail))
+            }
+            _ => operands.add_to(self.builder, opcode, ty, detail),
+        };
+        R::wrap(value, Sealed(()))
+    }
+
+    pub fn untyped(&mut self) -> &mut Builder {
+        self.builder
     }
 
     pub fn load<R: Output>(
@@ -234,54 +264,54 @@ impl TypedBuilder<'_> {
 
     /// Checks an address's alignment, and removes its tag, for an atomic or ordered access.
     pub fn aligned_address(&mut self, size: Size, address: Int, write: bool) -> Int {
-        Int(self.0.aligned_address(size, address.0, write))
+        Int(self.builder.aligned_address(size, address.0, write))
     }
 
     pub fn mode(&self) -> Mode {
-        self.0.mode()
+        self.builder.mode()
     }
 
     pub fn int(&mut self, bits: u64) -> Int {
-        Int(self.0.int(bits))
+        Int(self.builder.int(bits))
     }
 
     /// An address that the guest forms from its pc, which moves when the image does.
     pub fn address(&mut self, address: GuestAddr) -> Int {
-        Int(self.0.address(address))
+        Int(self.builder.address(address))
     }
 
     pub fn vector(&mut self, bits: u128) -> Vector {
-        Vector(self.0.vector(bits))
+        Vector(self.builder.vector(bits))
     }
 
     /// The value that an X register had before this instruction. Number 31 is sp.
     pub fn x(&mut self, number: u32) -> Int {
-        Int(self.0.read(GuestReg::x(number)))
+        Int(self.builder.read(GuestReg::x(number)))
     }
 
     /// The value that a V register had before this instruction. Numbers wrap at 32.
     pub fn v(&mut self, number: u32) -> Vector {
-        Vector(self.0.read(GuestReg::v(number)))
+        Vector(self.builder.read(GuestReg::v(number)))
     }
 
     /// Sets all 64 bits of an X register when this instruction ends. Number 31 is sp.
     pub fn set_x(&mut self, number: u32, value: Int) {
-        self.0.write(GuestReg::x(number), value.0);
+        self.builder.write(GuestReg::x(number), value.0);
     }
 
     /// Sets all 128 bits of a V register when this instruction ends.
     pub fn set_v(&mut self, number: u32, value: Vector) {
-        self.0.write(GuestReg::v(number), value.0);
+        self.builder.write(GuestReg::v(number), value.0);
     }
 
     /// A temporary that keeps a value beyond this instruction's writes.
     pub fn copy<T: Typed>(&mut self, value: T) -> T {
-        T::wrap(self.0.copy(value.into()), Sealed(()))
+        T::wrap(self.builder.copy(value.into()), Sealed(()))
     }
 
     /// The low 32 bits of an integer, or all of it, as `ty` says.
     pub fn truncated(&mut self, ty: Type, value: Int) -> Int {
-        Int(self.0.truncated(ty, value.0))
+        Int(self.builder.truncated(ty, value.0))
     }
 
     /// Fuses two instructions. If the block's last operation is `from`, and it wrote `value` to
@@ -293,7 +323,7 @@ impl TypedBuilder<'_> {
         from: Operation<A, Vector>,
         to: Operation<A, Vector>,
     ) -> bool {
-        let last = self.0.just_wrote(GuestReg::v(number)).filter(|last| {
+        let last = self.builder.just_wrote(GuestReg::v(number)).filter(|last| {
             last.result == value.0 && (last.opcode, last.detail) == (from.opcode, from.detail)
         });
         last.map(|last| (last.opcode, last.detail) = (to.opcode, to.detail)).is_some()

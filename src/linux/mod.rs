@@ -66,6 +66,8 @@ mod coredump;
 mod syscalls;
 
 /// The loop that runs a thread.
+mod checks;
+
 mod run;
 
 /// What tools may see of a running guest.
@@ -87,7 +89,7 @@ pub use loader::guest::{Guest, Privilege, Program, Relaunch};
 pub use loader::libraries::{file_in_sysroot, libraries_of, sysroot_for};
 pub use memory::AddressBits;
 pub use observe::{
-    Arg, Call, CrashReporter, Debugger, Observers, Resume, Returns, ThreadView, Tracer,
+    Arg, Call, CrashReporter, Debugger, Observers, Resume, Returns, Rule, ThreadView, Tracer,
 };
 pub use sys::heap::Heap;
 pub use sys::kernel::is_readable;

@@ -4,6 +4,7 @@
 use std::os::fd::RawFd;
 
 use super::abi::signal::SigInfo;
+use crate::address::GuestAddr;
 use crate::engine::StaleRegisters;
 use crate::guest::model::CpuModel;
 use crate::guest::state::CpuState;
@@ -29,6 +30,18 @@ pub trait Tracer: Sync {
 pub trait CrashReporter: Sync {
     /// The guest is about to die of its own fault or `abort`. This replaces the one-line message.
     fn report(&self, info: &SigInfo, state: &CpuState, stale: StaleRegisters, cpu: &CpuModel);
+
+    /// Under `--strict`, the instruction at `pc` has broken a rule.
+    fn report_rule(&self, pc: GuestAddr, rule: Rule);
+}
+
+/// What `--strict` enforces, with the address that is wrong.
+#[derive(Clone, Copy, Debug)]
+pub enum Rule {
+    AlignedSp(GuestAddr),
+    AlignedAtomic { address: GuestAddr, has_lse2: bool },
+    AlignedPc,
+    FlushedCode,
 }
 
 pub trait Debugger: Sync {

@@ -1,6 +1,7 @@
 //! The loop that runs a guest thread: it enters the engine, and deals with whatever stops it.
 
 use super::abi::signal::SigInfo;
+use super::checks;
 use super::memory::breakpoints;
 use super::observe::Resume;
 use super::procfs::large_pages;
@@ -35,11 +36,17 @@ pub fn run_task(task: &mut Task) -> i32 {
         };
         let ends_step = is_traced_step && matches!(stop, Stop::Syscall | Stop::Interrupted);
         match stop {
+            Stop::Syscall if task.process.cpu.checks.weak_memory.is_some() => {
+                checks::serve_weakly(task)
+            }
             Stop::Syscall => gate::serve(task),
             Stop::Undefined => faults::undefined(task),
             Stop::Breakpoint(breakpoints::IMMEDIATE) if task.debugger().is_some() => {}
             Stop::Breakpoint(_) => faults::breakpoint(task),
             Stop::Fault(fault) if large_pages::fill_past_file_end(task.process, &fault) => {}
+            Stop::Fault(fault) if task.process.cpu.checks.is_strict => {
+                checks::fault_strictly(task, fault)
+            }
             Stop::Fault(fault) => faults::fault(task, fault),
             Stop::Interrupted if debugger.is_some() || is_traced_step => {}
             Stop::Interrupted if sigreturn::reach_sigreturn(task) => gate::serve(task),

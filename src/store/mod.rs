@@ -120,8 +120,13 @@ impl Store {
     pub fn new(settings: Settings, options: &Options, backend: &NativeBackend) -> Self {
         let Options { cpu, policy, host_features: _ } = options;
         let vector_bytes = cpu.vector_length.bytes() as u64;
-        let numbers =
-            [*policy as u64, vector_bytes, backend.feature_bits().into(), sys::page_size()];
+        let numbers = [
+            *policy as u64,
+            vector_bytes,
+            backend.feature_bits().into(),
+            sys::page_size(),
+            cpu.checks.variant(),
+        ];
         let parts = [env!("DBT_BUILD").as_bytes(), cpu.name.as_bytes(), numbers.as_bytes()];
         Self {
             settings,

@@ -5,7 +5,8 @@ use super::{Discovery, Job, Node, NodeId, Role};
 use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES, Test};
 use crate::guest::decode::Instruction;
-use crate::ir::{BlockId, Builder, GuestReg, Op, Opcode, Trap, Type, Value};
+use crate::guest::lift::guard_word;
+use crate::ir::{BlockId, Builder, GuestReg, Op, Opcode, Trap, Type, Value, watch};
 
 const HOT_RUNS: u32 = 100;
 
@@ -57,6 +58,9 @@ impl Lifting<'_> {
         self.ir.begin_block(block, span.latch.is_some());
         if self.position == 0 || span.latch.is_some() {
             self.ir.emit(Opcode::Poll, Type::I64, [], ());
+            if self.job.mode.reorders() {
+                watch::tick(self.ir);
+            }
         }
         let mut id = span.first;
         loop {
@@ -64,6 +68,12 @@ impl Lifting<'_> {
             self.ir.begin_instruction(node.pc);
             if !self.ir.has_room() {
                 return self.exit_to(node.pc);
+            }
+            if let Role::Instruction(instruction, _) = node.role
+                && self.job.cpu.checks.is_strict
+                && self.job.source.is_guarded(node.pc)
+            {
+                guard_word(self.ir, node.pc, instruction.word);
             }
             if !self.lift_node(&node) {
                 return;

@@ -28,6 +28,11 @@ pub trait CodeSource {
     fn uses_tags(&self, _pc: GuestAddr) -> bool {
         false
     }
+
+    /// Whether optimized code must check that the word here is still the same, each time it runs.
+    fn is_guarded(&self, _pc: GuestAddr) -> bool {
+        false
+    }
 }
 
 /// What is known of how the guest has run.

@@ -4,6 +4,7 @@
 mod atomic;
 mod authentication;
 mod branch;
+mod checks;
 mod flags;
 mod float;
 mod immediate;
@@ -21,6 +22,7 @@ pub(super) mod table;
 mod tests;
 mod unallocated;
 
+pub(super) use self::checks::guard_word;
 use self::mnemonic::Mnemonic;
 pub use self::routines::{System, execute};
 pub use self::sve::known::{Facts, Knowledge};
@@ -152,6 +154,9 @@ impl<'a> Lifter<'a> {
     }
 
     fn lift_row(&mut self) -> Lifted {
+        if self.cpu.checks.variant() != 0 {
+            return self.lift_with_checks();
+        }
         table::lift(self, self.row)
     }
 

@@ -7,7 +7,7 @@ use super::{CANCELLED, StackEntry};
 use crate::address::HostAddr;
 
 global_asm!(
-    ".globl dbt_try_copy, dbt_copy_failed, dbt_signal_return",
+    ".globl dbt_try_copy, dbt_try_compare_and_swap, dbt_copy_failed, dbt_signal_return",
     ".globl dbt_cancellable_syscall, dbt_syscall_check, dbt_syscall_done, dbt_syscall_cancelled",
     ".balign 4",
     "dbt_try_copy:",
@@ -24,6 +24,19 @@ global_asm!(
     "    b 2b",
     "3:  mov w0, #1",
     "    ret",
+    // As on x86, it writes the old value back if that differs, so that it always needs the right
+    // to.
+    "dbt_try_compare_and_swap:",
+    "    ldr x3, [x1]",
+    "    dmb ish",
+    "5:  ldxr x4, [x0]",
+    "    cmp x4, x3",
+    "    csel x5, x2, x4, eq",
+    "    stxr w6, x5, [x0]",
+    "    cbnz w6, 5b",
+    "    dmb ish",
+    "    str x4, [x1]",
+    "    b 3b",
     "dbt_copy_failed:",
     "    mov w0, #0",
     "    ret",

@@ -7,7 +7,7 @@ use super::{CANCELLED, StackEntry};
 use crate::address::HostAddr;
 
 global_asm!(
-    ".globl dbt_try_copy, dbt_copy_failed, dbt_signal_return",
+    ".globl dbt_try_copy, dbt_try_compare_and_swap, dbt_copy_failed, dbt_signal_return",
     ".globl dbt_cancellable_syscall, dbt_syscall_check, dbt_syscall_done, dbt_syscall_cancelled",
     "dbt_try_copy:",
     // Most copies are a few words, and `rep movsb` is slow to start.
@@ -23,6 +23,11 @@ global_asm!(
     "3:  rep movsb",
     "4:  mov eax, 1",
     "    ret",
+    "dbt_try_compare_and_swap:",
+    "    mov rax, [rsi]",
+    "    lock cmpxchg [rdi], rdx",
+    "    mov [rsi], rax",
+    "    jmp 4b",
     "dbt_copy_failed:",
     "    xor eax, eax",
     "    ret",

@@ -44,6 +44,10 @@ pub enum Denial {
     NotInherited = 3,
 }
 
+fn is_writable_code(protection: i32) -> bool {
+    protection & (PROT_WRITE | PROT_EXEC) == PROT_WRITE | PROT_EXEC
+}
+
 pub struct AddressSpace {
     engine: &'static Engine,
     pages: GuestPages,
@@ -156,6 +160,9 @@ impl AddressSpace {
         let range = self.overwriting(mapping.replaced_range(), |pages| pages.map(mapping))?;
         self.upper.note(range.clone(), asked);
         self.note_view(range.clone(), &mapping);
+        let is_blank_code =
+            mapping.flags & libc::MAP_ANONYMOUS != 0 && is_writable_code(mapping.protection);
+        self.engine.note_new_contents(&range, is_blank_code);
         mapping.with_backing(|backing| self.add(range.clone(), mapping.protection, backing));
         self.lock_if_asked(range)
     }
@@ -220,14 +227,15 @@ impl AddressSpace {
 
     /// Records the protection of a new mapping.
     fn add(&mut self, range: GuestRange, protection: i32, backing: Option<FileBacking>) {
-        self.note_readability(range.clone(), protection);
+        self.note_rights(range.clone(), protection);
         self.note_guard(range.clone(), protection);
         if protection & PROT_EXEC != 0 {
             self.add_code(range, backing);
         }
     }
 
-    fn note_readability(&mut self, range: GuestRange, protection: i32) {
+    fn note_rights(&mut self, range: GuestRange, protection: i32) {
+        self.engine.note_writable_code(&range, is_writable_code(protection));
         if protection & (PROT_READ | PROT_EXEC) == PROT_EXEC {
             self.execute_only.insert(range);
         } else {
@@ -252,6 +260,7 @@ impl AddressSpace {
 
     /// Something other than the guest's own stores has changed what `range` holds.
     pub fn contents_changed(&self, range: &GuestRange) {
+        self.engine.note_new_contents(range, false);
         self.executable.parts(range).for_each(|part| self.engine.code_changed(part));
     }
 
@@ -286,7 +295,7 @@ impl AddressSpace {
         if protection & libc::PROT_GROWSDOWN != 0 && self.pages.stack().contains(&changed.start) {
             changed.start = self.pages.stack().start;
         }
-        self.note_readability(changed.clone(), protection);
+        self.note_rights(changed.clone(), protection);
         self.note_guard(changed.clone(), protection);
         if protection & PROT_EXEC == 0 {
             self.remove_code(&changed);
@@ -348,6 +357,7 @@ impl AddressSpace {
             self.forget(old);
         }
         self.upper.note(new.clone(), asked);
+        self.engine.note_new_contents(&new, false);
         self.add(new, protection, None);
         Ok(self.upper.unfold(start))
     }

@@ -71,6 +71,8 @@ pub fn fault(task: &mut Task, Fault { kind, address }: Fault) {
             (SIGBUS, BUS_ADRERR, esr::INSTRUCTION_ABORT | esr::TRANSLATION_FAULT)
         }
         FaultKind::Unauthentic => (SIGILL, ILL_ILLOPN, esr::AUTHENTICATION),
+        // It raises no signal.
+        FaultKind::Unflushed => return,
         FaultKind::MisalignedPc => (SIGBUS, BUS_ADRALN, esr::PC_ALIGNMENT),
     };
     let mut address = address.without_user_tag();

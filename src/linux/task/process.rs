@@ -1,7 +1,7 @@
 //! What all threads of the guest share.
 
 use std::ffi::{CStr, CString};
-
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
@@ -10,8 +10,8 @@ use super::freeze::Freezer;
 use super::tracees::Tracees;
 use crate::address::GuestRange;
 use crate::engine::Engine;
-use crate::guest::model::CpuModel;
-use crate::linux::abi::signal::SigInfo;
+use crate::guest::model::{CpuModel, Seed};
+use crate::linux::abi::signal::{SigInfo, SigSet};
 use crate::linux::files::sysroot::{LastLink, Sysroot};
 use crate::linux::loader::guest::Relaunch;
 use crate::linux::loader::handover;
@@ -59,6 +59,18 @@ impl Process {
 
     pub fn debugger(&self) -> Option<&'static dyn Debugger> {
         self.observers.debugger.filter(|_| !self.is_fork.load(Ordering::Relaxed))
+    }
+
+    /// Under `--weak-memory`, prints the seed if the process has failed. A child often exits with
+    /// an error as a matter of course, so only its crash counts.
+    pub fn report_seed(&self, wait_status: i32) {
+        let Some(Seed { number, owner }) = self.cpu.checks.weak_memory else { return };
+        let has_crashed =
+            libc::WIFSIGNALED(wait_status) && SigSet::DUMPING.contains(libc::WTERMSIG(wait_status));
+        if has_crashed || wait_status != 0 && owner == std::process::id() {
+            let line = format!("dbt: the guest failed under --weak-memory={number}\n");
+            let _ = io::stderr().write_all(line.as_bytes());
+        }
     }
 
     /// Keeps dbt's own file within reach, before a call that may hide it from the next exec.

@@ -1,18 +1,20 @@
 //! What dbt says when a guest dies of a fault or aborts.
 
 mod backtrace;
+mod rules;
 
 use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
 
 use super::symbols::Symbols;
 use super::{disassemble, names};
+use crate::address::GuestAddr;
 use crate::engine::StaleRegisters;
 use crate::guest::decode::{Word, extension_of};
 use crate::guest::model::CpuModel;
 use crate::guest::state::CpuState;
 use crate::ir::GuestReg;
-use crate::linux::{self, CrashReporter, SigInfo};
+use crate::linux::{self, CrashReporter, Rule, SigInfo};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Detail {
@@ -63,6 +65,10 @@ impl CrashReporter for Detail {
         if self.describe(&mut text, info, state, stale, cpu).is_ok() {
             let _ = io::stderr().write_all(text.as_bytes());
         }
+    }
+
+    fn report_rule(&self, pc: GuestAddr, rule: Rule) {
+        let _ = io::stderr().write_all(rules::describe(pc, rule).as_bytes());
     }
 }
 
