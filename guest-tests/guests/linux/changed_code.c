@@ -41,6 +41,12 @@ int main(void) {
     CHECK(call(other) == 7 && mremap(other, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, code) == code && call(code) == 7);
     CHECK(IN_CHILD(call(other)) == SIGSEGV);
 
+    // The kernel flushes what is written this way.
+    int memory = open("/proc/self/mem", O_RDWR);
+    uint32_t patch[2];
+    CHECK(call(code) == 7 && (emit(patch, 11), pwrite(memory, patch, 4, (long)code) == 4) && call(code) == 11);
+    CHECK(lseek(memory, (long)code, SEEK_SET) > 0 && (emit(patch, 12), write(memory, patch, 4) == 4) && call(code) == 12);
+
     int id = shmget(IPC_PRIVATE, PAGE, 0700);
     char *writable = shmat(id, NULL, 0);
     shmctl(id, IPC_RMID, NULL);

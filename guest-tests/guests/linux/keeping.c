@@ -45,6 +45,7 @@ static void another_program(void) {
     for (char *line = strtok(contents(path), "\n"); line; line = strtok(NULL, "\n")) CHECK(!strchr(line, '/') || strstr(line, link));
     FAILS(open("other", O_WRONLY | O_TRUNC), ETXTBSY);
     FAILS(open("other", O_RDWR), ETXTBSY);
+    FAILS(truncate("other", 0), ETXTBSY);
     close(input[1]);
     CHECK(status_of(child) == 0);
     int file = open("other", O_WRONLY);

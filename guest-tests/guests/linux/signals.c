@@ -121,6 +121,15 @@ static void faults_cannot_be_put_off(void) {
     CHECK(IN_CHILD(*bad) == SIGBUS);
 }
 
+// A stop can come before the wait has begun, so there are as many as it takes.
+static void a_stop_interrupts_some_waits(void) {
+    int status;
+    pid_t child = fork();
+    if (!child) _exit(epoll_wait(epoll_create1(0), &(struct epoll_event){0}, 1, -1) != -1 || errno != EINTR);
+    for (; !kill(child, SIGSTOP) && waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status); usleep(1000)) kill(child, SIGCONT);
+    CHECK(status == 0);
+}
+
 int main(void) {
     sigprocmask(SIG_SETMASK, only(0), NULL);
     for (int signal = 1; signal <= SIGRTMAX; signal = signal == SIGSYS ? SIGRTMIN : signal + 1) {
@@ -132,5 +141,6 @@ int main(void) {
     temporary_masks();
     alternate_stacks();
     faults_cannot_be_put_off();
+    a_stop_interrupts_some_waits();
     return finish();
 }

@@ -36,6 +36,14 @@ pub enum LastLink {
     Keep,
 }
 
+/// A file in the sysroot.
+pub struct Found {
+    /// The host's name for it.
+    pub path: CString,
+    /// Its status, if that was wanted and the search has come by it.
+    pub status: Option<libc::stat>,
+}
+
 #[derive(Clone)]
 pub struct Sysroot {
     /// Absolute, with no slash at the end.
@@ -65,11 +73,17 @@ impl Sysroot {
 
     /// The host's name for `path`, if the sysroot is to provide it.
     pub fn resolve(&self, path: &CStr, last: LastLink) -> Option<CString> {
+        self.search(path, last, false).map(|found| found.path)
+    }
+
+    /// Like [`Self::resolve`]. With `wants_status`, the syscall that tells whether the last name is
+    /// a link is one that also gives its status.
+    pub fn search(&self, path: &CStr, last: LastLink, wants_status: bool) -> Option<Found> {
         let bytes = path.to_bytes();
         if let Some(inside) =
             bytes.strip_prefix(&self.root[..]).filter(|rest| rest.starts_with(b"/"))
         {
-            return self.walk(inside, last);
+            return self.walk(inside, last, wants_status);
         }
         let top = names(bytes.strip_prefix(b"/")?).next()?;
         if MACHINE_FOLDERS.contains(&top)
@@ -82,12 +96,12 @@ impl Sysroot {
             WORKING_FOLDERS.contains(&top)
                 && kernel::access(libc::AT_FDCWD, path, libc::F_OK).is_ok()
         };
-        self.walk(bytes, last).filter(|_| !is_hosts())
+        self.walk(bytes, last, wants_status).filter(|_| !is_hosts())
     }
 
     /// Follows links name by name, because the kernel would take an absolute one out of the
     /// sysroot.
-    fn walk(&self, path: &[u8], last: LastLink) -> Option<CString> {
+    fn walk(&self, path: &[u8], last: LastLink, wants_status: bool) -> Option<Found> {
         let names_folder = path.ends_with(b"/") || path.ends_with(b"/.");
         let mut ahead: Vec<Vec<u8>> = names(path).rev().map(Into::into).collect();
         let (mut found, mut links) = (self.root.clone(), 0);
@@ -99,6 +113,12 @@ impl Sysroot {
                 continue;
             }
             let candidate = c_string([&found[..], b"/", &name].concat());
+            if wants_status && ahead.is_empty() && !names_folder {
+                let status = kernel::link_status(&candidate).ok()?;
+                if last == LastLink::Keep || status.st_mode & libc::S_IFMT != libc::S_IFLNK {
+                    return Some(Found { path: candidate, status: Some(status) });
+                }
+            }
             match kernel::read_link(libc::AT_FDCWD, &candidate) {
                 Ok(target) if !ahead.is_empty() || last == LastLink::Follow || names_folder => {
                     links = Some(links + 1).filter(|&links| links <= MAX_LINKS)?;
@@ -123,7 +143,7 @@ impl Sysroot {
             }
         }
         found.extend(names_folder.then_some(b'/'));
-        Some(c_string(found))
+        Some(Found { path: c_string(found), status: None })
     }
 }
 
@@ -134,7 +154,7 @@ fn names(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::os::unix::fs::symlink;
+    use std::os::unix::fs::{MetadataExt, symlink};
 
     use super::*;
 
@@ -158,9 +178,14 @@ mod tests {
         }
         let (sysroot, prefix) = (Sysroot::new(root).unwrap(), root.to_str().unwrap());
         let resolve = |path: &str, last| {
-            sysroot
-                .resolve(&c_string(path), last)
-                .map(|found| found.to_str().unwrap().replacen(prefix, "", 1))
+            let found = sysroot.resolve(&c_string(path), last);
+            let with_status = sysroot.search(&c_string(path), last, true);
+            assert_eq!(with_status.as_ref().map(|found| &found.path), found.as_ref());
+            if let Some(Found { path, status: Some(status) }) = with_status {
+                let own = fs::symlink_metadata(path.to_str().unwrap()).unwrap();
+                assert_eq!(status.st_ino, own.ino());
+            }
+            found.map(|found| found.to_str().unwrap().replacen(prefix, "", 1))
         };
         assert_eq!(resolve("/lib/up", LastLink::Follow).unwrap(), "/usr/lib/real");
         assert_eq!(resolve("//lib/./up", LastLink::Keep).unwrap(), "/usr/lib/up");

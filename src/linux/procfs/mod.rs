@@ -15,7 +15,7 @@ use std::ffi::{CStr, CString};
 use std::fs;
 use std::iter;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use zerocopy::IntoBytes;
 
@@ -81,11 +81,22 @@ pub fn is_memory(descriptor: RawFd) -> bool {
     Entry::of(descriptor).is_some_and(|entry| entry.name == "mem")
 }
 
+/// Set once the guest has opened its own `mem` for writing.
+static WRITES_OWN_MEMORY: AtomicBool = AtomicBool::new(false);
+
+/// Whether a descriptor is that of this process's `mem`, opened for writing.
+#[inline]
+pub fn is_own_writable_memory(descriptor: RawFd) -> bool {
+    WRITES_OWN_MEMORY.load(Ordering::Relaxed)
+        && Entry::of(descriptor).is_some_and(|entry| entry.name == "mem" && entry.is_own())
+}
+
 /// The guest has opened a file for writing. If that is its own `mem`, its code may come to differ
 /// from the files that the store translated.
 pub fn note_writable(process: &Process, descriptor: RawFd, status: &libc::stat) {
     let entry = could_be_in_proc(status).then(|| Entry::of(descriptor)).flatten();
     if entry.is_some_and(|entry| entry.name == "mem" && entry.is_own()) {
+        WRITES_OWN_MEMORY.store(true, Ordering::Relaxed);
         process.space().contents_changed(&(GuestAddr(0)..GuestAddr(u64::MAX)));
     }
 }

@@ -86,6 +86,11 @@ pub fn take_attention() -> bool {
     ATTENTION.with(|flag| flag.load(Ordering::Relaxed) && flag.swap(false, Ordering::Acquire))
 }
 
+/// Whether a signal has been caught since the last [`take_attention`].
+pub fn needs_attention() -> bool {
+    ATTENTION.with(|flag| flag.load(Ordering::Acquire))
+}
+
 pub fn call_attention() {
     ATTENTION.with(|flag| flag.store(true, Ordering::Release));
 }

@@ -279,9 +279,17 @@ pub fn blank_status() -> libc::stat {
 
 /// The status of the file at `path`, or of `folder` itself if the path is empty.
 pub fn status(folder: RawFd, path: &CStr) -> SysResult<libc::stat> {
+    status_with(folder, path, libc::AT_EMPTY_PATH)
+}
+
+/// The status of `path` itself, even if it is a symbolic link.
+pub fn link_status(path: &CStr) -> SysResult<libc::stat> {
+    status_with(libc::AT_FDCWD, path, libc::AT_SYMLINK_NOFOLLOW)
+}
+
+fn status_with(folder: RawFd, path: &CStr, flags: i32) -> SysResult<libc::stat> {
     let mut status = blank_status();
-    let empty = libc::AT_EMPTY_PATH as u64;
-    let args = registers([folder as u64, path.register(), (&mut status).register(), empty]);
+    let args = registers([folder as u64, path.register(), (&mut status).register(), flags as u64]);
     // SAFETY: the path is a C string, and the kernel writes one `stat`.
     unsafe { call(host::numbers::fstatat, &args) }.map(|_| status)
 }
@@ -307,6 +315,10 @@ pub fn lock_byte(
     let mut lock = libc::flock { l_type, l_whence, l_start: offset, l_len: 1, l_pid: 0 };
     // SAFETY: the kernel writes no more than one `flock`.
     unsafe { syscall!(fcntl, descriptor, command, &mut lock) }.map(|_| lock)
+}
+
+pub fn position(descriptor: RawFd) -> SysResult {
+    plain_syscall!(lseek, descriptor, 0, libc::SEEK_CUR)
 }
 
 pub fn truncate(descriptor: RawFd) -> SysResult<()> {

@@ -1,9 +1,13 @@
 //! Files and descriptors: the guest's open flags and `stat`, and the descriptors that tools keep.
 
-use super::{paths, seccomp, userfaults};
+use std::os::fd::AsRawFd;
+
+use super::{paths, ptrace, seccomp, userfaults};
+use crate::address::GuestAddr;
 use crate::linux::abi::host::{open_flags_to_guest, open_flags_to_host};
 use crate::linux::abi::{OpenHow, Stat};
 use crate::linux::files::busy;
+use crate::linux::files::sysroot::LastLink;
 use crate::linux::procfs;
 use crate::linux::sys::kernel::{self, Errno, SysResult};
 use crate::linux::sys::request::Request;
@@ -68,6 +72,48 @@ fn open(
         .map(|()| file as u64)
 }
 
+pub fn truncate(task: &mut Task, request: Request) -> SysResult {
+    paths::with_redirected(task, request, LastLink::Follow, |request| {
+        let is_running = || {
+            let path = user::read_path(request.address(0)).ok()?;
+            kernel::status(libc::AT_FDCWD, &path).ok().filter(busy::could_be_running)?;
+            kernel::access(libc::AT_FDCWD, &path, libc::W_OK).ok()?;
+            let file = kernel::open(libc::AT_FDCWD, &path, libc::O_RDONLY).ok()?;
+            Some(busy::is_running(file.as_raw_fd()))
+        };
+        if is_running() == Some(true) { Err(Errno::ETXTBSY) } else { request.forward() }
+    })
+}
+
+/// `write` and `writev`.
+pub fn write(task: &mut Task, request: Request) -> SysResult {
+    let written = request.forward()?;
+    note_write(task, request.int(0), written, || kernel::position(request.int(0)))
+}
+
+/// `pwrite64` and `pwritev`.
+pub fn write_at(task: &mut Task, request: Request) -> SysResult {
+    let written = ptrace::pwrite64(task, request)?;
+    note_write(task, request.int(0), written, || Ok(request.args[3].wrapping_add(written)))
+}
+
+/// The kernel flushes the instruction cache after a write to /proc/self/mem, so a program that
+/// patches its code that way need not. `end` gives the offset after the write.
+fn note_write(
+    task: &Task,
+    descriptor: i32,
+    written: u64,
+    end: impl FnOnce() -> SysResult,
+) -> SysResult {
+    if procfs::is_own_writable_memory(descriptor)
+        && let Ok(end) = end()
+    {
+        let range = GuestAddr(end.saturating_sub(written))..GuestAddr(end);
+        task.process.space().contents_changed(&range);
+    }
+    Ok(written)
+}
+
 pub fn ioctl(task: &mut Task, request: Request) -> SysResult {
     const TIOCGPTPEER: u32 = libc::TIOCGPTPEER as u32;
     match request.int(1) as u32 {
@@ -94,17 +140,17 @@ pub fn fcntl(task: &mut Task, request: Request) -> SysResult {
 }
 
 pub fn fstat(_: &mut Task, request: Request) -> SysResult {
-    with_stat(request, 1, |request| request.forward())
+    with_stat(request.address(1), |host| request.with(1, host).forward())
 }
 
 pub fn fstatat(task: &mut Task, request: Request) -> SysResult {
-    with_stat(request, 2, |request| paths::by_flags::<3>(task, request))
+    with_stat(request.address(2), |host| paths::status(task, request, host))
 }
 
-fn with_stat(request: Request, index: usize, call: impl FnOnce(Request) -> SysResult) -> SysResult {
+fn with_stat(to: GuestAddr, call: impl FnOnce(&mut libc::stat) -> SysResult) -> SysResult {
     let mut host = kernel::blank_status();
-    call(request.with(index, &mut host))?;
-    user::write(request.address(index), &Stat::from(host)).map(|()| 0)
+    call(&mut host)?;
+    user::write(to, &Stat::from(host)).map(|()| 0)
 }
 
 /// Whether a descriptor belongs to one of dbt's tools, such as `--strace`.

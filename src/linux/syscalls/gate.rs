@@ -11,6 +11,7 @@ use crate::guest::branch::INSTRUCTION_BYTES;
 use crate::linux::abi::signal::SigInfo;
 use crate::linux::observe::Call;
 use crate::linux::seccomp::Verdict;
+use crate::linux::sys::inbox;
 use crate::linux::sys::kernel::{Errno, RESTART, SysResult};
 use crate::linux::sys::request::Request;
 use crate::linux::sys::threads::Roster;
@@ -122,8 +123,8 @@ fn outcome(task: &Task, result: SysResult) -> Option<i64> {
     match result {
         Ok(value) => Some(value as i64),
         Err(RESTART) => None,
-        // Only dbt's own signals have interrupted the call.
-        Err(Errno::EINTR) if task.signals.next_held().is_none() => None,
+        // Only dbt's own signals have interrupted the call. With no signal at all, it was a stop.
+        Err(Errno::EINTR) if inbox::needs_attention() && task.signals.next_held().is_none() => None,
         Err(errno) => Some(-i64::from(errno.into_raw())),
     }
 }

@@ -1,10 +1,10 @@
 //! Calls that take paths, which may lead into the sysroot or to the guest's own executable.
 
-use std::ffi::CString;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use crate::linux::files::descriptor_link;
-use crate::linux::files::sysroot::LastLink;
+use crate::linux::files::sysroot::{Found, LastLink};
 use crate::linux::observe::Arg;
 use crate::linux::procfs::{self, ExecutableLink};
 use crate::linux::sys::kernel::{Errno, SysResult};
@@ -62,6 +62,25 @@ pub fn with_redirected(
     call(paths.fold(request, |request, (index, path)| request.with(index, path)))
 }
 
+/// `newfstatat`, into the host's structure. Builds and imports make this call more than any other,
+/// so it takes the status that a search of the sysroot finds on its way.
+pub fn status(task: &Task, request: Request, status: &mut libc::stat) -> SysResult {
+    let Some(path) = readable_path(&request, 1) else { return request.with(2, status).forward() };
+    let last = last_link(request.int(3), libc::AT_SYMLINK_NOFOLLOW);
+    if let Some(redirected) = stand_in(task, request.int(0), &path, last)? {
+        return request.with(1, &*redirected.path).with(2, status).forward();
+    }
+    let is_plain = request.int(3) & !libc::AT_SYMLINK_NOFOLLOW == 0;
+    match task.process.sysroot.as_ref().and_then(|root| root.search(&path, last, is_plain)) {
+        Some(Found { status: Some(known), .. }) => {
+            *status = known;
+            Ok(0)
+        }
+        Some(found) => request.with(1, &*found.path).with(2, status).forward(),
+        None => request.with(2, status).forward(),
+    }
+}
+
 /// For a call after which /proc may be gone, and with it the usual way to exec dbt again.
 pub fn change_root(task: &mut Task, request: Request) -> SysResult {
     task.process.pin_dbt();
@@ -76,6 +95,11 @@ struct Redirected {
 }
 
 /// A path that cannot be read is left for the kernel to judge: some calls take a null one.
+fn readable_path(request: &Request, index: usize) -> Option<CString> {
+    let address = Some(request.address(index)).filter(|address| address.0 != 0)?;
+    user::read_path(address).ok()
+}
+
 fn redirect(
     task: &Task,
     request: &Request,
@@ -84,28 +108,36 @@ fn redirect(
 ) -> SysResult<Option<Redirected>> {
     let has_folder = index > 0 && request.signature.args[index - 1] == Arg::Dir;
     let folder = if has_folder { request.int(index - 1) } else { libc::AT_FDCWD };
-    let address = Some(request.address(index)).filter(|address| address.0 != 0);
-    let Some(path) = address.and_then(|address| user::read_path(address).ok()) else {
+    let Some(path) = readable_path(request, index) else { return Ok(None) };
+    let in_sysroot = || task.process.redirect(&path, last).map(Redirected::named);
+    Ok(stand_in(task, folder, &path, last)?.or_else(in_sysroot))
+}
+
+/// What takes the place of a file in /proc or /sys that would show dbt or the host's CPU.
+fn stand_in(
+    task: &Task,
+    folder: RawFd,
+    path: &CStr,
+    last: LastLink,
+) -> SysResult<Option<Redirected>> {
+    if last == LastLink::Keep {
         return Ok(None);
-    };
-    if last == LastLink::Follow {
-        match procfs::executable(folder, &path) {
-            Some(ExecutableLink::Own) => {
-                return Ok(Some(Redirected::to(task.process.executable.reach()?)));
-            }
-            Some(ExecutableLink::OfOtherGuest(path)) => {
-                return Ok(Some(Redirected { path, _descriptor: None }));
-            }
-            None => {}
-        }
-        if let Some(text) = procfs::sysfs::cpu_file(task.process.cpu, folder, &path) {
-            return Ok(Some(Redirected::to(memory_file(c"sys", text.as_bytes())?.into())));
-        }
     }
-    Ok(task.process.redirect(&path, last).map(|path| Redirected { path, _descriptor: None }))
+    Ok(match procfs::executable(folder, path) {
+        Some(ExecutableLink::Own) => Some(Redirected::to(task.process.executable.reach()?)),
+        Some(ExecutableLink::OfOtherGuest(path)) => Some(Redirected::named(path)),
+        None => match procfs::sysfs::cpu_file(task.process.cpu, folder, path) {
+            Some(text) => Some(Redirected::to(memory_file(c"sys", text.as_bytes())?.into())),
+            None => None,
+        },
+    })
 }
 
 impl Redirected {
+    fn named(path: CString) -> Self {
+        Self { path, _descriptor: None }
+    }
+
     fn to(file: OwnedFd) -> Self {
         // The lowest free number is left for the descriptor that the guest's call may return.
         let descriptor = rustix::io::fcntl_dupfd_cloexec(&file, file.as_raw_fd()).unwrap_or(file);

@@ -54,13 +54,13 @@ macro_rules! table {
 table! {
     // Reading and writing
     read(Fd, Out, Size);
-    write(Fd, In, Size);
+    write(Fd, In, Size) => files::write;
     readv(Fd, Iov, Int);
-    writev(Fd, Iov, Int);
+    writev(Fd, Iov, Int) => files::write;
     pread64(Fd, Out, Size, Long);
-    pwrite64(Fd, In, Size, Long) => ptrace::pwrite64;
+    pwrite64(Fd, In, Size, Long) => files::write_at;
     preadv(Fd, Iov, Int, Long);
-    pwritev(Fd, Iov, Int, Long);
+    pwritev(Fd, Iov, Int, Long) => files::write_at;
     preadv2(Fd, Iov, Int, Long, Long, Hex);
     pwritev2(Fd, Iov, Int, Long, Long, Hex);
     lseek(Fd, Long, Int);
@@ -112,7 +112,7 @@ table! {
     getcwd(Out, Size);
     chdir(Path) => paths::follow;
     chroot(Path) => paths::change_root;
-    truncate(Path, Long) => paths::follow;
+    truncate(Path, Long) => files::truncate;
     mknodat(Dir, Path, Mode, Hex) => paths::keep_link;
     mkdirat(Dir, Path, Mode) => paths::keep_link;
     unlinkat(Dir, Path, Hex) => paths::keep_link;
