@@ -1,12 +1,14 @@
 //! Linux behaviour. Where a program is portable, the host's own kernel first confirms what it
 //! expects.
 
+mod tools;
+
 use std::fs;
 use std::os::unix::fs::symlink;
 
 use tempfile::TempDir;
 
-use crate::harness::{Build, End, Run, SYSROOT, guest, installed};
+use crate::harness::{Build, End, Run, SYSROOT, guest};
 
 #[track_caller]
 fn passes(run: Run) {
@@ -190,40 +192,4 @@ fn thread_sanitizer_finds_a_race() {
     let run = || Run::dbt(&program).options(["-L", SYSROOT]).env("TSAN_OPTIONS", "symbolize=0");
     assert_eq!(run().finish().succeeds().stderr, "");
     run().args(["race"]).finish().ends(End::Exit(66)).stderr_has("ThreadSanitizer: data race");
-}
-
-/// Runs a program of the Debian arm64 root that has strace and bubblewrap.
-fn debian_tool(name: &str) -> Run {
-    let root = installed("debian-arm64-tools");
-    Run::dbt(root.join("usr/bin").join(name)).options(["-L".as_ref(), root.as_path()])
-}
-
-#[test]
-fn debians_strace_follows_threads_and_programs() {
-    let outcome = debian_tool("strace").args(["-f".into(), guest("linux/everyday.c")]).finish();
-    outcome
-        .prints("ok\n")
-        .succeeds()
-        .stderr_has("CLONE_THREAD")
-        .stderr_has("+++ exited with 7 +++");
-}
-
-#[test]
-fn debians_bubblewrap_applies_a_filter_in_a_new_root() {
-    const GETPPID: u32 = 173;
-    let fail = libc::SECCOMP_RET_ERRNO | libc::EDOM as u32;
-    let step = |code: u32, skip_if_not: u32, constant: u32| {
-        [code | skip_if_not << 24, constant].map(u32::to_le_bytes)
-    };
-    let filter = [
-        step(libc::BPF_LD | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ, 1, GETPPID),
-        step(libc::BPF_RET, 0, fail),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
-    ];
-    let program =
-        Build::text("parent.c", "#include <unistd.h>\nint main(void) { return -getppid(); }");
-    let run = debian_tool("bwrap").args(["--unshare-all", "--seccomp", "0", "--ro-bind"]);
-    let run = run.args([program.finish()]).args(["/program", "/program"]);
-    run.stdin(filter.as_flattened().as_flattened()).finish().ends(End::Exit(libc::EDOM));
 }
