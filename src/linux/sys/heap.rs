@@ -58,7 +58,7 @@ unsafe impl Allocator for Pages {
         let mut sizes = rounded.into_iter().chain([size]);
         if let Some((start, size)) = sizes.find_map(|size| Some((map_pages(size)?, size))) {
             let before = self.grown.replace(self.grown.get().saturating_add(size));
-            if before < SMALL_RESERVE_BYTES && self.grown.get() >= SMALL_RESERVE_BYTES {
+            if before <= SMALL_RESERVE_BYTES && self.grown.get() > SMALL_RESERVE_BYTES {
                 self.large_reserve.set(map_pages(LARGE_RESERVE_BYTES));
             }
             (start as *mut u8, size, 0)
