@@ -12,16 +12,6 @@ use crate::ir::Size;
 const ROTATION: Field = Field::bits(11, 10);
 
 routine_rows! { self, Sve2;
-    Orv "00000100 xx 011000 001 ggg Z =V" if Sve => self.reduce(0, |a, b| a | b);
-    Eorv "00000100 xx 011001 001 ggg Z =V" if Sve => self.reduce(0, |a, b| a ^ b);
-    Andv "00000100 xx 011010 001 ggg Z =V" if Sve => self.reduce(-1, |a, b| a & b);
-    Saddv "00000100 mm 000000 001 ggg Z =V" if Sve => self.sum();
-    Uaddv "00000100 xx 000001 001 ggg Z =V" if Sve => self.unsigned().sum();
-    Maxv "00000100 xx 00100u 001 ggg Z =V" if Sve
-        => self.unsigned_if(16).extreme(i128::MIN, i128::max);
-    Minv "00000100 xx 00101u 001 ggg Z =V" if Sve
-        => self.unsigned_if(16).extreme(i128::MAX, i128::min);
-
     Cls "00000100 xx 011000 101 ggg Z +Z" if Sve
         => self.unary(|m, a| m.leading_zeros(a.max(!a)) - 1);
     Clz "00000100 xx 011001 101 ggg Z +Z" if Sve => self.unsigned().unary(Machine::leading_zeros);
@@ -33,15 +23,8 @@ routine_rows! { self, Sve2;
     Sqabs "01000100 xx 001000 101 ggg Z +Z" => self.unary(|m, a| m.saturated(a.abs()));
     Sqneg "01000100 xx 001001 101 ggg Z +Z" => self.unary(|m, a| m.saturated(-a));
 
-    Qadd "00000100 xx 1 Z 00010u Z =Z" if Sve => self.unsigned_if(10).saturating(|a, b| a + b);
-    Qsub "00000100 xx 1 Z 00011u Z =Z" if Sve => self.unsigned_if(10).saturating(|a, b| a - b);
     QaddImmediate "00100101 nn 1001su 11 m xxxxxxxx +Z" if Sve => self.saturating_immediate();
-    QaddMerging "01000100 xx 01100u 100 ggg Z +Z" => self.binary(|m, a, b| m.saturated(a + b));
-    QsubMerging "01000100 xx 011r1u 100 ggg Z +Z" => self.reversible(|m, a, b| m.saturated(a - b));
     Suqadd "01000100 xx 01110u 100 ggg Z +Z" => self.add_of_other_sign();
-    Hadd "01000100 xx 01000u 100 ggg Z +Z" => self.binary(|_, a, b| (a + b) >> 1);
-    Rhadd "01000100 xx 01010u 100 ggg Z +Z" => self.binary(|_, a, b| (a + b + 1) >> 1);
-    Hsub "01000100 xx 010r1u 100 ggg Z +Z" => self.reversible(|_, a, b| (a - b) >> 1);
     Addp "01000100 xx 010001 101 ggg Z +Z" => self.pairwise(|a, b| a + b);
     Maxp "01000100 xx 01010u 101 ggg Z +Z" => self.unsigned_if(16).pairwise(i128::max);
     Minp "01000100 xx 01011u 101 ggg Z +Z" => self.unsigned_if(16).pairwise(i128::min);
@@ -151,18 +134,6 @@ impl Machine<'_> {
         compute(&self.sized(size), Factor { slot, group: Some((size, index.into())) })
     }
 
-    fn reduce(&self, start: i128, combine: fn(i128, i128) -> i128) -> Output {
-        self.scalar().each(|_| self.active().map(|index| self.n(index)).fold(start, combine))
-    }
-
-    fn extreme(&self, start: i128, combine: fn(i128, i128) -> i128) -> Output {
-        self.reduce(self.saturated(start), combine)
-    }
-
-    fn sum(&self) -> Output {
-        self.sized(Size::D64).scalar().each(|_| self.active().map(|index| self.n(index)).sum())
-    }
-
     fn leading_zeros(&self, bits: i128) -> i128 {
         (bits.leading_zeros() - (128 - self.lane.bits())).into()
     }
@@ -171,13 +142,7 @@ impl Machine<'_> {
         self.merging(|index| compute(self, self.n(index)))
     }
 
-    /// A destructive form whose sign is in bit 16.
-    fn binary(&self, compute: fn(&Self, i128, i128) -> i128) -> Output {
-        let lanes = self.unsigned_if(16);
-        self.merging(|index| compute(&lanes, lanes.d(index), lanes.n(index)))
-    }
-
-    /// As [`Self::binary`], with the operands exchanged if bit 18 is set.
+    /// A destructive form whose sign is in bit 16, with the operands exchanged if bit 18 is set.
     fn reversible(&self, compute: fn(&Self, i128, i128) -> i128) -> Output {
         let lanes = self.unsigned_if(16);
         self.merging(|index| {
@@ -192,10 +157,6 @@ impl Machine<'_> {
 
     fn bitwise(&self, compute: fn(i128, i128) -> i128) -> Output {
         self.each(|index| compute(self.n(index), self.m(index)))
-    }
-
-    fn saturating(&self, compute: fn(i128, i128) -> i128) -> Output {
-        self.each(|index| self.saturated(compute(self.n(index), self.m(index))))
     }
 
     fn saturating_immediate(&self) -> Output {

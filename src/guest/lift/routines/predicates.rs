@@ -4,13 +4,10 @@ use super::{Machine, Output};
 use crate::guest::lift::routine_rows;
 use crate::guest::lift::sve::memory::{Faulting, Offsets};
 use crate::guest::scalable::SCRATCH;
-use crate::guest::word::Field;
 use crate::guest::word::field::{PD, PG4, PM, PN};
 use crate::ir::Size;
 
 routine_rows! { self, Sve;
-    Brk "00100101 b0 010000 01 gggg 0 pppp x pppp" => self.break_at_first();
-    Brks "00100101 b1 010000 01 gggg 0 pppp 0 pppp" [SetsFlags] => self.break_at_first();
     Brkp "00100101 00 00 pppp 11 gggg 0 pppp b pppp" => self.propagate_break();
     Brkps "00100101 01 00 pppp 11 gggg 0 pppp b pppp" [SetsFlags] => self.propagate_break();
     Brkn "00100101 00 011000 01 gggg 0 pppp 0 pppp" => self.break_to_next();
@@ -19,9 +16,6 @@ routine_rows! { self, Sve;
         => self.sized(Size::B8).first_active();
     Pnext "00100101 xx 011001 1100010 gggg 0 pppp" [SetsFlags] => self.next_active();
 
-    Cntp "00100101 xx 100000 10 gggg 0 pppp =X" => self.count_true();
-    IncpScalar "00100101 xx 10110d 1000100 pppp +X"
-        => Output::Int(self.xd.wrapping_add(self.true_step(16) as u64));
     IncpVector "00100101 nn 10110d 1000000 pppp +Z" => self.add_true_count();
     QincpScalar "00100101 xx 1010du 10001x0 pppp +X"
         => self.unsigned_if(16).add_to_scalar(self.true_step(17), self.bit(10));
@@ -47,34 +41,17 @@ impl Machine<'_> {
         self.compare_wide(|a, b| (a >= b + i128::from(self.bit(4))) != self.bit(13))
     }
 
-    /// Sets the active bytes up to the first that is true in `condition`, with or without it.
-    fn partition(
-        &self,
-        condition: Field,
-        is_before: bool,
-        mut is_open: bool,
-        merges: bool,
-    ) -> Output {
-        let bytes = self.sized(Size::B8);
-        bytes.predicate(
-            |index| bytes.is_true(PG4, index),
-            |index| {
-                if !bytes.is_true(PG4, index) {
-                    return merges && bytes.is_true(PD, index);
-                }
-                let was_open = is_open;
-                is_open &= !bytes.is_true(condition, index);
-                if is_before { is_open } else { was_open }
-            },
-        )
-    }
-
-    fn break_at_first(&self) -> Output {
-        self.partition(PN, self.bit(23), true, self.bit(4))
-    }
-
+    /// Sets the active bytes up to the first that is true in Pm, with or without it, but only if
+    /// the last active byte of Pn is true.
     fn propagate_break(&self) -> Output {
-        self.partition(PM, self.bit(4), self.is_last_true(), false)
+        let (bytes, is_before, mut is_open) =
+            (self.sized(Size::B8), self.bit(4), self.is_last_true());
+        let governs = |index| bytes.is_true(PG4, index);
+        bytes.predicate(governs, |index| {
+            let was_open = is_open;
+            is_open &= !(governs(index) && bytes.is_true(PM, index));
+            governs(index) && if is_before { is_open } else { was_open }
+        })
     }
 
     fn is_last_true(&self) -> bool {
@@ -101,11 +78,6 @@ impl Machine<'_> {
             (0..self.count()).rfind(|index| self.is_true(PD, *index)).map_or(0, |last| last + 1);
         let next = (start..self.count()).find(|index| governs(*index));
         self.predicate(governs, |index| Some(index) == next)
-    }
-
-    fn count_true(&self) -> Output {
-        let counts = |index: &usize| self.is_true(PG4, *index) && self.is_true(PN, *index);
-        Output::Int((0..self.count()).filter(counts).count() as u64)
     }
 
     /// The number of true lanes, negated if the bit at `decrements` is set.

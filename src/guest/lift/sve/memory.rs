@@ -10,7 +10,7 @@ use crate::guest::lift::simd::shapes::BYTES;
 use crate::guest::lift::{Lifted, Lifter, Undefined, defined_if, encodings};
 use crate::guest::scalable::{FFR, MOST_GRANULES, SCRATCH};
 use crate::guest::word::{Field, field};
-use crate::ir::lanes::{Comparison, Half, Sign};
+use crate::ir::lanes::{Half, Sign};
 use crate::ir::typed::{Address, Int, Vector, op};
 use crate::ir::{BitField, Detail, Modifier, Shift, Size, Type};
 
@@ -560,9 +560,7 @@ impl Lifter<'_> {
         self.assign(self.predicate_slot(field::PD), |this, granule| {
             let address = this.spill_address(Size::H16, granule);
             let bits = this.ir.load(op::LoadVector, Size::H16, address);
-            let operands =
-                (this.shuffled(bits, |byte| byte / 8), this.constant_bytes(|byte| 1 << (byte % 8)));
-            this.ir.apply(op::VectorCompare(Comparison::Test), BYTES, operands)
+            this.predicate_of_bits(bits, 0)
         });
     }
 

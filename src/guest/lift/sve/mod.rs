@@ -4,12 +4,15 @@
 //! operations for each granule. That is exact on every host. A predicated one computes all lanes,
 //! and then selects. `scalable.rs` says where the granules are kept.
 
+pub(super) mod bounded;
 pub(super) mod float;
 pub(super) mod integer;
 pub(super) mod known;
 pub(super) mod memory;
 pub(super) mod moves;
 pub(super) mod predicates;
+pub(super) mod reductions;
+pub(super) mod widening;
 
 use super::Lifter;
 use super::simd::shapes::BYTES;

@@ -11,8 +11,8 @@ use crate::ir::lanes::Comparison::{self, *};
 use crate::ir::typed::{Int, Vector, op};
 use crate::ir::{Alternative, Condition, Modifier, Op, Shift, Size, Type};
 
-/// The bits of this many granules of a predicate fit one integer.
-const GRANULES_PER_WORD: usize = 4;
+/// The bits of this many granules of a predicate fit one integer, and leave it positive.
+const GRANULES_PER_WORD: usize = 2;
 const PLAIN: Modifier = Modifier::NONE;
 
 encodings! { self, Sve, [];
@@ -26,6 +26,8 @@ encodings! { self, Sve, [];
     TestedLogic "00100101 n1 00 pppp 01 gggg m pppp m pppp" [SetsFlags]
         => self.predicate_logic(true);
 
+    Brk "00100101 b0 010000 01 gggg 0 pppp x pppp" => _ = self.break_at_first();
+    Brks "00100101 b1 010000 01 gggg 0 pppp 0 pppp" [SetsFlags] => self.test_break();
     Setffr "00100101 00 101100 1001 000 0000 00000"
         => self.assign(FFR, |this, _| this.all_true(Size::B8));
     Wrffr "00100101 00 101000 1001 000 pppp 00000"
@@ -194,12 +196,26 @@ impl Lifter<'_> {
         self.ir.apply(op::Select(condition, Alternative::Same), Type::I64, (chosen, otherwise))
     }
 
+    /// All ones if `a` is less than `b`, both being positive, and otherwise zero.
+    fn less_mask(&mut self, a: Int, b: Int) -> Int {
+        let difference = self.ir.apply(op::Sub(PLAIN), Type::I64, (a, b));
+        self.modified(Type::I64, difference, Shift::Asr, 63)
+    }
+
+    fn blended(&mut self, mask: Int, chosen: Int, otherwise: Int) -> Int {
+        let unlike = self.ir.apply(op::Xor(PLAIN), Type::I64, (chosen, otherwise));
+        let changed = self.ir.apply(op::And(PLAIN), Type::I64, (unlike, mask));
+        self.ir.apply(op::Xor(PLAIN), Type::I64, (otherwise, changed))
+    }
+
     /// `PredTest`: sets N if the first active lane is true, Z if none is, and C if the last is
     /// not. `result` has no bits outside `governing`.
+    ///
+    /// Only the last operation touches the flags, so all of this vanishes if they are dead. It
+    /// compares the true bits, inverted if the first lane is one, with minus one if the last is.
     fn test_predicate(&mut self, governing: &Pieces, result: &Pieces) {
         let (count, ty) = (self.granules(), Type::I64);
-        let [n, z, c] = [31, 30, 29].map(|bit| self.ir.int(1 << bit));
-        let (mut seen, mut any, mut first, mut last) = (Int::ZERO, Int::ZERO, Int::ZERO, c);
+        let [mut seen, mut any, mut first, mut last] = [Int::ZERO; 4];
         for start in (0..count).step_by(GRANULES_PER_WORD) {
             let word = start..count.min(start + GRANULES_PER_WORD);
             let [active, set] =
@@ -207,23 +223,68 @@ impl Lifter<'_> {
             // Negation keeps the lowest set bit, and flips those above it.
             let negated = self.ir.apply(op::Sub(PLAIN), ty, (Int::ZERO, active));
             let lowest = self.ir.apply(op::And(PLAIN), ty, (set, negated));
-            let own_first = self.pick(ty, (lowest, Condition::Ne, Int::ZERO), n, Int::ZERO);
+            let own_first = self.less_mask(Int::ZERO, lowest);
             // Whichever part has the highest active bit is the greater number.
             let clear = self.ir.apply(op::Xor(PLAIN), ty, (active, set));
-            let own_last = self.pick(ty, (set, Condition::Hi, clear), Int::ZERO, c);
+            let own_last = self.less_mask(clear, set);
             if start == 0 {
                 (first, last) = (own_first, own_last);
             } else {
-                first = self.pick(ty, (seen, Condition::Eq, Int::ZERO), own_first, first);
-                last = self.pick(ty, (active, Condition::Ne, Int::ZERO), own_last, last);
+                let [had_active, has_active] =
+                    [seen, active].map(|bits| self.less_mask(Int::ZERO, bits));
+                first = self.blended(had_active, first, own_first);
+                last = self.blended(has_active, own_last, last);
             }
             [seen, any] =
                 [(seen, active), (any, set)].map(|pair| self.ir.apply(op::Or(PLAIN), ty, pair));
         }
-        let ends = self.ir.apply(op::Or(PLAIN), ty, (first, last));
-        let none = self.ir.apply(op::Or(PLAIN), ty, (z, c));
-        let nzcv = self.pick(ty, (any, Condition::Eq, Int::ZERO), none, ends);
-        self.ir.apply(op::WriteFlags, Type::I32, nzcv);
+        let signed = self.ir.apply(op::Xor(PLAIN), ty, (any, first));
+        self.ir.apply(op::Compare(PLAIN), ty, (signed, last));
+    }
+
+    /// Sets the active bytes of Pd up to the first that is true in Pn, with or without that one.
+    /// Returns the governing predicate and the result.
+    fn break_at_first(&mut self) -> (Pieces, Pieces) {
+        const BEFORE: Field = Field::bit(23);
+        const MERGES: Field = Field::bit(4);
+        let (ty, target) = (Type::I64, self.predicate_slot(PD));
+        let governing = self.predicate_pieces(self.predicate_slot(PG4));
+        let found = self.governed(&governing, self.predicate_slot(PN));
+        let (mut is_open, mut kept) = (self.ir.int(u64::MAX), governing[0]);
+        let result = self.pieces(|this, granule| {
+            let place = granule % GRANULES_PER_WORD;
+            if place == 0 {
+                let word = granule..this.granules().min(granule + GRANULES_PER_WORD);
+                let hits = this.predicate_bits(&found[word]);
+                let borrowed = this.plus(hits, -1);
+                let upto = if this.word.has(BEFORE) { op::AndNot } else { op::Xor };
+                let bits = this.ir.apply(upto(PLAIN), ty, (borrowed, hits));
+                let bits = this.ir.apply(op::And(PLAIN), ty, (bits, is_open));
+                kept = this.ir.apply(op::IntToVector, ty, bits);
+                let stays_open = op::And(Modifier::new(Shift::Asr, 63));
+                is_open = this.ir.apply(stays_open, ty, (is_open, borrowed));
+            }
+            let mask = this.predicate_of_bits(kept, place * GRANULE_BYTES);
+            if this.word.has(MERGES) {
+                let old = this.piece(target, granule);
+                return this.select(governing[granule], mask, old);
+            }
+            this.and(governing[granule], mask)
+        });
+        self.set_pieces(target, &result);
+        (governing, result)
+    }
+
+    fn test_break(&mut self) {
+        let (governing, result) = self.break_at_first();
+        self.test_predicate(&governing, &result);
+    }
+
+    /// The granule of a predicate whose bits start at bit `first` of a vector.
+    pub(super) fn predicate_of_bits(&mut self, bits: Vector, first: usize) -> Vector {
+        let spread = self.shuffled(bits, |byte| (first as u32 + byte) / 8);
+        let own_bits = self.constant_bytes(|byte| 1 << (byte % 8));
+        self.ir.apply(op::VectorCompare(Test), BYTES, (spread, own_bits))
     }
 
     /// The lesser of a signed value and a limit, found without the flags.
