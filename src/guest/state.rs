@@ -48,8 +48,7 @@ pub struct CpuState {
     pub exclusive_value: u128,
     /// The bits of PSTATE that a process has, besides the flags: DIT, SSBS and BTYPE.
     pub pstate: u64,
-    /// By [`PointerKey`]. An enabled key has all of [`Self::KEY_BITS`] set, and a disabled one is
-    /// 0.
+    /// By [`PointerKey`]. An enabled key comes from [`Self::key_from`], and a disabled one is 0.
     pub keys: [u64; 5],
     /// SVE's vector length, unless it is the one that the CPU model starts with.
     pub vector_length: Option<VectorLength>,
@@ -64,9 +63,11 @@ impl CpuState {
     pub const SSBS: u64 = 1 << 12;
     const BTYPE_SHIFT: u32 = 10;
     pub const BTYPE: u64 = 0b11 << Self::BTYPE_SHIFT;
-    /// A key is odd, so that multiplying by it loses nothing, and it masks the check of a
-    /// signature.
-    pub const KEY_BITS: u64 = SIGNATURE_BITS | 1;
+    /// A key is an odd number shifted left by 7, so that the signature's bits of a product depend
+    /// on just the low 48 bits of the other factor. Its top byte masks the check of a signature.
+    pub fn key_from(random: u64) -> u64 {
+        0xfe << 56 | (random >> 16 | 1) << 7
+    }
 
     /// What translated code must have been made for, to run in this state.
     pub fn mode(&self) -> Mode {

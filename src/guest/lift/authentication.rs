@@ -67,31 +67,34 @@ impl Lifter<'_> {
         self.ir.apply(op::LoadState(key.field()), Type::I64, ())
     }
 
-    /// The high bits of this are the signature. The shift drops the pointer's own.
-    fn keyed_hash(&mut self, key: Int, pointer: Int, modifier: Int) -> Int {
-        let keyed = self.ir.apply(op::Xor(Modifier::NONE), Type::I64, (modifier, key));
-        let mixed =
-            self.ir.apply(op::Xor(Modifier::new(Shift::Lsl, 16)), Type::I64, (keyed, pointer));
-        self.ir.apply(op::Mul, Type::I64, (mixed, key))
-    }
-
     /// Puts a signature on a pointer, or takes it off. With FEAT_FPAC, `checks` faults unless that
     /// leaves a valid pointer. A disabled key is zero, so it changes nothing and never faults.
     fn toggled(&mut self, key: PointerKey, pointer: Int, modifier: Int, checks: bool) -> Int {
         let key = self.key(key);
-        let hash = self.keyed_hash(key, pointer, modifier);
-        let lowered = self.modified(Type::I64, hash, Shift::Lsr, SIGNATURE_BITS.leading_zeros());
-        let signature = self.masked(lowered, SIGNATURE_BITS);
+        let sum = self.ir.apply(op::Add(Modifier::NONE), Type::I64, (pointer, modifier));
+        let hash = self.ir.apply(op::Mul, Type::I64, (sum, key));
+        let signature = self.masked(hash, SIGNATURE_BITS);
         let result = self.ir.apply(op::Xor(Modifier::NONE), Type::I64, (pointer, signature));
         if checks && self.cpu.has(Feature::Fpac) {
-            // In a valid pointer, each of the signature's bits equals the one above it.
-            let steps =
-                self.ir.apply(op::Xor(Modifier::new(Shift::Lsr, 1)), Type::I64, (result, result));
-            let checked = self.masked(key, SIGNATURE_BITS);
-            let wrong = self.ir.apply(op::And(Modifier::NONE), Type::I64, (steps, checked));
+            // A valid pointer has 0 or 0xff in bits 48 to 55, so one more is 1 or 0.
+            let high =
+                self.modified(Type::I64, result, Shift::Lsr, SIGNATURE_BITS.trailing_zeros());
+            let next = self.plus(high, 1);
+            let wrong =
+                self.ir.apply(op::And(Modifier::new(Shift::Lsr, 56)), Type::I64, (next, key));
             self.ir.apply(op::CheckZero, Type::I64, wrong);
         }
         result
+    }
+
+    /// A signature covers 48 bits of a modifier, so any above are first folded onto those. A stack
+    /// pointer has none.
+    fn modifier_in(&mut self, number: u32) -> Int {
+        let whole = self.x_or_sp(number);
+        if number == SP {
+            return whole;
+        }
+        self.ir.apply(op::Xor(Modifier::new(Shift::Lsr, 48)), Type::I64, (whole, whole))
     }
 
     fn toggled_register(
@@ -102,7 +105,7 @@ impl Lifter<'_> {
         checks: bool,
     ) -> Int {
         let (pointer, modifier) =
-            (self.x(register), modifier.map_or(Int::ZERO, |number| self.x_or_sp(number)));
+            (self.x(register), modifier.map_or(Int::ZERO, |number| self.modifier_in(number)));
         self.toggled(PointerKey::ALL[self.word.get(key) as usize], pointer, modifier, checks)
     }
 
@@ -125,9 +128,12 @@ impl Lifter<'_> {
     fn sign_generic(&mut self) {
         let (key, data, modifier) =
             (self.key(PointerKey::Generic), self.x(self.word.rn()), self.x_or_sp(self.word.rm()));
-        let folded =
-            self.ir.apply(op::Xor(Modifier::new(Shift::Lsr, 48)), Type::I64, (modifier, data));
-        let hash = self.keyed_hash(key, data, folded);
+        let odd_key = self.ir.apply(op::Or(Modifier::NONE), Type::I64, (key, Int::ONE));
+        let hash = [data, modifier].into_iter().fold(key, |hash, word| {
+            let mixed =
+                self.ir.apply(op::Xor(Modifier::new(Shift::Ror, 32)), Type::I64, (word, hash));
+            self.ir.apply(op::Mul, Type::I64, (mixed, odd_key))
+        });
         let signature = self.masked(hash, u64::MAX << 32);
         self.set_x(self.word.rd(), Type::I64, signature);
     }
