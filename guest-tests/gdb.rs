@@ -21,13 +21,14 @@ impl Session {
         Self::on("socket", scene, commands)
     }
 
-    /// gdb is told nothing but where to connect: the program and its libraries come from the stub.
     fn on(endpoint: &str, scene: &str, commands: &[&str]) -> Self {
+        Self::of(&format!("-L {SYSROOT} '{}' {scene}", debuggee().display()), endpoint, commands)
+    }
+
+    /// gdb is told nothing but where to connect: the program and its libraries come from the stub.
+    fn of(arguments: &str, endpoint: &str, commands: &[&str]) -> Self {
         let folder = Folder::new();
-        let script = format!(
-            "exec dbt -L {SYSROOT} --gdb {endpoint} '{}' {scene} 2>messages",
-            debuggee().display()
-        );
+        let script = format!("exec dbt --gdb {endpoint} {arguments} 2>messages");
         let dbt = folder.shell(&script).start();
         if endpoint.ends_with("suspend=n") {
             wait_for("the guest to run", || folder.join("running").exists().then_some(()));
@@ -96,6 +97,19 @@ fn no_hit_is_lost_or_doubled_when_threads_race_to_a_breakpoint() {
     Session::start("crowd", &commands)
         .shows(&["exited normally", "already hit 20 times"])
         .succeeds();
+}
+
+#[test]
+fn scalable_registers_can_be_changed_and_signed_frames_unwound() {
+    let flags = ["-g", "-O2", "-march=armv9-a", "-mbranch-protection=standard"];
+    let program = Build::file("newer/debuggee.c").flags(flags).finish();
+    let reads = ["break *inspect", "continue", "backtrace", "print $vg", "print/d $z3.b.u[63]"];
+    let writes = ["print/d $p2[0]", "set $z3.b.u[63] = 99", "set $p2[7] = 0x80", "continue"];
+    let transcript = ["[PAC] in outer", "[PAC] in main", "$1 = 8", "$2 = 63", "$3 = 3"];
+    let arguments = format!("--cpu max '{}'", program.display());
+    Session::of(&arguments, "socket", &[&reads[..], &writes].concat())
+        .shows(&transcript)
+        .ends(End::Exit(100));
 }
 
 #[test]

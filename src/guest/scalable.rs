@@ -118,3 +118,8 @@ pub fn unpack(mut image: &[u8], v: &mut [u128; 32], granules: &mut Granules, len
 pub fn clear(granules: &mut Granules, length: VectorLength) {
     granules[granule_index(PREDICATES, 0)..=granule_index(FFR, length.granules() - 1)].fill(0);
 }
+
+/// Zeroes every granule past this length.
+pub fn truncate(granules: &mut Granules, length: VectorLength) {
+    granules[granule_index(0, length.granules())..].fill(0);
+}

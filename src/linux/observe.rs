@@ -7,6 +7,7 @@ use super::abi::signal::SigInfo;
 use crate::address::GuestAddr;
 use crate::engine::StaleRegisters;
 use crate::guest::model::CpuModel;
+use crate::guest::scalable::Granules;
 use crate::guest::state::CpuState;
 
 #[derive(Default)]
@@ -62,6 +63,8 @@ pub trait Debugger: Sync {
 pub struct ThreadView<'a> {
     pub tid: i32,
     pub state: &'a mut CpuState,
+    pub granules: &'a mut Granules,
+    pub cpu: &'static CpuModel,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,8 +3,11 @@
 #include "../linux/check.h"
 
 #include <asm/sigcontext.h>
+#include <elf.h>
 #include <sys/auxv.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/uio.h>
 #include <ucontext.h>
 
 __asm__(".arch armv8.8-a+sve2+rng");
@@ -145,6 +148,29 @@ static void conflicts(void) {
     CHECK(READ("mov %0, #9\nwhilewr p0.s, xzr, %0\ncntp %0, p0, p0.s") == 2);
 }
 
+// The tracer reads z3 and p2, and changes the last byte of z3.
+static void tracing(void) {
+    pid_t child = fork();
+    if (!child) {
+        ptrace(PTRACE_TRACEME, 0, 0, 0);
+        handle(SIGTRAP, edit_frame, 0);
+        _exit(READ("mov z3.b, #1\nptrue p2.h\nbrk #0\nptrue p2.b\nuaddv d3, p2, z3.b\nfmov %0, d3"));
+    }
+    struct { uint32_t size, max_size; uint16_t vl, max_vl, flags, reserved; uint8_t z[32][64], p[17][8], rest[64]; } sve;
+    uint64_t masks[2], general[34];
+    struct iovec sets[] = {{&sve, sizeof sve}, {masks, sizeof masks}, {general, sizeof general}};
+    CHECK(WSTOPSIG(status_of(child)) == SIGTRAP);
+    CHECK(!ptrace(PTRACE_GETREGSET, child, NT_ARM_SVE, &sets[0]) && sets[0].iov_len == 2224);
+    CHECK(sve.size == 2224 && sve.vl == 64 && sve.max_vl == 256 && sve.flags == 1);
+    CHECK(sve.z[3][0] == 1 && sve.z[3][63] == 1 && sve.p[2][7] == 0x55);
+    CHECK(!ptrace(PTRACE_GETREGSET, child, NT_ARM_PAC_MASK, &sets[1]) && masks[1] == 0x7ful << 48);
+    CHECK(!ptrace(PTRACE_GETREGSET, child, NT_PRSTATUS, &sets[2]));
+    sve.z[3][0] = 2, sve.z[3][63] = 9, general[32] += 4;
+    CHECK(!ptrace(PTRACE_SETREGSET, child, NT_ARM_SVE, &sets[0]));
+    CHECK(!ptrace(PTRACE_SETREGSET, child, NT_PRSTATUS, &sets[2]) && !ptrace(PTRACE_CONT, child, 0, 0));
+    CHECK(status_of(child) == EXITED(73));
+}
+
 static void scalars(void) {
     static _Alignas(16) char bytes[32];
     CHECK(READ("mrs %0, rndr") != READ("mrs %0, rndr"));
@@ -163,6 +189,7 @@ int main(int argc, char **argv) {
     copies();
     signatures();
     landing_pads();
+    tracing();
     scalars();
     return finish();
 }

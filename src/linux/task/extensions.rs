@@ -27,7 +27,7 @@ pub struct Extensions {
 }
 
 fn new_key() -> u64 {
-    random().unwrap_or_default() | CpuState::KEY_BITS
+    CpuState::key_from(random().unwrap_or_default())
 }
 
 /// Sets what a new program finds in the registers of these extensions.
@@ -41,6 +41,19 @@ pub fn prepare(state: &mut CpuState, cpu: &CpuModel) {
 }
 
 impl Task {
+    /// The CPU that this thread's code is translated for.
+    pub fn cpu(&self) -> &'static CpuModel {
+        self.process.cpu
+    }
+
+    /// Must come before another thread or process can reach any of the guest's memory. Under
+    /// FEAT_LSE2 that one could see a pair torn, which only exact code rules out.
+    pub fn expect_observers(&self) {
+        if self.process.cpu.has(Feature::Lse2) {
+            self.process.engine.require_exact_faults();
+        }
+    }
+
     /// `None` on a CPU without SVE.
     pub fn vector_length(&self) -> Option<VectorLength> {
         let cpu = self.process.cpu;

@@ -83,7 +83,8 @@ impl Task {
     }
 
     pub fn view(&mut self) -> ThreadView<'_> {
-        ThreadView { tid: kernel::tid(), state: self.vcpu.state_mut() }
+        let (state, granules) = self.vcpu.registers();
+        ThreadView { tid: kernel::tid(), state, granules, cpu: self.process.cpu }
     }
 
     /// Runs the guest until it calls `exit`, and returns its status with every signal blocked.

@@ -9,7 +9,10 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::Task;
 use crate::address::GuestAddr;
-use crate::guest::state::CpuState;
+use crate::engine::Vcpu;
+use crate::guest::model::{CpuModel, Feature};
+use crate::guest::scalable::{self, VectorLength};
+use crate::guest::state::SIGNATURE_BITS;
 use crate::linux::abi::signal::{SigInfo, SigSet};
 use crate::linux::sys::inbox;
 use crate::linux::sys::kernel::{self, Errno, SysResult};
@@ -36,16 +39,28 @@ pub struct Control {
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct VectorRegisters {
-    v: [u128; 32],
-    fpsr: u32,
-    fpcr: u32,
+    pub v: [u128; 32],
+    pub fpsr: u32,
+    pub fpcr: u32,
     reserved: u64,
+}
+
+/// The state of SVE and of pointer authentication. It is all zeros on a CPU without them.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct ScalableRegisters {
+    /// In bytes, the thread's vector length and the longest that it can have.
+    pub lengths: [u32; 2],
+    pub signature_bits: u64,
+    /// As [`scalable::pack`] lays it out. The V registers in it do not count.
+    pub image: [u8; VectorLength::LONGEST.image_bytes()],
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct StopRecord {
     pub vectors: VectorRegisters,
+    pub scalable: ScalableRegisters,
     /// `struct user_pt_regs`: x0 to x30, sp, pc and pstate.
     pub general: [u64; 34],
     /// TPIDR_EL0 and TPIDR2_EL0.
@@ -78,7 +93,15 @@ impl StopRecord {
     pub const PC: usize = 32;
     const PSTATE: usize = 33;
 
-    fn load(&mut self, state: &CpuState) {
+    fn load(&mut self, vcpu: &mut Vcpu, cpu: &CpuModel) {
+        let (state, granules) = vcpu.registers();
+        if cpu.has(Feature::Sve) {
+            let length = cpu.vector_length_in(state.mode());
+            let image = scalable::pack(&state.v, granules, length);
+            self.scalable.image[..image.len()].copy_from_slice(&image);
+            self.scalable.lengths = [length, cpu.longest_vectors].map(|each| each.bytes() as u32);
+        }
+        self.scalable.signature_bits = if cpu.has(Feature::PAuth) { SIGNATURE_BITS } else { 0 };
         self.general[..Self::SP].copy_from_slice(&state.x);
         self.general[Self::SP..].copy_from_slice(&[state.sp, state.pc.0, state.nzcv]);
         let (fpsr, fpcr) = (state.fpsr as u32, state.fpcr as u32);
@@ -86,7 +109,16 @@ impl StopRecord {
         (self.tls, self.is_current) = ([state.tpidr, 0], 1);
     }
 
-    fn store(&self, state: &mut CpuState) {
+    fn store(&self, vcpu: &mut Vcpu, cpu: &CpuModel) {
+        let (state, granules) = vcpu.registers();
+        let length = VectorLength::of_bytes(self.scalable.lengths[0] as usize);
+        if let Some(length) = length.filter(|length| *length <= cpu.longest_vectors) {
+            if length != cpu.vector_length_in(state.mode()) {
+                state.vector_length = Some(length).filter(|length| *length != cpu.vector_length);
+            }
+            scalable::unpack(&self.scalable.image, &mut [0; 32], granules, length);
+            scalable::truncate(granules, length);
+        }
         state.x.copy_from_slice(&self.general[..Self::SP]);
         (state.sp, state.pc) = (self.general[Self::SP], GuestAddr(self.general[Self::PC]));
         (state.nzcv, state.tpidr, state.v) =
@@ -187,8 +219,9 @@ struct Answer {
 /// Stops until the tracer resumes the thread. `None` if the thread turns out not to be traced.
 #[cold]
 fn stop(task: &mut Task, cause: Cause, syscall: i32) -> Option<Answer> {
+    let cpu = task.cpu();
     let record = &mut *task.tracee.as_mut()?.record;
-    record.load(task.vcpu.state());
+    record.load(&mut task.vcpu, cpu);
     (record.status, record.info, record.message) = (cause.status, cause.info, cause.message);
     (record.syscall, record.syscall_stop) = (syscall, cause.syscall_stop.into());
     (record.mask, record.signal, record.is_answered) = (task.signals.mask(), 0, 0);
@@ -197,7 +230,7 @@ fn stop(task: &mut Task, cause: Cause, syscall: i32) -> Option<Answer> {
         task.tracee = None;
         return None;
     }
-    record.store(task.vcpu.state_mut());
+    record.store(&mut task.vcpu, cpu);
     for [start, end] in std::mem::take(&mut record.changed) {
         if start < end {
             task.process.space().contents_changed(&(GuestAddr(start)..GuestAddr(end)));
@@ -238,9 +271,10 @@ pub fn event(task: &mut Task, event: i32, message: u64) {
 
 /// Reports the start of a syscall. Returns the number of the call to make, or `None` to skip it.
 pub fn syscall_entry(task: &mut Task, number: i32) -> Option<i32> {
+    let cpu = task.cpu();
     let Some(tracee) = &mut task.tracee else { return Some(number) };
     // The host can stop the thread inside the call, as it does for a vfork or an exit.
-    tracee.record.load(task.vcpu.state());
+    tracee.record.load(&mut task.vcpu, cpu);
     tracee.record.syscall = number;
     match tracee.request() {
         PTRACE_SYSCALL => syscall_stop(task, PTRACE_SYSCALL_INFO_ENTRY, number),

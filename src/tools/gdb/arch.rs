@@ -1,67 +1,16 @@
-//! Registers and signals as gdb numbers them.
+//! The architecture as gdbstub knows it, and signals as gdb numbers them.
 
 use gdbstub::common::Signal;
-use zerocopy::IntoBytes;
 
-use crate::guest::state::CpuState;
+use super::registers::Packet;
 
 pub enum AArch64 {}
 
 impl gdbstub::arch::Arch for AArch64 {
     type Usize = u64;
-    type Registers = Registers;
+    type Registers = Packet;
     type BreakpointKind = usize;
     type RegId = ();
-
-    /// With no features listed, gdb assumes the general and the vector registers.
-    fn target_description_xml() -> Option<&'static str> {
-        Some(
-            "<target version='1.0'>\
-                <architecture>aarch64</architecture><osabi>GNU/Linux</osabi>\
-            </target>",
-        )
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Registers(pub CpuState);
-
-impl Registers {
-    /// Replaces the registers that gdb knows, and keeps the rest of `state`.
-    pub fn store(&self, state: &mut CpuState) {
-        let CpuState { x, sp, pc, nzcv, v, fpsr, fpcr, .. } = self.0;
-        *state = CpuState { x, sp, pc, nzcv, v, fpsr, fpcr, ..*state }.without_reserved_bits();
-    }
-
-    /// In the order and the widths of gdb's packets. Both hosts are little-endian, like the guest.
-    fn fields(&mut self) -> [&mut [u8]; 7] {
-        fn low_half(register: &mut u64) -> &mut [u8] {
-            &mut register.as_mut_bytes()[..size_of::<u32>()]
-        }
-        let CpuState { x, sp, pc, nzcv, v, fpsr, fpcr, .. } = &mut self.0;
-        let (x, sp, pc, v) =
-            (x.as_mut_bytes(), sp.as_mut_bytes(), pc.0.as_mut_bytes(), v.as_mut_bytes());
-        [x, sp, pc, low_half(nzcv), v, low_half(fpsr), low_half(fpcr)]
-    }
-}
-
-impl gdbstub::arch::Registers for Registers {
-    type ProgramCounter = u64;
-
-    fn pc(&self) -> u64 {
-        self.0.pc.0
-    }
-
-    fn gdb_serialize(&self, write_byte: impl FnMut(Option<u8>)) {
-        self.clone().fields().into_iter().flatten().map(|byte| Some(*byte)).for_each(write_byte);
-    }
-
-    fn gdb_deserialize(&mut self, mut bytes: &[u8]) -> Result<(), ()> {
-        for field in self.fields() {
-            field.copy_from_slice(bytes.split_off(..field.len()).ok_or(())?);
-        }
-        Ok(())
-    }
 }
 
 const LAST_SIGNAL: i32 = 64;

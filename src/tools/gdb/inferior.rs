@@ -16,10 +16,15 @@ use gdbstub::target::ext::breakpoints::{
 };
 use gdbstub::target::ext::exec_file::{ExecFile, ExecFileOps};
 use gdbstub::target::ext::host_io::HostIoOps;
+use gdbstub::target::ext::target_description_xml_override::{
+    TargetDescriptionXmlOverride, TargetDescriptionXmlOverrideOps,
+};
 use gdbstub::target::{Target, TargetError, TargetResult};
 
-use super::arch::{AArch64, Registers, linux_signal};
+use super::arch::{AArch64, linux_signal};
+use super::description;
 use super::files::Files;
+use super::registers::{Packet, Registers};
 use crate::address::GuestAddr;
 use crate::guest::state::CpuState;
 use crate::linux::{self, Resume, SigInfo, ThreadView};
@@ -50,7 +55,7 @@ pub enum Order {
 pub struct Thread {
     pub order: Order,
     /// The registers, while the thread waits for orders.
-    pub parked: Option<CpuState>,
+    pub parked: Option<Registers>,
     /// What gdb wants delivered when the thread goes on.
     signal: Option<i32>,
     /// A signal of gdb's that is on its way to the thread, and must not be reported back.
@@ -94,7 +99,7 @@ impl Inferior {
 
     /// The registers of a thread that is parked.
     pub fn parked(&self, tid: i32) -> Option<&CpuState> {
-        self.threads.get(&tid)?.parked.as_ref()
+        Some(&self.threads.get(&tid)?.parked.as_ref()?.state)
     }
 
     pub fn all_parked(&self) -> bool {
@@ -102,8 +107,8 @@ impl Inferior {
     }
 
     pub fn unpark(&mut self, view: &mut ThreadView) {
-        if let Some(state) = self.thread(view.tid).parked.take() {
-            *view.state = state;
+        if let Some(registers) = self.thread(view.tid).parked.take() {
+            registers.restore(view);
         }
     }
 
@@ -163,7 +168,7 @@ impl Inferior {
         }
     }
 
-    fn registers(&mut self, tid: Tid) -> TargetResult<&mut CpuState, Self> {
+    fn registers(&mut self, tid: Tid) -> TargetResult<&mut Registers, Self> {
         let thread = self.threads.get_mut(&(tid.get() as i32));
         thread
             .and_then(|thread| thread.parked.as_mut())
@@ -196,6 +201,12 @@ impl Target for Inferior {
         Some(self)
     }
 
+    fn support_target_description_xml_override(
+        &mut self,
+    ) -> Option<TargetDescriptionXmlOverrideOps<'_, Self>> {
+        Some(self)
+    }
+
     fn use_fork_stop_reason(&self) -> bool {
         false
     }
@@ -210,12 +221,14 @@ impl Target for Inferior {
 }
 
 impl MultiThreadBase for Inferior {
-    fn read_registers(&mut self, registers: &mut Registers, tid: Tid) -> TargetResult<(), Self> {
-        self.registers(tid).map(|state| registers.0.clone_from(state))
+    fn read_registers(&mut self, packet: &mut Packet, tid: Tid) -> TargetResult<(), Self> {
+        self.registers(tid).map(|registers| *packet = registers.packet())
     }
 
-    fn write_registers(&mut self, registers: &Registers, tid: Tid) -> TargetResult<(), Self> {
-        self.registers(tid).map(|state| registers.store(state))
+    fn write_registers(&mut self, packet: &Packet, tid: Tid) -> TargetResult<(), Self> {
+        let registers = self.registers(tid)?;
+        *registers = registers.changed_by(packet).ok_or(TargetError::Errno(libc::EINVAL as u8))?;
+        Ok(())
     }
 
     fn read_addrs(&mut self, address: u64, bytes: &mut [u8], _: Tid) -> TargetResult<usize, Self> {
@@ -307,6 +320,20 @@ impl SwBreakpoint for Inferior {
 impl Auxv for Inferior {
     fn get_auxv(&self, offset: u64, length: usize, buffer: &mut [u8]) -> TargetResult<usize, Self> {
         Ok(copy_window(linux::auxv(), offset, length, buffer))
+    }
+}
+
+impl TargetDescriptionXmlOverride for Inferior {
+    fn target_description_xml(
+        &self,
+        _annex: &[u8],
+        offset: u64,
+        length: usize,
+        buffer: &mut [u8],
+    ) -> TargetResult<usize, Self> {
+        let any = self.threads.values().find_map(|thread| thread.parked.as_ref());
+        let xml = description::xml(any.ok_or(TargetError::NonFatal)?.cpu);
+        Ok(copy_window(xml.as_bytes(), offset, length, buffer))
     }
 }
 

@@ -10,10 +10,12 @@
 //! [`Debugger::before_resume`]. That is how Ctrl-C and a late connection are noticed.
 
 mod arch;
+mod description;
 mod extensions;
 mod files;
 mod inferior;
 mod link;
+mod registers;
 mod session;
 mod thread_local;
 
@@ -24,6 +26,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use self::inferior::{Event, Order};
 use self::link::Link;
 pub use self::link::Options;
+use self::registers::Registers;
 use self::session::Session;
 use crate::linux::{Debugger, Resume, SigInfo, ThreadView};
 
@@ -60,7 +63,7 @@ impl Gdb {
 
     /// Saves the thread's registers for gdb, and sleeps until gdb resumes the thread.
     fn park<'a>(&self, mut session: Locked<'a>, thread: &mut ThreadView) -> Locked<'a> {
-        session.inferior.thread(thread.tid).parked = Some(thread.state.clone());
+        session.inferior.thread(thread.tid).parked = Some(Registers::of(thread));
         self.changed.notify_all();
         session = self.wait_while(session, |session| {
             session.inferior.thread(thread.tid).order == Order::Hold
@@ -76,7 +79,7 @@ impl Gdb {
         thread: &mut ThreadView,
         event: Event,
     ) -> Locked<'a> {
-        session.inferior.thread(thread.tid).parked = Some(thread.state.clone());
+        session.inferior.thread(thread.tid).parked = Some(Registers::of(thread));
         session.inferior.hold_all();
         session = self.wait_while(session, |session| !session.inferior.all_parked());
         session.converse(thread.tid, event);

@@ -13,6 +13,7 @@
 //! A tracee that is a host program can be resumed and read, but shows no registers.
 
 mod registers;
+mod scalable;
 mod sibling;
 pub mod stops;
 

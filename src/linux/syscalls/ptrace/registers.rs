@@ -3,7 +3,9 @@
 use libc::*;
 use zerocopy::IntoBytes;
 
+use super::scalable;
 use crate::address::GuestAddr;
+use crate::guest::scalable::VectorLength;
 use crate::linux::abi::{AUDIT_ARCH_AARCH64, IoVector};
 use crate::linux::sys::kernel::{self, Errno, SysResult};
 use crate::linux::sys::user;
@@ -13,6 +15,8 @@ const NT_ARM_TLS: i32 = 0x401;
 const NT_ARM_HW_BREAK: i32 = 0x402;
 const NT_ARM_HW_WATCH: i32 = 0x403;
 const NT_ARM_SYSTEM_CALL: i32 = 0x404;
+const NT_ARM_SVE: i32 = 0x405;
+const NT_ARM_PAC_MASK: i32 = 0x406;
 
 /// The start of `struct user_hwdebug_state` for ARMv8 with no hardware breakpoints or watchpoints.
 const NO_DEBUG_REGISTERS: [u32; 2] = [6 << 8, 0];
@@ -47,11 +51,21 @@ pub fn copy_out(bytes: &[u8], vector: GuestAddr) -> SysResult<()> {
 pub fn get(record: &mut StopRecord, kind: i32, vector: GuestAddr) -> SysResult<()> {
     match kind {
         NT_ARM_HW_BREAK | NT_ARM_HW_WATCH => copy_out(NO_DEBUG_REGISTERS.as_bytes(), vector),
+        NT_ARM_SVE => copy_out(&scalable::get(record)?, vector),
+        NT_ARM_PAC_MASK if record.scalable.signature_bits != 0 => {
+            copy_out([record.scalable.signature_bits; 2].as_bytes(), vector)
+        }
         _ => copy_out(register_set(record, kind)?, vector),
     }
 }
 
 pub fn set(record: &mut StopRecord, kind: i32, vector: GuestAddr) -> SysResult<()> {
+    if kind == NT_ARM_SVE {
+        let (start, length) = buffer(vector, scalable::set_bytes(VectorLength::LONGEST))?;
+        let mut bytes = vec![0; length];
+        user::read_bytes(start, &mut bytes)?;
+        return scalable::set(record, &bytes);
+    }
     let bytes = register_set(record, kind)?;
     let (start, length) = buffer(vector, bytes.len())?;
     user::read_bytes(start, &mut bytes[..length])
