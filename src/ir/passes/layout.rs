@@ -1,10 +1,12 @@
 //! The order in which blocks are emitted: the likely path falls through, and rare blocks come last.
 
 use super::Graph;
-use crate::ir::{BlockId, Region};
+use crate::ir::{BlockId, Opcode, Region};
 
 /// A block that gets less than this share of its predecessor's runs is out of line.
 const RARE_SHARE: f32 = 0.02;
+/// A loop is rotated only if its latch runs at least this often for each entry.
+const ROTATED_TURNS: f32 = 4.0;
 
 #[derive(Default)]
 pub struct Layout {
@@ -25,7 +27,30 @@ impl Layout {
                 }
             }
         }
+        if graph.has_loops() {
+            (1..self.order.len()).for_each(|position| self.rotate_loop(region, graph, position));
+        }
         &self.order
+    }
+
+    /// If the block at this position follows a loop's test and jumps back to the header, moves it
+    /// to just before the header. The test then branches back to it, and a turn needs no jump.
+    fn rotate_loop(&mut self, region: &Region, graph: &Graph, position: usize) {
+        let (test, latch) = (self.order[position - 1], self.order[position]);
+        let (&[header], &[edge]) = (region[latch].successors(), graph.incoming(latch)) else {
+            return;
+        };
+        let entries = graph.forward_edges(header).iter().map(|edge| edge.frequency(region));
+        let pays = edge.from == test
+            && region[test].successors().len() == 2
+            && region[test].share(edge.index.into()) > 0.5
+            && region.terminator(latch).opcode == Opcode::Jump
+            && graph.back_edges(header).len() == 1
+            && graph.back_edges(header)[0].from == latch
+            && region[latch].frequency >= ROTATED_TURNS * entries.sum::<f32>();
+        if pays && let Some(start) = self.order[..position].iter().position(|id| *id == header) {
+            self.order[start..=position].rotate_right(1);
+        }
     }
 
     /// Whether none of the blocks placed so far is likely to branch to this one.
