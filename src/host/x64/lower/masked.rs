@@ -1,7 +1,8 @@
 //! Lowers loads and stores of only some lanes. A lane that is masked off must not fault.
 //!
 //! AVX-512 has such accesses for every lane size, and AVX2 for lanes of 32 bits and more. For the
-//! rest, a mask with every lane on takes a plain access, and any other a loop in cold code.
+//! rest, a mask with every lane on takes a plain access, and any other goes to cold code. There a
+//! run of leading lanes is two overlapping copies, and the rest a loop.
 
 use super::operands::{gpr, xmm};
 use super::{Emitter, Needs, Placed};
@@ -9,7 +10,7 @@ use crate::host::x64::Features;
 use crate::host::x64::encode::integer::*;
 use crate::host::x64::encode::vector::forms::*;
 use crate::host::x64::encode::vector::{Mask, Masking};
-use crate::host::x64::encode::{Gpr, Mem, Xmm};
+use crate::host::x64::encode::{Gpr, Label, Mem, Xmm};
 use crate::host::x64::registers::{SCRATCH, VECTOR_SCRATCH, VEX_REGISTERS, context_field};
 use crate::ir::{Op, Opcode, Size};
 use crate::regalloc::{Constraints, RegMask};
@@ -74,6 +75,36 @@ impl Emitter<'_> {
         self.asm.bind(done);
     }
 
+    /// If the bits in rax are a run of four or more from the first, as `whilelo` makes them, copies
+    /// the start and the end of that run, and goes to `finished`.
+    fn leading_lanes(&mut self, op: &Op, memory: Mem, buffer: Mem, finished: Label) {
+        let scattered = self.asm.label();
+        self.asm.op(LEA, Size::S32, POSITION, Mem::at(SCRATCH, 1));
+        self.asm.op(TEST, Size::S32, POSITION, SCRATCH);
+        self.asm.jump_if(Cc::Ne, scattered);
+        self.asm.op(TZCNT, Size::S32, POSITION, POSITION);
+        for size in [Size::D64, Size::S32].into_iter().filter(|size| *size < op.ty.width()) {
+            let (bytes, shorter) = (size.bytes() as i32, self.asm.label());
+            self.asm.alu_imm(Alu::Cmp, Size::S32, POSITION, bytes);
+            self.asm.jump_if(Cc::B, shorter);
+            let ends = [memory, buffer].map(|place| place.indexed(POSITION, 0).offset(-bytes));
+            for [in_memory, in_buffer] in [[memory, buffer], ends] {
+                if op.opcode == Opcode::LoadMasked {
+                    self.safepoint(op);
+                    self.asm.vector_load(size, SPARE, in_memory);
+                    self.asm.vector_store(size, in_buffer, SPARE);
+                } else {
+                    self.asm.vector_load(size, SPARE, in_buffer);
+                    self.safepoint(op);
+                    self.asm.vector_store(size, in_memory, SPARE);
+                }
+            }
+            self.asm.jump(finished);
+            self.asm.bind(shorter);
+        }
+        self.asm.bind(scattered);
+    }
+
     /// Copies the lanes between guest memory and a buffer. rax has a bit for each byte to copy.
     fn lane_by_lane(&mut self, op: &Op, memory: Mem, data: Xmm) {
         const EVEN_BITS: i32 = 0x5555;
@@ -81,12 +112,14 @@ impl Emitter<'_> {
         let buffer = context_field!(scratch);
         let [in_memory, in_buffer] = [memory, buffer].map(|place| place.indexed(POSITION, 0));
         let insert = if lane == Size::B8 { VPINSRB } else { VPINSRW };
+        self.asm.vector_zero(SPARE);
+        self.asm.vector_store(Size::Q128, buffer, if is_load { SPARE } else { data });
+        let finished = self.asm.label();
+        self.leading_lanes(op, memory, buffer, finished);
         if lane == Size::H16 {
             self.asm.alu_imm(Alu::And, Size::S32, SCRATCH, EVEN_BITS);
         }
-        self.asm.vector_zero(SPARE);
-        self.asm.vector_store(Size::Q128, buffer, if is_load { SPARE } else { data });
-        let (next, finished) = (self.asm.here(), self.asm.label());
+        let next = self.asm.here();
         // This sets the carry once no bit is left.
         self.asm.op(TZCNT, Size::S32, POSITION, SCRATCH);
         self.asm.short_branch(Branch::If(Cc::B), finished);
