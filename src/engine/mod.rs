@@ -215,6 +215,7 @@ impl Engine {
 
     /// From now on a fault or a poll shows every register and the flags. Until then, optimized code
     /// does not keep those that it is sure to overwrite, since only a handler could see them.
+    /// Nor does it keep the pairs of FEAT_LSE2 atomic.
     pub fn require_exact_faults(&self) {
         if !self.has_exact_faults() {
             let mut regions = self.lock();

@@ -271,6 +271,10 @@ impl TypedBuilder<'_> {
         self.builder.mode()
     }
 
+    pub fn is_unobserved(&self) -> bool {
+        self.builder.is_unobserved
+    }
+
     pub fn int(&mut self, bits: u64) -> Int {
         Int(self.builder.int(bits))
     }

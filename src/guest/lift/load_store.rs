@@ -5,12 +5,15 @@ use Transfer::*;
 use super::{Lifter, UNDEFINED, encodings};
 use crate::guest::model::Feature;
 use crate::guest::word::Field;
-use crate::ir::typed::{Address, op};
+use crate::ir::typed::{Address, Int, op};
 use crate::ir::{GuestReg, Modifier, Size, Type};
 
 /// `opc` in a pair or a literal load.
 pub(super) const SIZE: Field = Field::bits(31, 30);
 pub(super) const LOAD: Field = Field::bit(22);
+
+const POST_INDEX: u32 = 0b01;
+const PRE_INDEX: u32 = 0b11;
 
 encodings! { self, Base, [Traps];
     Str "xx 111001 00 xxxxxxxxxxxx S X" => self.unsigned_offset(Store);
@@ -115,24 +118,34 @@ impl Lifter<'_> {
         const IMM7: Field = Field::bits(21, 15);
         let (word, offset) = (self.word, self.word.signed(IMM7) * size.bytes() as i32);
         let registers = [word.rd(), word.ra()];
-        if self.cpu.has(Feature::Lse2) && size == Size::D64 && self.may_be_shared() {
-            let address = Address::Offset(self.x_or_sp(word.rn()), offset);
-            if transfer == Load {
-                let both = self.ir.load(op::LoadVector, Size::Q128, address);
-                return self.split_vector(registers, both);
-            } else if transfer == Store {
-                let both = self.joined_vector(registers);
-                return self.ir.store(Size::Q128, address, both);
-            }
+        let how = word.get(INDEXING);
+        if size != Size::D64 || !matches!(transfer, Load | Store) || !self.is_atomic_pair(offset) {
+            return self.indexed(transfer, size, &registers, offset, how);
         }
-        self.indexed(transfer, size, &registers, offset, word.get(INDEXING));
+        let base = self.x_or_sp(word.rn());
+        let address = Address::Offset(base, if how == POST_INDEX { 0 } else { offset });
+        if transfer == Load {
+            let both = self.ir.load(op::LoadVector, Size::Q128, address);
+            self.split_vector(registers, both);
+        } else {
+            let both = self.joined_vector(registers);
+            self.ir.store(Size::Q128, address, both);
+        }
+        self.write_back(base, offset, how);
     }
 
     /// With FEAT_LSE2, an aligned pair of X registers is one atomic access, and compilers make
-    /// 128-bit atomics so. A pair at sp or with writeback saves registers or walks an array.
-    fn may_be_shared(&self) -> bool {
-        const WRITES_BACK: Field = Field::bit(23);
-        !self.word.has(WRITES_BACK) && GuestReg::x(self.word.rn()) != GuestReg::SP
+    /// 128-bit atomics so. A host takes long to load as one what it has just stored as two, so a
+    /// pair stays two accesses if nobody can tell, or if it saves registers in a function's frame.
+    fn is_atomic_pair(&self, offset: i32) -> bool {
+        const CALLEE_SAVED: std::ops::RangeInclusive<u32> = 19..=30;
+        let word = self.word;
+        let saves_registers =
+            || [word.rd(), word.ra()].iter().all(|number| CALLEE_SAVED.contains(number));
+        let is_on_stack = GuestReg::x(word.rn()) == GuestReg::SP;
+        self.cpu.has(Feature::Lse2)
+            && !self.ir.is_unobserved()
+            && !(is_on_stack && (offset % 16 != 0 || saves_registers()))
     }
 
     /// Transfers registers at an offset from Rn, with the writeback that the two bits `how` ask
@@ -146,16 +159,19 @@ impl Lifter<'_> {
         offset: i32,
         how: u32,
     ) {
-        const POST: u32 = 0b01;
-        const PRE: u32 = 0b11;
         let base = self.x_or_sp(self.word.rn());
-        let mut at = if how == POST { 0 } else { offset };
+        let mut at = if how == POST_INDEX { 0 } else { offset };
         for &register in registers {
             self.transfer(transfer, size, register, Address::Offset(base, at));
             at += size.bytes() as i32;
         }
-        // The new base is computed after the last access, so it can take the old one's register.
-        if matches!(how, PRE | POST) {
+        self.write_back(base, offset, how);
+    }
+
+    /// The new base is computed after the last access, so it can take the old one's register.
+    #[inline]
+    fn write_back(&mut self, base: Int, offset: i32, how: u32) {
+        if matches!(how, PRE_INDEX | POST_INDEX) {
             let moved = self.plus(base, offset.into());
             self.set_x_or_sp(self.word.rn(), Type::I64, moved);
         }

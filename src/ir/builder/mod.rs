@@ -45,6 +45,8 @@ pub struct Builder {
     relocatable: bool,
     /// Whether data addresses may carry a tag that the host would not ignore.
     pub untag_addresses: bool,
+    /// Whether no other thread or process can see the guest's memory, so no access need be atomic.
+    pub is_unobserved: bool,
     interned: constants::Recent,
     block: BlockId,
     copies: copies::Copies,
@@ -67,6 +69,7 @@ impl Default for Builder {
             region: Region::default(),
             relocatable: false,
             untag_addresses: false,
+            is_unobserved: false,
             interned: constants::Recent::default(),
             block: BlockId::ENTRY,
             copies: copies::Copies::NONE,

@@ -86,6 +86,9 @@ pub fn setns(task: &mut Task, request: Request) -> SysResult {
 }
 
 fn start(parent: &mut Task, child: HostClone) -> SysResult {
+    if child.has(libc::CLONE_VM) && !child.has(libc::CLONE_VFORK) {
+        parent.expect_observers();
+    }
     parent.signals.block_host()?;
     let result = if child.has(libc::CLONE_THREAD) {
         spawn_thread(parent, &child)

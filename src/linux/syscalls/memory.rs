@@ -56,6 +56,9 @@ pub fn mmap(task: &mut Task, request: Request) -> SysResult {
         file: request.int(4),
         offset: request.args[5],
     };
+    if mapping.flags & libc::MAP_SHARED != 0 {
+        task.expect_observers();
+    }
     let mut space = task.process.space();
     if starts_image(&mapping) {
         mapping.address = space.place_image(mapping.length).unwrap_or_default();
@@ -188,6 +191,7 @@ pub fn remap_file_pages(task: &mut Task, request: Request) -> SysResult {
 
 pub fn shmat(task: &mut Task, request: Request) -> SysResult {
     let flags = request.int(2) | if task.read_implies_exec { libc::SHM_EXEC } else { 0 };
+    task.expect_observers();
     task.process.space().attach(request.int(0), request.address(1), flags).map(|start| start.0)
 }
 
