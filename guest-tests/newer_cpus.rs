@@ -1,6 +1,7 @@
 //! SVE, pointer authentication and the other extensions since ARMv8.2.
 
-use crate::harness::{Build, Run};
+use crate::binfmt::with_private_registry;
+use crate::harness::{Build, Folder, Run};
 
 /// Compares random words with QEMU's `max`, at one vector length in bytes.
 fn agrees_with_qemu(vector_bytes: &str, adjust: impl Fn(Run) -> Run) {
@@ -47,6 +48,14 @@ fn loops_agree_with_qemu() {
 fn lengths_frames_faults_signatures_and_landing_pads() {
     let program = Build::file("newer/system.c").finish();
     Run::dbt(program).options(["--cpu", "max"]).finish().succeeds().prints("ok\n");
+}
+
+#[test]
+fn pairs_are_atomic_once_memory_is_shared() {
+    let program = Build::file("newer/pairs.c").flags(["-O2"]).finish();
+    for writer in ["thread", "process"] {
+        Run::dbt(&program).options(["--cpu", "neoverse-n2"]).args([writer]).finish().succeeds();
+    }
 }
 
 fn describing_program() -> std::path::PathBuf {
@@ -103,5 +112,15 @@ fn under_its_name_qemus_spellings_set_the_lengths() {
         let run =
             Run::native(&qemu).args(options.split_terminator(' ')).args([describing_program()]);
         run.env("DBT_CACHE", "off").finish().succeeds().stdout_has(expected);
+    }
+}
+
+#[test]
+fn through_binfmt_armv9_needs_no_setting() {
+    let script = r#"dbt binfmt install >/dev/null; "$PROGRAM"; QEMU_CPU=neoverse-v1 "$PROGRAM""#;
+    let folder = Folder::new();
+    if let Some(run) = with_private_registry(&folder, script) {
+        let outcome = run.env("PROGRAM", describing_program()).finish();
+        outcome.succeeds().stdout_has("16 to 16\ndffffffb");
     }
 }

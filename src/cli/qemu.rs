@@ -86,18 +86,21 @@ pub fn main(start: StartVectors) -> Result<(), Failure> {
     let mut settings = settings_from_variables(&start.envp);
     settings.extend(settings_from_words(&mut words)?);
 
-    let mut request =
-        Request { options: Vec::new(), envp: start.envp, argv0: None, log_file: None };
-    // QEMU runs a program for any CPU unless it is told otherwise. This model runs ARMv9 too.
-    if !request.envp.iter().any(|entry| name_of(entry) == b"DBT_CPU") {
-        request.options.push(c"--cpu=neoverse-v2");
-    }
+    let options = Vec::from_iter(default_cpu_option());
+    let mut request = Request { options, envp: start.envp, argv0: None, log_file: None };
     for (option, value) in settings {
         if let ControlFlow::Break(answer) = request.apply(&option, value)? {
             return Ok(io::stdout().write_all(answer.as_bytes())?);
         }
     }
     request.start(words)
+}
+
+/// QEMU runs a program for any CPU unless it is told otherwise, so in its place dbt's default is a
+/// core of ARMv9. Any later option overrides this one.
+pub fn default_cpu_option() -> Option<&'static CStr> {
+    let option = || leak(format!("--cpu={}", CpuModel::NEWEST_CORE.name).as_bytes());
+    std::env::var_os("DBT_CPU").is_none().then(option)
 }
 
 /// For a run that binfmt_misc started: applies the `QEMU_*` variables in `envp` to it, and returns

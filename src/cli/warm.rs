@@ -11,6 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::Failure;
 use super::cache::{self, Size};
 use super::options::TranslationOptions;
+use crate::guest::model::CpuModel;
 use crate::host::{Backend, NativeBackend};
 use crate::linux;
 use crate::store::pack::{self, Pack};
@@ -42,7 +43,9 @@ pub struct Warm {
     inputs: Inputs,
 }
 
+// A layer serves runs through binfmt_misc, so it has their default CPU.
 #[derive(clap::Args)]
+#[command(mut_arg("cpu", |cpu| cpu.default_value(CpuModel::NEWEST_CORE.name)))]
 pub struct Prepare {
     /// Where to write the copy of dbt
     #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]

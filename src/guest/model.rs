@@ -356,6 +356,8 @@ pub static MODELS: [CpuModel; 10] = [
 
 impl CpuModel {
     pub const DEFAULT: &'static Self = &MODELS[0];
+    /// The default under QEMU's name and through binfmt_misc, where any program is expected to run.
+    pub const NEWEST_CORE: &'static Self = &MODELS[8];
     /// Has every feature. It decodes words where the model does not matter, and runs no guest.
     pub const EVERYTHING: Self = Self::new("", 0, Features(u64::MAX)).with_vector_bytes(32);
 

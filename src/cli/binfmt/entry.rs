@@ -46,10 +46,11 @@ impl Start {
                 !variables::is_setting(entry) || crate::linux::is_inheritance(entry)
             });
         }
-        let options = match privilege {
+        let mut options = Vec::from_iter(qemu::default_cpu_option());
+        options.extend(match privilege {
             Privilege::Ordinary => qemu::apply_variables(&mut guest.envp)?,
             Privilege::Unreadable | Privilege::Raised => GUARDED_OPTIONS.into(),
-        };
+        });
         run::with_options(guest, &options, NextExec::Kernel)
     }
 }
