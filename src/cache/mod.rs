@@ -70,12 +70,6 @@ struct Entry {
     last_link: Option<u32>,
 }
 
-/// A key as an address, whose high bits tell the modes apart.
-fn address_of(key: Key) -> u64 {
-    let (pc, mode) = key.split();
-    pc.0 ^ mode.key_bits()
-}
-
 impl Entry {
     fn new(key: Key) -> Self {
         Self { key, region: None, is_root: false, budget: None, was_hot: false, last_link: None }
@@ -155,11 +149,11 @@ impl CodeCache {
     }
 
     fn entry(&self, key: Key) -> Option<&Entry> {
-        self.entries.get(address_of(key))
+        self.entries.get(key.bits())
     }
 
     fn entry_id(&mut self, key: Key) -> EntryId {
-        EntryId(self.entries.index_or_insert(address_of(key), || Entry::new(key)) as u32)
+        EntryId(self.entries.index_or_insert(key.bits(), || Entry::new(key)) as u32)
     }
 
     fn region(&self, id: RegionId) -> &Region {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::{CodeCache, Entry, EntryId, Key, Tier, address_of};
+use super::{CodeCache, Entry, EntryId, Key, Tier};
 use crate::address::GuestAddr;
 use crate::ir::{Counter, Mode};
 use crate::translate::{Profile, Translation};
@@ -39,7 +39,7 @@ impl CodeCache {
 
     /// Lets a hot first translation run this often before it asks again to be optimized.
     pub fn postpone_optimizing(&mut self, key: Key, runs: u32) {
-        if let Some(index) = self.entries.index_of(address_of(key)) {
+        if let Some(index) = self.entries.index_of(key.bits()) {
             let entry = &mut self.entries.values[index];
             entry.was_hot = true;
             entry.budget.inspect(|budget| budget.store(runs.min(i32::MAX as u32), Relaxed));

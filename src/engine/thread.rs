@@ -101,8 +101,9 @@ impl Thread {
     }
 
     pub fn lookup(&self) -> LookupTable<'_> {
-        // SAFETY: the table is all atomics.
-        LookupTable(unsafe { &(*self.context.get()).lookup })
+        let context = self.context.get();
+        // SAFETY: the tables are all atomics.
+        unsafe { LookupTable { first: &(*context).lookup, overflow: &(*context).overflow } }
     }
 
     fn limits(&self) -> [&AtomicUsize; 2] {
@@ -185,8 +186,8 @@ impl OwnThread {
         let memory = MmapOptions::new().len(length).no_reserve_swap().stack().map_anon()?;
         if populate {
             // A kernel before 5.14 refuses, and takes the faults.
-            let _ =
-                memory.advise_range(Advice::PopulateWrite, RETURN_STACK_BYTES, size_of::<Thread>());
+            let table = RETURN_STACK_BYTES + offset_of!(Thread, context) + offset_of!(Context, lookup);
+            let _ = memory.advise_range(Advice::PopulateWrite, table, length - table);
         }
         let memory = Box::leak(Box::new(memory));
         // SAFETY: the mapping is new, has room and is never unmapped. Zero is a valid value for
@@ -205,7 +206,7 @@ impl OwnThread {
     /// Gives the pages of the lookup table and the return stack back to the kernel.
     pub fn release_pages(&mut self) {
         let table = self.context.get() as usize + offset_of!(Context, lookup);
-        let table = table..table + size_of_val(self.lookup().0);
+        let table = table..table + size_of_val(self.lookup().first);
         let stack = self.return_stack_top() - RETURN_STACK_BYTES..self.return_stack_top();
         for range in [table, stack] {
             let start = range.start.next_multiple_of(LARGEST_PAGE);
@@ -247,6 +248,12 @@ impl OwnThread {
         GuestAddr(unsafe { (*self.context.get()).subject })
     }
 
+    /// The mode of the code that last ran, which may have switched modes by itself.
+    pub fn last_mode(&self) -> Mode {
+        // SAFETY: as above.
+        Mode::of_key(unsafe { (*self.context.get()).key_bits })
+    }
+
     pub fn weak(&mut self) -> &mut Option<Box<weak::Thread>> {
         // SAFETY: as above.
         unsafe { &mut (*self.context.get()).weak }
@@ -263,6 +270,7 @@ impl OwnThread {
         unsafe {
             (*self.context.get()).return_stack = self.return_stack_top();
             runtime::push_return(self.context.get(), self.engine.routines.underflow);
+            (*self.context.get()).empty_return_stack = (*self.context.get()).return_stack;
         }
     }
 

@@ -261,7 +261,10 @@ impl Vcpu {
     fn enter(&mut self, code: HostAddr) -> Result<Option<Arrival>, Stop> {
         let (mode, stops_at_barriers) = (self.mode, self.engine.has_shared_code.load(Relaxed));
         match self.own().run(code, mode, stops_at_barriers) {
-            Some(exit) => self.handle(exit).map(Some),
+            Some(exit) => {
+                self.mode = self.own().last_mode();
+                self.handle(exit).map(Some)
+            }
             None if self.thread.interrupted.swap(false, Relaxed) => Err(Stop::Interrupted),
             None => {
                 self.engine.lock().threads.catch_up(self.thread);
@@ -288,7 +291,7 @@ impl Vcpu {
 
     fn handle(&mut self, exit: Exit) -> Result<Arrival, Stop> {
         match exit {
-            Exit::Trap(Trap::Dispatch) => self.arrive(),
+            Exit::Trap(Trap::Dispatch | Trap::SwitchMode) => self.arrive(),
             Exit::Trap(Trap::Unlinked) => Ok(Arrival::Direct),
             Exit::Trap(Trap::Hot) => Ok(Arrival::Hot),
             Exit::Trap(Trap::InvalidateCode) => {

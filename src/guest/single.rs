@@ -60,6 +60,7 @@ impl Lifting<'_> {
         match instruction.flow(pc) {
             Flow::Next | Flow::Stop => match instruction.lift(self.ir, self.cpu, pc) {
                 None => self.fall_through(next),
+                Some((Trap::SwitchMode, pc)) if self.is_step => self.exit_to(pc),
                 Some((trap, pc)) => {
                     let pc = self.ir.address(pc);
                     self.ir.end_block(Op::new(Opcode::Trap, Type::I64, [pc], trap), &[]);

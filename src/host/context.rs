@@ -7,11 +7,13 @@
 
 #![allow(unsafe_code)]
 
+mod overflow;
 mod weak;
 
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+pub use self::overflow::Overflow;
 pub use self::weak::HostMemory;
 use crate::address::GuestAddr;
 use crate::guest::lift;
@@ -21,6 +23,7 @@ use crate::ir::{Class, Detail, GuestReg, Op, Opcode, Size, StateField, Type, eva
 use crate::regalloc::{HostReg, Location};
 
 /// A cached translation of a branch target.
+#[derive(Default)]
 #[repr(C)]
 pub struct LookupEntry {
     /// The guest address, XORed with its mode's key bits.
@@ -42,6 +45,9 @@ pub struct Routines {
     pub unlinked: usize,
     /// Goes on at x30, after a return that was not to the latest call.
     pub mismatched: usize,
+    /// Takes up the control bits in [`Context::subject`] as the mode, empties the return stack, and
+    /// goes on at the address in the branch target register.
+    pub switch_mode: usize,
     /// Calls [`evaluate`], and keeps just the callee-saved registers.
     pub evaluate: usize,
     /// Calls [`evaluate`], and keeps every register and the flags.
@@ -102,6 +108,8 @@ pub struct Context {
     pub trap: u64,
     /// The top of the stack of host return addresses, while translated code is not running.
     pub return_stack: usize,
+    /// What that is when the stack has only its oldest entry.
+    pub empty_return_stack: usize,
     /// The engine's stack pointer, while translated code is running.
     pub host_stack: usize,
     /// The key bits of the current mode.
@@ -113,6 +121,7 @@ pub struct Context {
     pub pending_release: u32,
     pub routines: Routines,
     pub events: Events,
+    pub overflow: Overflow,
     /// Present under `--weak-memory`.
     pub weak: Option<Box<crate::weak::Thread>>,
     /// The operands of an operation that is evaluated out of line. Its result replaces the first.
@@ -121,7 +130,7 @@ pub struct Context {
     /// The predicates, and the parts of the scalable vectors that lie beyond the V registers.
     pub granules: [u128; Self::GRANULES],
     pub stopped: HostRegisters,
-    /// A key is at one of its two [`Self::lookup_indices`]. Only the first is tried inline.
+    /// The table that is tried inline. A key that loses its place goes to [`Self::overflow`].
     pub lookup: [LookupEntry; Self::LOOKUP_ENTRIES],
 }
 
@@ -129,12 +138,8 @@ impl Context {
     pub const GRANULES: usize = 1024;
     pub const LOOKUP_ENTRIES: usize = 1 << 14;
 
-    /// How far a key's high bits are shifted onto its low ones, for its second place in the table.
-    pub const LOOKUP_FOLD: u32 = 14;
-
-    pub fn lookup_indices(key: u64) -> [usize; 2] {
-        [key, !key ^ key >> Self::LOOKUP_FOLD]
-            .map(|hash| (hash >> 2) as usize % Self::LOOKUP_ENTRIES)
+    pub fn lookup_index(key: u64) -> usize {
+        (key >> 2) as usize % Self::LOOKUP_ENTRIES
     }
 
     pub fn home_offset(reg: GuestReg) -> usize {
@@ -148,7 +153,8 @@ impl Context {
     pub fn limit_offset(poll: Opcode) -> usize {
         match poll {
             Opcode::Synchronize => offset_of!(Self, barrier_limit),
-            _ => offset_of!(Self, poll_limit),
+            Opcode::Poll => offset_of!(Self, poll_limit),
+            other => unreachable!("{other:?} is no poll"),
         }
     }
 

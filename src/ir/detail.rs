@@ -308,8 +308,11 @@ detail_enum! {
 /// Why translated code hands control to the engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trap {
-    /// There is no code for the next instruction at hand, or the mode may have changed.
+    /// There is no code for the next instruction at hand.
     Dispatch,
+    /// The FPCR has been written, and its [`super::Mode::bits`] are in [`StateField::Subject`]. The
+    /// engine is needed only if there is no code at hand for that mode.
+    SwitchMode,
     /// A direct branch is not linked to its target.
     Unlinked,
     /// A first translation has run often enough to be worth a better one.
@@ -333,7 +336,8 @@ impl Detail for Trap {
             Self::InvalidateCode => 4,
             Self::Undefined => 5,
             Self::Unlinked => 6,
-            Self::Breakpoint(comment) => 7 | u32::from(comment) << 8,
+            Self::SwitchMode => 7,
+            Self::Breakpoint(comment) => 8 | u32::from(comment) << 8,
         }
     }
 
@@ -346,6 +350,7 @@ impl Detail for Trap {
             4 => Self::InvalidateCode,
             5 => Self::Undefined,
             6 => Self::Unlinked,
+            7 => Self::SwitchMode,
             _ => Self::Breakpoint((bits >> 8) as u16),
         }
     }

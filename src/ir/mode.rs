@@ -8,13 +8,13 @@ pub struct Mode(u16);
 impl Mode {
     pub const DEFAULT: Self = Self(0);
 
-    const FZ16_SHIFT: u32 = 19;
+    pub const FZ16_SHIFT: u32 = 19;
     /// RMode, FZ, DN and AHP are adjacent.
-    const RMODE_SHIFT: u32 = 22;
+    pub const RMODE_SHIFT: u32 = 22;
     /// Above every user address. The length's bits are in the tag, so a thread's lookup table must
     /// never hold keys of two lengths.
-    const KEY_SHIFT: u32 = 50;
-    const CONTROL: u8 = 0x3f;
+    pub const KEY_SHIFT: u32 = 50;
+    pub const CONTROL: u8 = 0x3f;
     /// Above the control bits is 0 for the CPU's own length, or one more than log2 of the granules.
     const LENGTH_SHIFT: u32 = 6;
     const ALL: u16 = 0x1ff;

@@ -148,8 +148,8 @@ impl<B: Backend> Translator<B> {
             Scope::First => Kind::First,
             Scope::Optimized(_) => Kind::Optimized,
         };
-        if buffers.kind == Kind::Optimized {
-            buffers.discovery.build(request, self.cpu, &mut buffers.builder);
+        if let Scope::Optimized(profile) = scope {
+            buffers.discovery.build(request, profile, self.cpu, &mut buffers.builder);
             buffers.flags.is_exact = precise_faults;
             if precise_faults {
                 keep_dead_state(&mut buffers.builder.region);

@@ -1,14 +1,11 @@
-//! Finds the instructions of a region, and lifts them as a graph of blocks.
+//! Finds the instructions of an optimized region, and lifts them as a graph of blocks.
 //!
-//! A first translation is straight code that counts its runs and the ways that its branch goes. An
-//! optimized region follows the branches that were taken, and takes in the small functions that it
-//! calls.
+//! A region follows the branches that were taken, and takes in the small functions that it calls.
 
 mod frequency;
 mod inlining;
 mod lifting;
 mod lookahead;
-mod straight;
 mod vector_loops;
 mod walk;
 
@@ -180,14 +177,15 @@ pub struct Discovery {
 }
 
 impl Discovery {
-    pub fn build(&mut self, request: &Request, cpu: &'static CpuModel, builder: &mut Builder) {
+    pub fn build(
+        &mut self,
+        request: &Request,
+        profile: &dyn Profile,
+        cpu: &'static CpuModel,
+        builder: &mut Builder,
+    ) {
         self.origin.sources.clear();
-        (self.origin.instructions, self.origin.counted_branch, self.origin.untags_addresses) =
-            (0, None, false);
-        let Scope::Optimized(profile) = request.scope else {
-            self.origin.lifted_sources = 1;
-            return straight::lift(request, cpu, builder, &mut self.origin);
-        };
+        (self.origin.instructions, self.origin.untags_addresses) = (0, false);
         let job = Job { request, profile, cpu };
         self.walk(&job);
         self.origin.lifted_sources = self.origin.sources.len();

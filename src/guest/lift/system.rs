@@ -7,7 +7,7 @@ use crate::guest::model::Feature;
 use crate::guest::state::CpuState;
 use crate::guest::word::Field;
 use crate::ir::typed::{Address, Int, Operation, op};
-use crate::ir::{Fence, Mode, Modifier, Size, StateField, Trap, Type};
+use crate::ir::{Fence, Mode, Modifier, Shift, Size, StateField, Trap, Type};
 
 /// The bytes that `dc zva` clears.
 const ZERO_BLOCK: u32 = 64;
@@ -16,7 +16,7 @@ const ZERO_BLOCK: u32 = 64;
 const CACHE_TYPE: u64 = 0x9444_c004;
 /// The virtual counter counts nanoseconds.
 const COUNTER_HERTZ: u64 = 1_000_000_000;
-const FPCR_FZ16: u32 = 1 << 19;
+const FPCR_FZ16: u32 = 1 << Mode::FZ16_SHIFT;
 
 // After `L`, a system register or instruction is named by `op0`, `op1`, `CRn`, `CRm` and `op2`.
 encodings! { self, Base, [];
@@ -171,13 +171,19 @@ impl Lifter<'_> {
         self.ir.apply(op::WriteFpsr, Type::I32, status);
     }
 
-    /// Code is translated for one value of the FPCR, so the engine must find the next region.
+    /// Code is translated for one value of the FPCR, so the region ends here.
     fn write_fpcr(&mut self) {
         let absent = if self.cpu.has(Feature::Fp16) { 0 } else { FPCR_FZ16 };
         let value = self.x(self.word.rd());
         let control = self.masked(value, (Mode::from_fpcr(u64::MAX).fpcr() & !absent).into());
         self.set_state(StateField::Fpcr, control);
-        self.trap_after(Trap::Dispatch);
+        let right = |amount| op::Modify(Modifier::new(Shift::Lsr, amount));
+        let adjacent = self.ir.apply(right(Mode::RMODE_SHIFT - 1), Type::I64, control);
+        let fz16 = self.ir.apply(right(Mode::FZ16_SHIFT), Type::I64, control);
+        let parts = (adjacent, self.masked(fz16, 1));
+        let bits = self.ir.apply(op::Or(Modifier::NONE), Type::I64, parts);
+        self.set_state(StateField::Subject, bits);
+        self.trap_after(Trap::SwitchMode);
     }
 
     pub(super) fn set_state(&mut self, field: StateField, value: Int) {

@@ -232,7 +232,7 @@ fn some_instructions_need_the_engine() {
     assert_eq!(trap(0xd4000001), Some((Trap::Syscall, PC + 4)));
     assert_eq!(trap(0xd42000e0), Some((Trap::Breakpoint(7), PC)));
     assert_eq!(trap(0xd50b7520), Some((Trap::InvalidateCode, PC + 4)));
-    assert_eq!(trap(0xd51b4400), Some((Trap::Dispatch, PC + 4)));
+    assert_eq!(trap(0xd51b4400), Some((Trap::SwitchMode, PC + 4)));
 }
 
 #[test]

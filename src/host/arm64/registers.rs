@@ -23,6 +23,7 @@ pub const ZERO: Gpr = Gpr(31);
 pub const SPARE_PAIR: [Gpr; 2] = [Gpr(12), Gpr(13)];
 
 pub const NZCV: u32 = system_register(3, 4, 2, 0);
+pub const FPCR: u32 = system_register(3, 4, 4, 0);
 pub const FPSR: u32 = system_register(3, 4, 4, 1);
 
 /// How `mrs` and `msr` name a register whose `op0` is 3.

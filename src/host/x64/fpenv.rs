@@ -7,6 +7,8 @@
 use crate::ir::Mode;
 use crate::softfloat::{Exceptions, Format, Rounding};
 
+/// All the exception flags.
+pub const FLAGS: u32 = 0x3f;
 const DENORMALS_ARE_ZERO: u32 = 1 << 6;
 const ALL_MASKED: u32 = 0x3f << 7;
 const ROUNDING_SHIFT: u32 = 13;

@@ -61,6 +61,9 @@ impl Emitter<'_> {
 
     /// The pc is in x16.
     pub(super) fn trap(&mut self, trap: Trap) {
+        if trap == Trap::SwitchMode {
+            return emit!(self.asm; ldr x17, [context, at!(routines.switch_mode)]; br x17);
+        }
         self.load_int(SCRATCH[1], trap.pack().into());
         emit!(self.asm
             ; str x17, [context, at!(trap)]

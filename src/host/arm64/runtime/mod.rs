@@ -38,7 +38,7 @@ pub unsafe fn enter(context: *mut Context, code: HostAddr, mode: Mode) {
             asm!("msr fpcr, {}", in(reg) u64::from(mode.fpcr()), options(nomem, nostack));
         }
         enter(context, code.0);
-        if mode != Mode::DEFAULT {
+        if (*context).key_bits != Mode::DEFAULT.key_bits() {
             asm!("msr fpcr, xzr", options(nomem, nostack));
         }
     }

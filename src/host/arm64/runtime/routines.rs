@@ -2,6 +2,8 @@
 
 #![expect(clippy::useless_conversion, reason = "dynasm converts every register number")]
 
+use std::mem::offset_of;
+
 use dynasmrt::aarch64::Aarch64Relocation;
 use dynasmrt::{DynasmApi, DynasmLabelApi, VecAssembler};
 
@@ -10,9 +12,9 @@ use crate::address::HostAddr;
 use crate::host::arm64::Backend;
 use crate::host::arm64::assembler::emit;
 use crate::host::arm64::lower::{ENTRY_CODE, ENTRY_KEY, ENTRY_SCALE};
-use crate::host::arm64::registers::{CONTEXT, FPSR, NZCV, at};
-use crate::host::context::{Context, Routines, evaluate};
-use crate::ir::{Class, Detail, GuestReg, Trap};
+use crate::host::arm64::registers::{CONTEXT, FPCR, FPSR, NZCV, at};
+use crate::host::context::{Context, LookupEntry, Overflow, Routines, evaluate};
+use crate::ir::{Class, Detail, GuestReg, Mode, Trap};
 use crate::regalloc::{Convention, HostReg};
 
 /// The first registers of the pairs that a function must keep, with x30.
@@ -32,6 +34,7 @@ pub fn assemble_routines(backend: &Backend, base: HostAddr) -> (Vec<u8>, Routine
     let (ops, convention) = (VecAssembler::new(base.0), &backend.convention);
     let mut writer = Writer { ops, base, convention, routines: Routines::default() };
     writer.enter();
+    writer.switch_mode();
     writer.lookups();
     writer.trap();
     writer.stop();
@@ -89,19 +92,34 @@ impl Writer<'_> {
         }
     }
 
-    /// Goes to the code of the key in x16, if it is in the entry that the hash in x17 chooses.
-    fn try_entry(&mut self) {
-        const INDEX_BITS: u64 = (Context::LOOKUP_ENTRIES as u64 - 1) << 2;
+    /// Goes to the code of the key in x16, if it is in the entry whose fields are at these offsets
+    /// from x17.
+    fn try_entry(&mut self, key: u32, code: u32) {
         emit!(self.ops
-            ; and x17, x17, INDEX_BITS
-            ; add x17, context, x17, lsl ENTRY_SCALE
-            ; ldr x30, [x17, ENTRY_KEY]
-            ; ldr x17, [x17, ENTRY_CODE]
+            ; ldr x30, [x17, key]
+            ; ldr x17, [x17, code]
             ; eor x30, x30, x16
             ; cbnz x30, >other
             ; br x17
             ; other:
         );
+    }
+
+    fn switch_mode(&mut self) {
+        const CONTROL_BITS: u32 = Mode::CONTROL.count_ones();
+        self.routines.switch_mode = self.here();
+        emit!(self.ops
+            ; ldr x17, [context, at!(empty_return_stack)]
+            ; mov sp, x17
+            ; ldr x17, [context, at!(cpu.fpcr)]
+            ; msr FPCR, x17
+            ; ldr x17, [context, at!(key_bits)]
+            ; ldr x30, [context, at!(subject)]
+            ; bfi x17, x30, Mode::KEY_SHIFT, CONTROL_BITS
+            ; str x17, [context, at!(key_bits)]
+        );
+        self.expect(Trap::Dispatch, None);
+        emit!(self.ops; b ->poll_and_look_up);
     }
 
     /// Ends by falling into the trap routine.
@@ -118,8 +136,9 @@ impl Writer<'_> {
             }
         }
         self.expect(Trap::Dispatch, Some(at!(events.return_mismatches)));
-        // A cycle of such returns would pass no other poll.
+        // A cycle of such returns or switches would pass no other poll.
         emit!(self.ops
+            ; ->poll_and_look_up:
             ; ldr x17, [context, at!(poll_limit)]
             ; sub x17, sp, x17
             ; tbz x17, 63, >first
@@ -128,15 +147,27 @@ impl Writer<'_> {
 
         self.routines.missed = self.here();
         self.expect(Trap::Dispatch, Some(at!(events.lookup_misses)));
-        // Now and then the engine sees a miss, and moves its key to the first place.
+        // Now and then the engine sees a miss, and moves its key to the first table.
         emit!(self.ops; uxtb w17, w17; cbnz x17, >second; b >absent);
 
         self.routines.unlinked = self.here();
         self.expect(Trap::Unlinked, None);
-        emit!(self.ops; first:; ldr x17, [context, at!(key_bits)]; eor x16, x16, x17; mov x17, x16);
-        self.try_entry();
-        emit!(self.ops; second:; eon x17, x16, x16, lsr Context::LOOKUP_FOLD);
-        self.try_entry();
+        emit!(self.ops
+            ; first:
+            ; ldr x17, [context, at!(key_bits)]
+            ; eor x16, x16, x17
+            ; add x17, context, w16, uxth ENTRY_SCALE
+        );
+        self.try_entry(ENTRY_KEY, ENTRY_CODE);
+        emit!(self.ops
+            ; second:
+            ; eor x17, x16, x16, lsr Overflow::FOLD
+            ; ldr x30, [context, at!(overflow) + Overflow::INDEX_BITS_OFFSET as u32]
+            ; and x17, x17, x30
+            ; ldr x30, [context, at!(overflow) + Overflow::ENTRIES_OFFSET as u32]
+            ; add x17, x30, x17, lsl ENTRY_SCALE
+        );
+        self.try_entry(offset_of!(LookupEntry, key) as u32, offset_of!(LookupEntry, code) as u32);
         emit!(self.ops; absent:; ldr x17, [context, at!(key_bits)]; eor x16, x16, x17);
     }
 

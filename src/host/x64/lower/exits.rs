@@ -34,6 +34,9 @@ impl Emitter<'_> {
 
     /// The pc is in rax.
     pub(super) fn trap(&mut self, trap: Trap) {
+        if trap == Trap::SwitchMode {
+            return self.asm.unary(JMP, Size::S32, context_field!(routines.switch_mode));
+        }
         self.asm.unary_imm(MOV_IMM, Size::D64, context_field!(trap), trap.pack() as i32);
         self.asm.unary(JMP, Size::S32, context_field!(routines.trap));
     }

@@ -31,7 +31,7 @@ pub unsafe fn enter(context: *mut Context, code: HostAddr, mode: Mode) {
         asm!("ldmxcsr [{}]", in(reg) &raw const mxcsr, options(nostack, readonly));
         enter(context, code.0);
         asm!("stmxcsr [{}]", in(reg) &raw mut mxcsr, options(nostack));
-        if mode != Mode::DEFAULT {
+        if (*context).key_bits != Mode::DEFAULT.key_bits() {
             asm!("ldmxcsr [{}]", in(reg) &fpenv::mxcsr(Mode::DEFAULT), options(nostack, readonly));
         }
         (*context).cpu.fpsr |= fpenv::raised_flags(mxcsr);

@@ -6,14 +6,14 @@ use dynasmrt::x64::X64Relocation;
 use dynasmrt::{DynasmApi, DynasmLabelApi, VecAssembler, dynasm};
 
 use crate::address::HostAddr;
-use crate::host::context::{Context, LookupEntry, Routines, evaluate};
-use crate::host::x64::Backend;
+use crate::host::context::{Context, LookupEntry, Overflow, Routines, evaluate};
 use crate::host::x64::encode::integer::{MOV, MOV_STORE};
 use crate::host::x64::encode::{Assembler, Gpr, Mem, Xmm};
 use crate::host::x64::registers::{
     CALLER_SAVED, CONTEXT_BIAS, SCRATCH, VECTOR_SCRATCH, in_context,
 };
-use crate::ir::{Class, Detail, GuestReg, Size, Trap};
+use crate::host::x64::{Backend, fpenv};
+use crate::ir::{Class, Detail, GuestReg, Mode, Size, Trap};
 use crate::regalloc::{HostReg, RegMask};
 
 macro_rules! at {
@@ -39,6 +39,7 @@ pub fn assemble_routines(backend: &Backend, base: HostAddr) -> (Vec<u8>, Routine
             .map(|(guest, host)| (host, in_context(Context::home_offset(guest))))
     };
     writer.enter(&mut routines, homes());
+    writer.switch_mode(&mut routines);
     writer.lookups(&mut routines, backend.convention.register_of(GuestReg::LINK));
     writer.trap(&mut routines, homes());
     writer.stop(&mut routines, backend.convention.allocatable);
@@ -94,9 +95,34 @@ impl Writer {
         dynasm!(self.ops; .arch x64; jmp rax);
     }
 
+    /// MXCSR keeps the flags that it has gathered, and takes the rest from a table by mode.
+    fn switch_mode(&mut self, routines: &mut Routines) {
+        let other_key_bits = !Mode::from_bits(Mode::CONTROL).key_bits();
+        routines.switch_mode = self.here();
+        dynasm!(self.ops; .arch x64
+            ; mov [rbp + at!(cpu.pc)], rax
+            ; mov rsp, [rbp + at!(empty_return_stack)]
+            ; stmxcsr [rbp + at!(scratch)]
+            ; mov rdx, [rbp + at!(subject)]
+            ; lea rax, [>controls]
+            ; mov eax, [rax + rdx * 4]
+            ; and DWORD [rbp + at!(scratch)], fpenv::FLAGS as i32
+            ; or [rbp + at!(scratch)], eax
+            ; ldmxcsr [rbp + at!(scratch)]
+            ; shl rdx, Mode::KEY_SHIFT as i8
+            ; mov rax, QWORD other_key_bits as i64
+            ; and rax, [rbp + at!(key_bits)]
+            ; or rax, rdx
+            ; mov [rbp + at!(key_bits)], rax
+            ; mov rax, [rbp + at!(cpu.pc)]
+            ; jmp ->poll_and_look_up
+            ; controls:
+        );
+        (0..=Mode::CONTROL).for_each(|bits| self.ops.push_u32(fpenv::mxcsr(Mode::from_bits(bits))));
+    }
+
     /// Ends by falling into the trap routine.
     fn lookups(&mut self, routines: &mut Routines, link: Option<HostReg>) {
-        const INDEX_BITS: i32 = (Context::LOOKUP_ENTRIES as i32 - 1) << 2;
         const CODE: i32 = offset_of!(LookupEntry, code) as i32;
         routines.underflow = self.here();
         dynasm!(self.ops; .arch x64; sub rsp, 8);
@@ -110,8 +136,9 @@ impl Writer {
         }
         dynasm!(self.ops; .arch x64
             ; inc QWORD [rbp + at!(events.return_mismatches)]
+            ; ->poll_and_look_up:
             ; mov QWORD [rbp + at!(trap)], Trap::Dispatch.pack() as i32
-            // A cycle of such returns would pass no other poll.
+            // A cycle of such returns or switches would pass no other poll.
             ; cmp rsp, [rbp + at!(poll_limit)]
             ; jae >first
             ; jmp ->trap
@@ -130,18 +157,19 @@ impl Writer {
         dynasm!(self.ops; .arch x64
             ; inc QWORD [rbp + at!(events.lookup_misses)]
             ; mov QWORD [rbp + at!(trap)], Trap::Dispatch.pack() as i32
-            // Now and then the engine sees a miss, and moves its key to the first place.
+            // Now and then the engine sees a miss, and moves its key to the first table.
             ; test BYTE [rbp + at!(events.lookup_misses)], -1
             ; jz >absent
             ; second:
             ; mov rdx, rax
-            ; shr rdx, Context::LOOKUP_FOLD as i8
+            ; shr rdx, Overflow::FOLD as i8
             ; xor edx, eax
-            ; not edx
-            ; and edx, INDEX_BITS
-            ; cmp rax, [rbp + rdx * 4 + at!(lookup)]
+            ; and edx, [rbp + at!(overflow) + Overflow::INDEX_BITS_OFFSET as i32]
+            ; shl edx, 2
+            ; add rdx, [rbp + at!(overflow) + Overflow::ENTRIES_OFFSET as i32]
+            ; cmp rax, [rdx]
             ; jne >absent
-            ; jmp QWORD [rbp + rdx * 4 + at!(lookup) + CODE]
+            ; jmp QWORD [rdx + CODE]
             ; absent:
             ; xor rax, [rbp + at!(key_bits)]
         );
