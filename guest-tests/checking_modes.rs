@@ -23,8 +23,10 @@ fn a_misaligned_sp_faults_only_under_strict() {
     outcome.stderr_has("ldr x9, [sp, #8]").stderr_has("sp must be a multiple of 16");
     for tiers in ["first", "optimized"] {
         let handled = strictly("handled-sp").options(["--tiers", tiers]).finish();
-        handled.prints("ok\n").succeeds().stderr_has("sp must be a multiple of 16");
+        assert_eq!(handled.prints("ok\n").succeeds().stderr, "");
     }
+    let failed = strictly("failing-sp").finish().ends(End::Exit(2));
+    failed.stderr_has("ldp x9, xzr, [sp]").stderr_has("sp must be a multiple of 16");
 }
 
 #[test]

@@ -41,8 +41,8 @@ pub fn serve_weakly(task: &mut Task) {
     gate::serve(task);
 }
 
-/// Handles a fault under `--strict`. The rule is named even if the guest has a handler, as the
-/// runtimes of Go, Rust and Java do.
+/// Handles a fault under `--strict`. A guest may expect the signal, so the rule is named only if
+/// the process goes on to fail, as it does after the handlers of Go, Rust and Java.
 #[cold]
 pub fn fault_strictly(task: &mut Task, fault: Fault) {
     let (state, cpu) = (task.vcpu.state(), task.process.cpu);
@@ -51,27 +51,30 @@ pub fn fault_strictly(task: &mut Task, fault: Fault) {
         || user::read::<u32>(pc).is_ok_and(|word| decode(Word(word), cpu).needs_aligned_sp());
     match fault.kind {
         FaultKind::Unflushed if task.process.engine.confirm_unflushed(pc) => {
-            report(task, pc, Rule::FlushedCode);
+            task.process.report_rule(pc, Rule::FlushedCode);
         }
         FaultKind::Unflushed => {}
         FaultKind::Misaligned { .. } if sp.0 % STACK_ALIGNMENT != 0 && needs_aligned_sp() => {
-            report(task, pc, Rule::AlignedSp(sp));
+            remember(task, pc, Rule::AlignedSp(sp));
             let info = SigInfo::new(libc::SIGBUS, libc::BUS_ADRALN, sp);
             deliver::force(task, info, Syndrome { address: GuestAddr(0), esr: SP_ALIGNMENT });
         }
         FaultKind::Misaligned { .. } => {
             let has_lse2 = cpu.has(Feature::Lse2);
-            report(task, pc, Rule::AlignedAtomic { address: fault.address, has_lse2 });
+            remember(task, pc, Rule::AlignedAtomic { address: fault.address, has_lse2 });
             faults::fault(task, fault);
         }
         FaultKind::MisalignedPc => {
-            report(task, pc, Rule::AlignedPc);
+            remember(task, pc, Rule::AlignedPc);
             faults::fault(task, fault);
         }
         _ => faults::fault(task, fault),
     }
 }
 
-fn report(task: &Task, pc: GuestAddr, rule: Rule) {
-    task.process.observers.crash_reporter.inspect(|reporter| reporter.report_rule(pc, rule));
+fn remember(task: &Task, pc: GuestAddr, rule: Rule) {
+    // A thread that holds the lock is giving an answer as good.
+    if let Ok(mut broken) = task.process.broken_rule.try_lock() {
+        *broken = Some((pc, rule));
+    }
 }

@@ -68,6 +68,7 @@ int main(int count, char **words) {
     const char *name = words[count - 1];
     if (!strcmp(name, "lawful")) lawful();
     if (!strcmp(name, "handled-sp")) misalign_sp();
+    if (!strcmp(name, "failing-sp")) return misalign_sp(), 2;
     if (!strcmp(name, "sp")) __asm__ volatile("sub sp, sp, 24; ldr x9, [sp, 8]; add sp, sp, 24" ::: "x9");
     if (!strcmp(name, "atomic")) __asm__ volatile("ldar x9, [%0]" :: "r"(memory + 12) : "x9");
     if (!strcmp(name, "patched")) rewrite(0, 0);

@@ -210,6 +210,7 @@ impl Mapped {
             observers,
             breakpoints: Mutex::default(),
             tracees: Tracees::default(),
+            broken_rule: None.into(),
             is_fork: false.into(),
             run_task: run::run_task,
             dump_core: coredump::dump,

@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard};
 use super::Task;
 use super::freeze::Freezer;
 use super::tracees::Tracees;
-use crate::address::GuestRange;
+use crate::address::{GuestAddr, GuestRange};
 use crate::engine::Engine;
 use crate::guest::model::{CpuModel, Seed};
 use crate::linux::abi::signal::{SigInfo, SigSet};
@@ -17,7 +17,7 @@ use crate::linux::loader::guest::Relaunch;
 use crate::linux::loader::handover;
 use crate::linux::memory::AddressSpace;
 use crate::linux::memory::breakpoints::Breakpoints;
-use crate::linux::observe::{Debugger, Observers};
+use crate::linux::observe::{Debugger, Observers, Rule};
 use crate::linux::sys::lock;
 use crate::linux::sys::pinned::PinnedFile;
 use crate::linux::sys::startup::Stack;
@@ -38,6 +38,8 @@ pub struct Process {
     pub observers: Observers,
     pub breakpoints: Mutex<Breakpoints>,
     pub tracees: Tracees,
+    /// Under `--strict`, the latest instruction that has had a signal for breaking a rule.
+    pub broken_rule: Mutex<Option<(GuestAddr, Rule)>>,
     /// Whether this is a forked child of the process that dbt started.
     pub is_fork: AtomicBool,
     /// The loop that runs a thread until it calls `exit`, and returns its status. That loop serves
@@ -61,9 +63,23 @@ impl Process {
         self.observers.debugger.filter(|_| !self.is_fork.load(Ordering::Relaxed))
     }
 
-    /// Under `--weak-memory`, prints the seed if the process has failed. A child often exits with
-    /// an error as a matter of course, so only its crash counts.
+    pub fn report_rule(&self, pc: GuestAddr, rule: Rule) {
+        self.observers.crash_reporter.inspect(|reporter| reporter.report_rule(pc, rule));
+    }
+
+    /// If the process has failed, prints what the checking modes know of the cause.
     pub fn report_seed(&self, wait_status: i32) {
+        // A fork may have copied the lock while another thread held it.
+        if let Ok(Some((pc, rule))) = self.broken_rule.try_lock().map(|broken| *broken)
+            && wait_status != 0
+        {
+            self.report_rule(pc, rule);
+        }
+        self.report_weak_seed(wait_status);
+    }
+
+    /// A child often exits with an error as a matter of course, so only its crash counts.
+    fn report_weak_seed(&self, wait_status: i32) {
         let Some(Seed { number, owner }) = self.cpu.checks.weak_memory else { return };
         let has_crashed =
             libc::WIFSIGNALED(wait_status) && SigSet::DUMPING.contains(libc::WTERMSIG(wait_status));
