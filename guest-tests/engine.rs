@@ -17,6 +17,16 @@ fn calls_need_not_pair_with_returns() {
 }
 
 #[test]
+fn indirect_branches_find_any_target_and_modes_change_anywhere() {
+    let (program, store) = (guest("engine/targets.c"), Folder::new());
+    Run::dbt(&program).options(["--cache", "off"]).finish().prints("ok\n").succeeds();
+    for _ in 0..2 {
+        let run = Run::dbt(&program).env("DBT_CACHE_DIR", store.path());
+        run.options(["--cache-build", "at-exit"]).args(["few"]).finish().prints("ok\n").succeeds();
+    }
+}
+
+#[test]
 fn threads_see_code_that_is_patched_under_them() {
     passes("engine/patched.c");
 }

@@ -171,7 +171,7 @@ mod tests {
         for _ in 0..4 {
             missing().into_iter().for_each(|number| tables.insert(key(number), HostAddr(1)));
         }
-        assert_eq!(missing(), []);
+        assert_eq!(missing().len(), 0);
         assert!(!tables.contains(Key(0)) && !tables.contains(Key(vacant(0))));
         tables.remove(key(7));
         assert_eq!(missing(), [7]);

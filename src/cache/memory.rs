@@ -191,16 +191,23 @@ impl CodeMemory {
         counters
     }
 
-    pub fn can_reach(&self, counter: &AtomicU32) -> bool {
-        self.chunks[self.current].counters.as_ptr_range().contains(&std::ptr::from_ref(counter))
+    /// The same counters if the current chunk's code can reach them, and otherwise a copy.
+    pub fn within_reach<const N: usize>(
+        &mut self,
+        counters: &'static [AtomicU32; N],
+    ) -> &'static [AtomicU32; N] {
+        match self.chunks[self.current].counters.as_ptr_range().contains(&counters.as_ptr()) {
+            true => counters,
+            false => self.new_counters(counters.each_ref().map(|counter| counter.load(Relaxed))),
+        }
     }
 
     /// Copies a translation to the current chunk, and gives its entry and its links' fields.
-    pub fn place<'a, Resolve: Fn(Symbol) -> &'static AtomicU32>(
+    pub fn place<'a>(
         &mut self,
         translation: &Translation<'a>,
-        resolve: Resolve,
-    ) -> (HostAddr, impl Iterator<Item = LinkField> + use<'a, Resolve>) {
+        resolve: &dyn Fn(Symbol) -> &'static AtomicU32,
+    ) -> (HostAddr, impl Iterator<Item = LinkField> + use<'a>) {
         let (Translation { code, safepoints, .. }, chunk) =
             (*translation, &mut self.chunks[self.current]);
         assert!(chunk.has_room(bytes_of(translation), 0), "room was made");

@@ -28,9 +28,12 @@ pub use self::map::{CodeMap, Located, Record};
 pub use self::memory::CacheMaps;
 use self::memory::CodeMemory;
 use crate::address::{GuestRange, HostAddr};
-use crate::host::code::Symbol;
+use crate::host::code::{Symbol, Votes};
 use crate::ir::Counter;
 use crate::translate::Translation;
+
+/// Code that is expected to be hot needs this many times fewer runs.
+const HEAD_START: u32 = 4;
 
 /// Why a translation was not installed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +67,8 @@ struct Entry {
     is_root: bool,
     /// Counts the runs of its first translation, down from the hot threshold.
     budget: Option<&'static AtomicU32>,
+    /// What that budget started as.
+    threshold: Option<u32>,
     /// Whether that budget has been spent once.
     was_hot: bool,
     /// The head of the list of links to it.
@@ -72,7 +77,15 @@ struct Entry {
 
 impl Entry {
     fn new(key: Key) -> Self {
-        Self { key, region: None, is_root: false, budget: None, was_hot: false, last_link: None }
+        Self {
+            key,
+            region: None,
+            is_root: false,
+            budget: None,
+            threshold: None,
+            was_hot: false,
+            last_link: None,
+        }
     }
 }
 
@@ -117,6 +130,7 @@ pub struct CodeCache {
     dependencies: Dependencies,
     /// How often each conditional branch was taken, and how often not.
     outcomes: AddressMap<&'static [AtomicU32; 2]>,
+    votes: AddressMap<&'static [AtomicU32; Votes::FIELDS]>,
     /// The regions that the current call is working on.
     affected: Vec<RegionId>,
     pub flushes: u64,
@@ -133,6 +147,7 @@ impl CodeCache {
             links: Vec::new(),
             dependencies: Dependencies::default(),
             outcomes: AddressMap::default(),
+            votes: AddressMap::default(),
             affected: Vec::new(),
             flushes: 0,
             discarded: 0,
@@ -174,6 +189,13 @@ impl CodeCache {
         !std::mem::replace(&mut self.entries.values[id.0 as usize].is_root, true)
     }
 
+    /// Has the first translation that is made next for `key` ask sooner than usual to be optimized.
+    pub fn expect_heat(&mut self, key: Key) {
+        let id = self.entry_id(key);
+        self.entries.values[id.0 as usize].threshold =
+            Some(self.hot_threshold.div_ceil(HEAD_START));
+    }
+
     /// Starts to watch the guest code that a region is being made from.
     pub fn reserve(&mut self, key: Key, tier: Tier, sources: &[GuestRange]) -> Reservation {
         let (region, entry) = (RegionId(self.regions.len() as u32), self.entry_id(key));
@@ -202,14 +224,17 @@ impl CodeCache {
         let Region { entry, tier, .. } = *self.region(id);
         let rival = self.runnable(&self.entries.values[entry.0 as usize]);
         let is_outdone = tier == Tier::First && rival.is_some();
+        let counters = Counter::ALL.len() + translation.voting_branches().count() * Votes::FIELDS;
         let room = match self.region(id).can_run() && !is_outdone {
-            true => self.memory.make_room(translation, Counter::ALL.len()),
+            true => self.memory.make_room(translation, counters),
             false => Err(Refusal::Stale),
         };
         room.inspect_err(|_| self.regions[id.0 as usize].is_dead = true)?;
         let counters = (tier == Tier::First).then(|| self.counters_for(entry, translation));
-        let (code, fields) = self.memory.place(translation, |symbol| match (symbol, counters) {
+        let votes = &self.votes;
+        let (code, fields) = self.memory.place(translation, &|symbol| match (symbol, counters) {
             (Symbol::Counter(counter), Some(counters)) => counters[counter as usize],
+            (Symbol::Votes(branch), _) => &votes.get(branch.0).expect("it was given votes")[0],
             _ => unreachable!("{symbol:?} in the cache's own code"),
         });
         let first_link = self.links.len() as u32;
@@ -229,7 +254,7 @@ impl CodeCache {
     /// Places code that nothing will link to or from.
     pub fn install_detached(&mut self, translation: &Translation) -> Result<HostAddr, Refusal> {
         self.memory.make_room(translation, 0)?;
-        Ok(self.memory.place(translation, |symbol| unreachable!("{symbol:?} in detached code")).0)
+        Ok(self.memory.place(translation, &|symbol| unreachable!("{symbol:?} in detached code")).0)
     }
 
     /// Discards every region that was made from code in `range`.
@@ -307,6 +332,7 @@ impl CodeCache {
         self.links.clear();
         self.dependencies.clear();
         self.outcomes.clear();
+        self.votes.clear();
         self.flushes += 1;
     }
 }

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::{CodeCache, Entry, EntryId, Key, Tier};
+use super::{AddressMap, CodeCache, CodeMemory, Entry, EntryId, Key, Tier};
 use crate::address::GuestAddr;
 use crate::ir::{Counter, Mode};
-use crate::translate::{Profile, Translation};
+use crate::translate::{Favourite, Profile, Translation};
 
 impl CodeCache {
     pub fn profile(&self, mode: Mode) -> impl Profile {
@@ -19,15 +19,15 @@ impl CodeCache {
         entry: EntryId,
         translation: &Translation,
     ) -> [&'static AtomicU32; Counter::ALL.len()] {
-        let [budget] = self.memory.new_counters([self.hot_threshold]);
-        self.entries.values[entry.0 as usize].budget = Some(budget);
-        let Some(branch) = translation.origin.counted_branch else { return [budget; _] };
-        let memory = &mut self.memory;
-        let index = self.outcomes.index_or_insert(branch.0, || memory.new_counters([0; 2]));
-        let outcomes = &mut self.outcomes.values[index];
-        if !memory.can_reach(&outcomes[0]) {
-            *outcomes = memory.new_counters(counts(outcomes));
+        let entry = &mut self.entries.values[entry.0 as usize];
+        let [budget] =
+            self.memory.new_counters([*entry.threshold.get_or_insert(self.hot_threshold)]);
+        entry.budget = Some(budget);
+        for branch in translation.voting_branches() {
+            counters_at(&mut self.votes, &mut self.memory, branch);
         }
+        let Some(branch) = translation.origin.counted_branch else { return [budget; _] };
+        let outcomes = counters_at(&mut self.outcomes, &mut self.memory, branch);
         [budget, &outcomes[0], &outcomes[1]]
     }
 
@@ -45,15 +45,28 @@ impl CodeCache {
             entry.budget.inspect(|budget| budget.store(runs.min(i32::MAX as u32), Relaxed));
         }
     }
+}
 
-    fn runs(&self, entry: &Entry) -> u32 {
-        let Some(budget) = entry.budget else { return 0 };
-        let left = if entry.was_hot { 0 } else { budget.load(Relaxed).cast_signed().max(0) };
-        self.hot_threshold.saturating_sub(left.cast_unsigned()).max(1)
+impl Entry {
+    fn runs(&self) -> u32 {
+        let (Some(budget), Some(threshold)) = (self.budget, self.threshold) else { return 0 };
+        let left = if self.was_hot { 0 } else { budget.load(Relaxed).cast_signed().max(0) };
+        threshold.saturating_sub(left.cast_unsigned()).max(1)
     }
 }
 
-fn counts(counters: &[AtomicU32; 2]) -> [u32; 2] {
+/// A branch's counters, which new code can reach.
+fn counters_at<const N: usize>(
+    map: &mut AddressMap<&'static [AtomicU32; N]>,
+    memory: &mut CodeMemory,
+    branch: GuestAddr,
+) -> &'static [AtomicU32; N] {
+    let index = map.index_or_insert(branch.0, || memory.new_counters([0; N]));
+    map.values[index] = memory.within_reach(map.values[index]);
+    map.values[index]
+}
+
+fn counts<const N: usize>(counters: &[AtomicU32; N]) -> [u32; N] {
     counters.each_ref().map(|counter| counter.load(Relaxed))
 }
 
@@ -64,11 +77,18 @@ struct Counted<'a> {
 
 impl Profile for Counted<'_> {
     fn runs(&self, pc: GuestAddr) -> u32 {
-        self.cache.entry(Key::new(pc, self.mode)).map_or(0, |entry| self.cache.runs(entry))
+        self.cache.entry(Key::new(pc, self.mode)).map_or(0, Entry::runs)
     }
 
     fn outcomes(&self, pc: GuestAddr) -> [u32; 2] {
         self.cache.outcomes.get(pc.0).map_or([0; 2], |counters| counts(counters))
+    }
+
+    fn favourite(&self, pc: GuestAddr) -> Option<Favourite> {
+        let [candidate, lead, runs] = counts(self.cache.votes.get(pc.0)?);
+        let distance = candidate.wrapping_sub(pc.0 as u32).cast_signed();
+        // Each miss has cancelled one hit. Threads that race may have left any counts.
+        Some(Favourite { distance, hits: runs.midpoint(lead.min(runs)), runs })
     }
 
     fn starts_region(&self, pc: GuestAddr) -> bool {

@@ -1,7 +1,7 @@
 //! Finds, makes and discards regions. All but [`Draft::complete`] happens under the engine's lock.
 
 use super::changes::Changes;
-use super::executable::Executable;
+use super::executable::{CodeKind, Executable};
 use super::fetch::FetchLog;
 use super::stored::StoredImages;
 use super::threads::Threads;
@@ -119,6 +119,12 @@ impl Regions {
             self.translators.give_back(translator);
             return Err(fault);
         }
+        // A JIT compiles only what it has found to be hot.
+        if tier == Tier::First
+            && self.executable.kind_at(key.split().0) == Some(CodeKind::Generated)
+        {
+            self.cache.expect_heat(key);
+        }
         let reservation = self.cache.reserve(key, tier, &translator.origin().sources);
         Ok(Work::Begun(Draft { key, tier, translator, reservation }))
     }
@@ -192,6 +198,9 @@ impl Regions {
         let installed = self.cache.install(reservation, &translation);
         let (bytes, counted_branch) =
             (translation.code.bytes.len(), translation.origin.counted_branch);
+        if installed.is_ok() {
+            translation.voting_branches().for_each(|branch| self.stored.learn_votes(branch));
+        }
         self.translators.give_back(translator);
         let code = match installed {
             Ok(code) => code,

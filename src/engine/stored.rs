@@ -12,7 +12,7 @@ use crate::address::{GuestAddr, GuestRange, HostAddr};
 use crate::cache::{CodeCache, CodeMap, Key};
 use crate::ir::Mode;
 use crate::store::{Block, Counts, Ending, Image, Known, Place, Store, Text, Work};
-use crate::translate::Profile;
+use crate::translate::{Favourite, Profile};
 
 /// A process looks for newer code at each fork whose number is a power of two up to this, and from
 /// then on at this interval.
@@ -22,7 +22,9 @@ struct Attached {
     image: Image,
     /// What has been met since the last save. The counts are read from the cache when it is saved.
     lessons: Vec<Lesson>,
-    /// How many of them have been saved early, with the counts that they had then.
+    /// The indirect branches in them.
+    voters: Vec<GuestAddr>,
+    /// How many lessons have been saved early, with the counts that they had then.
     shared: usize,
     visits: Visits,
 }
@@ -80,13 +82,20 @@ impl Attached {
             let outcomes = |pc| ((pc - start) as u32, counted.outcomes(pc));
             counts.branches.extend(counted_branch.map(outcomes));
         }
+        let counted = cache.profile(Mode::DEFAULT);
+        let row = |pc: &GuestAddr| {
+            let favourite = counted.favourite(*pc).filter(|found| found.is_worth_a_guard())?;
+            self.range().contains(&pc.offset(favourite.distance.into())).then_some(())?;
+            Some(((*pc - start) as u32, favourite))
+        };
+        counts.favourites.extend(self.voters.iter().filter_map(row));
         counts
     }
 
     fn save(&mut self, store: &Store, cache: &CodeCache) {
         let counts = self.counts(cache);
         store.save(&mut self.image, counts);
-        (self.lessons, self.shared) = (Vec::new(), 0);
+        (self.lessons, self.voters, self.shared) = (Vec::new(), Vec::new(), 0);
     }
 
     /// Saves the lessons and keeps them, so that their final counts are saved as well.
@@ -170,8 +179,8 @@ impl StoredImages {
             self.spans.iter_mut().for_each(|spans| spans.extend(spans_of(code.code_map())));
             self.maps.insert(code.code_map());
         }
-        let attached =
-            Attached { image, lessons: Vec::new(), shared: 0, visits: Visits::default() };
+        let (lessons, voters, visits) = Default::default();
+        let attached = Attached { image, lessons, voters, shared: 0, visits };
         self.images.insert(attached.range().end, attached);
     }
 
@@ -209,6 +218,15 @@ impl StoredImages {
         }
     }
 
+    pub fn learn_votes(&mut self, branch: GuestAddr) {
+        if let Some((_, attached)) = self.images.range_mut(branch + 1..).next()
+            && attached.image.is_learning()
+            && attached.range().contains(&branch)
+        {
+            attached.voters.push(branch);
+        }
+    }
+
     /// Saves the counts of what has been met. It must come before the cache drops its counters.
     pub fn save(&mut self, cache: &CodeCache) {
         if let Some(store) = &self.store {
@@ -219,9 +237,10 @@ impl StoredImages {
     /// A forked child leaves it to its parent to save what was met before.
     pub fn forget_lessons(&mut self) {
         self.store.iter_mut().for_each(Store::note_fork);
-        for Attached { image, lessons, shared, .. } in self.images.values_mut() {
+        for Attached { image, lessons, voters, shared, .. } in self.images.values_mut() {
             image.forget_losses();
             lessons.clear();
+            voters.clear();
             *shared = 0;
         }
         self.forks = 0;
@@ -290,6 +309,10 @@ impl<P: Profile> Profile for Beside<'_, P> {
 
     fn outcomes(&self, pc: GuestAddr) -> [u32; 2] {
         self.counted.outcomes(pc)
+    }
+
+    fn favourite(&self, pc: GuestAddr) -> Option<Favourite> {
+        self.counted.favourite(pc)
     }
 
     fn starts_region(&self, pc: GuestAddr) -> bool {

@@ -186,7 +186,8 @@ impl OwnThread {
         let memory = MmapOptions::new().len(length).no_reserve_swap().stack().map_anon()?;
         if populate {
             // A kernel before 5.14 refuses, and takes the faults.
-            let table = RETURN_STACK_BYTES + offset_of!(Thread, context) + offset_of!(Context, lookup);
+            let table =
+                RETURN_STACK_BYTES + offset_of!(Thread, context) + offset_of!(Context, lookup);
             let _ = memory.advise_range(Advice::PopulateWrite, table, length - table);
         }
         let memory = Box::leak(Box::new(memory));

@@ -51,6 +51,15 @@ impl BranchKind {
     /// The bits of a target that hold a kind. The tag's low bits are left for the mode.
     pub const TAG_BITS: u64 = 0xf8 << 56;
 
+    /// Of a branch from a guarded page, through this register.
+    pub fn of(reg: u8, is_call: bool) -> Self {
+        match reg {
+            _ if is_call => Self::Call,
+            16 | 17 => Self::Veneer,
+            _ => Self::Jump,
+        }
+    }
+
     pub fn tag(self) -> u64 {
         (0xa0 | (self as u64) << 3) << 56
     }

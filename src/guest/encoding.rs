@@ -234,6 +234,10 @@ impl Instruction {
         Self { word: self.row.offset.standardize(self.word), ..self }
     }
 
+    pub fn feature(self) -> Feature {
+        self.row.feature
+    }
+
     pub fn reads_flags(self) -> bool {
         self.row.reads_flags
     }

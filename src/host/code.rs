@@ -12,6 +12,27 @@ pub enum Symbol {
     Hole(GuestAddr),
     /// Only in profiling code. It has 32 bits.
     Counter(Counter),
+    /// Only in profiling code: the [`Votes`] of the indirect branch at this address.
+    Votes(GuestAddr),
+}
+
+/// How an indirect branch elects its commonest target, by Boyer and Moore's majority vote. A run
+/// that goes to the candidate adds to its lead, and any other takes from that, or replaces a
+/// candidate that has none. Each field is a counter of 32 bits, in this order.
+#[derive(Clone, Copy)]
+pub enum Votes {
+    /// The low bits of its address.
+    Candidate,
+    Lead,
+    Runs,
+}
+
+impl Votes {
+    pub const FIELDS: usize = 3;
+
+    pub const fn offset(self) -> u32 {
+        self as u32 * u32::BITS / 8
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -68,7 +68,7 @@ impl Op {
             LoadOrdered | StoreOrdered | CompareSwap | CompareSwap128 | StoreExclusive => {
                 Some(self.detail())
             }
-            LoadMasked | StoreMasked => Some(MemoryOrder::Relaxed),
+            LoadMasked | StoreMasked | StoreZeros => Some(MemoryOrder::Relaxed),
             _ => self
                 .opcode
                 .effects()

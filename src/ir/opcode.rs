@@ -267,6 +267,8 @@ operations! {
     LoadMasked<offset: i32>(Int, Vector) -> Vector: SAFEPOINT;
     /// As `LoadMasked`, with the value last. If it faults, it may have stored some of the lanes.
     StoreMasked<offset: i32>(Int, Vector, Vector): SAFEPOINT | WRITES_MEMORY;
+    /// Clears this many bytes, a multiple of 32, at an address that is a multiple of that.
+    StoreZeros<bytes: u8>(Int): SAFEPOINT | WRITES_MEMORY;
     /// Asks for a cache line. It never faults.
     Prefetch(Address): KEEP | ADDRESSED;
     /// Faults unless the address is a multiple of the type's size.
@@ -311,6 +313,7 @@ operations! {
     Jump(): CONTROL;
     BranchIf<condition: Condition>(): CONTROL | READS_FLAGS;
     BranchIfZero(Int): CONTROL;
+    BranchIfEqual(Int, Int): CONTROL;
     BranchIfBitClear<bit: u8>(Int): CONTROL;
     /// Goes to the successor whose number is the 32-bit operand, or to the last if there is none.
     Switch(Int): CONTROL;

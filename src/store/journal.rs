@@ -3,14 +3,17 @@
 //! `docs/store.md` gives the format, which lasts from one version of dbt to the next.
 
 use xxhash_rust::xxh3::xxh3_64;
-use zerocopy::little_endian::{U32, U64};
+use zerocopy::little_endian::{I32, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::profile::{Block, Counts, Place};
 use crate::ir::Mode;
+use crate::translate::Favourite;
 
 const MAGIC: [u8; 8] = *b"dbt-prof";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+/// It has no table of favourites.
+const FIRST_VERSION: u32 = 1;
 const IS_ROOT: u8 = 1;
 const NEEDS_EXACT_FAULTS: u8 = 2;
 /// The offset of the row that only carries [`NEEDS_EXACT_FAULTS`]. No instruction has it.
@@ -50,6 +53,15 @@ struct BranchRow {
     counts: [U32; 2],
 }
 
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct FavouriteRow {
+    offset: U32,
+    distance: I32,
+    hits: U32,
+    runs: U32,
+}
+
 pub fn encode(run: &Counts) -> Vec<u8> {
     let lengths = Lengths {
         blocks: (run.blocks.len() as u32 + u32::from(run.needs_exact_faults)).into(),
@@ -72,6 +84,11 @@ pub fn encode(run: &Counts) -> Vec<u8> {
     for (offset, counts) in &run.branches {
         let row = BranchRow { offset: (*offset).into(), counts: counts.map(U32::new) };
         body.extend(row.as_bytes());
+    }
+    body.extend(U32::new(run.favourites.len() as u32).as_bytes());
+    for &(offset, Favourite { distance, hits, runs }) in &run.favourites {
+        let [offset, hits, runs] = [offset, hits, runs].map(U32::new);
+        body.extend(FavouriteRow { offset, distance: distance.into(), hits, runs }.as_bytes());
     }
     body.extend(run.path.as_bytes());
     frame(&body)
@@ -111,14 +128,25 @@ pub fn decode(mut bytes: &[u8]) -> Journal {
 fn decode_record(bytes: &[u8]) -> Option<(Counts, &[u8])> {
     let (frame, rest) = Frame::ref_from_prefix(bytes).ok()?;
     let (body, rest) = rest.split_at_checked(frame.body_bytes.get() as usize)?;
-    if frame.magic != MAGIC || frame.version != VERSION || frame.checksum != xxh3_64(body) {
+    let is_known = (FIRST_VERSION..=VERSION).contains(&frame.version.get());
+    if frame.magic != MAGIC || !is_known || frame.checksum != xxh3_64(body) {
         return None;
     }
     let (counts, body) = Lengths::ref_from_prefix(body).ok()?;
     let (blocks, body) =
         <[BlockRow]>::ref_from_prefix_with_elems(body, counts.blocks.get() as usize).ok()?;
-    let (branches, path) =
+    let (branches, body) =
         <[BranchRow]>::ref_from_prefix_with_elems(body, counts.branches.get() as usize).ok()?;
+    let (count, body) = match frame.version.get() {
+        FIRST_VERSION => (U32::ZERO, body),
+        _ => U32::read_from_prefix(body).ok()?,
+    };
+    let (favourites, path) =
+        <[FavouriteRow]>::ref_from_prefix_with_elems(body, count.get() as usize).ok()?;
+    let favourite = |row: &FavouriteRow| {
+        let (distance, hits, runs) = (row.distance.get(), row.hits.get(), row.runs.get());
+        (row.offset.get(), Favourite { distance, hits, runs })
+    };
     let block = |row: &BlockRow| {
         let place = Place { offset: row.offset.get(), mode: Mode::from_bits(row.mode) };
         (place, Block { runs: row.runs.get(), is_root: row.flags & IS_ROOT != 0 })
@@ -129,6 +157,7 @@ fn decode_record(bytes: &[u8]) -> Option<(Counts, &[u8])> {
         path: String::from_utf8_lossy(path).into(),
         blocks: blocks.iter().filter(|row| !is_mark(row)).map(block).collect(),
         branches: branches.iter().map(|row| (row.offset.get(), row.counts.map(U32::get))).collect(),
+        favourites: favourites.iter().map(favourite).collect(),
     };
     Some((profile, rest))
 }

@@ -14,7 +14,7 @@ use super::text::Contents;
 use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::guest::decode::Word;
-use crate::translate::{CodeSource, Origin, Profile};
+use crate::translate::{CodeSource, Favourite, Origin, Profile};
 
 /// How many regions, besides its own, may hold code that is not warm.
 const MOST_COLD_COPIES: u8 = 2;
@@ -163,6 +163,10 @@ impl Profile for Advice<'_> {
         let counts =
             self.plan.text.offset(pc).and_then(|offset| self.plan.profile.branches.get(&offset));
         counts.copied().unwrap_or_default()
+    }
+
+    fn favourite(&self, pc: GuestAddr) -> Option<Favourite> {
+        self.plan.profile.favourites.get(&self.plan.text.offset(pc)?).copied()
     }
 
     fn starts_region(&self, pc: GuestAddr) -> bool {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::text::Contents;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::ir::Mode;
-use crate::translate::CodeSource;
+use crate::translate::{CodeSource, Favourite};
 
 /// A block that ran this often is worth a copy in each region that leads to it.
 pub const WARM_RUNS: u32 = 32;
@@ -36,6 +36,8 @@ pub struct Counts {
     pub blocks: Vec<(Place, Block)>,
     /// By offset, how often each conditional branch was taken, and how often not.
     pub branches: Vec<(u32, [u32; 2])>,
+    /// By offset, where some indirect branches mostly went.
+    pub favourites: Vec<(u32, Favourite)>,
     /// Whether the process handled faults, and so could use only code that keeps them exact.
     pub needs_exact_faults: bool,
 }
@@ -55,6 +57,7 @@ pub struct ImageProfile {
     pub path: String,
     pub blocks: FxHashMap<Place, Block>,
     pub branches: FxHashMap<u32, [u32; 2]>,
+    pub favourites: FxHashMap<u32, Favourite>,
     pub needs_exact_faults: bool,
 }
 
@@ -72,7 +75,10 @@ impl Block {
 
 impl Counts {
     pub fn is_empty(&self) -> bool {
-        self.blocks.is_empty() && self.branches.is_empty() && !self.needs_exact_faults
+        self.blocks.is_empty()
+            && self.branches.is_empty()
+            && self.favourites.is_empty()
+            && !self.needs_exact_faults
     }
 
     /// Drops all that `earlier` records already tell.
@@ -85,7 +91,9 @@ impl Counts {
             self.blocks.iter().map(|(place, _)| (*place, Block::default())).collect();
         let mut branches: FxHashMap<_, _> =
             self.branches.iter().map(|(offset, _)| (*offset, [0; 2])).collect();
+        let mut favourites = FxHashMap::from_iter(self.favourites.drain(..));
         for run in earlier {
+            run.favourites.iter().for_each(|(offset, _)| _ = favourites.remove(offset));
             for (place, block) in &run.blocks {
                 blocks.get_mut(place).into_iter().for_each(|known| known.merge(*block));
             }
@@ -94,6 +102,7 @@ impl Counts {
             }
             self.needs_exact_faults &= !run.needs_exact_faults;
         }
+        self.favourites.extend(favourites);
         let mut comparison = Comparison::default();
         let mut has_risen = |count, known| {
             comparison.has_new_heat |= count >= HOT_RUNS && known < WARM_RUNS;
@@ -127,6 +136,7 @@ impl ImageProfile {
         for (offset, counts) in run.branches {
             raise(self.branches.entry(offset).or_default(), counts);
         }
+        self.favourites.extend(run.favourites);
     }
 
     /// Merges the records of successive runs.

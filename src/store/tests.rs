@@ -14,6 +14,7 @@ use crate::fuzz;
 use crate::guest::model::CpuModel;
 use crate::ir::Mode;
 use crate::regalloc::Policy;
+use crate::translate::Favourite;
 
 /// A real program, headers and all, serves as a text.
 const TEXT: &[u8] = include_bytes!("../../roms/mandelbrot");
@@ -41,6 +42,9 @@ fn random_profile(rng: &mut Rng) -> Counts {
         let block = Block { runs: count(rng), is_root: rng.u8(..8) == 0 };
         profile.blocks.push((Place { offset: offset(rng), mode }, block));
         profile.branches.push((offset(rng), [count(rng), count(rng)]));
+        let distance = offset(rng).wrapping_sub(offset(rng)).cast_signed();
+        let favourite = Favourite { distance, hits: count(rng), runs: count(rng) };
+        profile.favourites.push((offset(rng), favourite));
     }
     profile
 }
@@ -116,6 +120,18 @@ fn the_first_version_of_the_profile_is_still_read() {
     second.blocks.push((flushing, Block { runs: 7, is_root: true }));
     assert!(!journal.is_damaged);
     assert_eq!(journal.runs, [first, second]);
+}
+
+#[test]
+fn the_second_version_of_the_profile_is_written_and_read() {
+    let sample = include_bytes!("sample-v2.profile");
+    let run = Counts {
+        path: "/bin/é".into(),
+        favourites: vec![(0x60, Favourite { distance: -0x20, hits: 990, runs: 1000 })],
+        ..profile(&[(0x40, 990, true)], &[(0x64, [999, 1])])
+    };
+    assert_eq!(journal::encode(&run), sample);
+    assert_eq!(journal::decode(sample).runs, [run]);
 }
 
 #[test]

@@ -19,10 +19,10 @@ use self::stats::Phase;
 pub use self::stats::TranslationStats;
 use crate::address::GuestAddr;
 use crate::guest::discover::Discovery;
-pub use crate::guest::discover::{CodeSource, Origin, Profile, Request, Scope};
+pub use crate::guest::discover::{CodeSource, Favourite, Origin, Profile, Request, Scope};
 use crate::guest::model::CpuModel;
 use crate::guest::single::{Setting, Single};
-use crate::host::code::Code;
+use crate::host::code::{Code, Symbol};
 use crate::host::{Backend, FeatureError};
 use crate::ir::{
     self, Builder, Combine, FlagsPass, Graph, GuestSet, Hoist, Layout, Liveness, Mode, Region,
@@ -54,6 +54,16 @@ pub struct Translation<'a> {
     pub optimized: Option<(&'a Region, &'a Allocation)>,
     /// Whether a thread can stay in the region, or come back to it, while other code changes.
     pub holds_threads: bool,
+}
+
+impl Translation<'_> {
+    /// The indirect branches whose targets a first translation counts.
+    pub fn voting_branches(&self) -> impl Iterator<Item = GuestAddr> {
+        self.code.relocations.iter().filter_map(|relocation| match relocation.symbol {
+            Symbol::Votes(branch) => Some(branch),
+            _ => None,
+        })
+    }
 }
 
 #[derive(Default)]

@@ -3,7 +3,9 @@
 
 use fastrand::Rng;
 
-use super::{CodeSource, Profile, Request, SafepointTable, Scope, Translation, Translator};
+use super::{
+    CodeSource, Favourite, Profile, Request, SafepointTable, Scope, Translation, Translator,
+};
 use crate::address::GuestAddr;
 use crate::guest::branch::Flow;
 use crate::guest::decode::{Pattern, Word, decode};
@@ -147,6 +149,12 @@ impl Profile for RandomCode {
 
     fn outcomes(&self, pc: GuestAddr) -> [u32; 2] {
         [self.count(pc, 1), self.count(pc, 2)]
+    }
+
+    fn favourite(&self, pc: GuestAddr) -> Option<Favourite> {
+        let index = Rng::with_seed(self.seed ^ (pc - self.start)).u64(..=self.words.len() as u64);
+        let (distance, runs) = ((self.start + 4 * index - pc) as i32, self.count(pc, 7));
+        Some(Favourite { distance, hits: runs, runs })
     }
 
     fn starts_region(&self, pc: GuestAddr) -> bool {

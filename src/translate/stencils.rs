@@ -75,6 +75,7 @@ enum Patch {
     Address { offset: u32, hole: Hole },
     Link { offset: u32, stub: u32, hole: Hole },
     Counter { offset: u32, bias: u8, counter: Counter },
+    Votes { offset: u32, bias: u8 },
 }
 
 /// How control leaves a stencil.
@@ -143,6 +144,7 @@ impl Stencils {
                     Patch::Address { offset, hole: Hole::new(address, made_for) }
                 }
                 Symbol::Counter(counter) => Patch::Counter { offset, bias, counter },
+                Symbol::Votes(_) => Patch::Votes { offset, bias },
                 Symbol::Guest(_) => unreachable!("a stencil has no image to be near"),
             });
         let links = code.links.iter().map(|&Link { offset, stub, target }| Patch::Link {
@@ -198,6 +200,11 @@ impl Stencils {
                     offset: start + offset,
                     bias,
                     symbol: Symbol::Counter(counter),
+                }),
+                Patch::Votes { offset, bias } => code.relocations.push(Relocation {
+                    offset: start + offset,
+                    bias,
+                    symbol: Symbol::Votes(occurrence.pc),
                 }),
             }
         }

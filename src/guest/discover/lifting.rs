@@ -110,6 +110,16 @@ impl Lifting<'_> {
                     }
                 }
             }
+            Role::Guard(instruction, favourite) => {
+                let target = self.ir.read(GuestReg::x(instruction.word.rn()));
+                let operands = [target, self.ir.address(favourite)];
+                self.ir.end_instruction();
+                self.ir.region[self.block].first_share = node.first_share;
+                self.end(
+                    Op::new(Opcode::BranchIfEqual, Type::I64, operands, ()),
+                    node.successors(),
+                );
+            }
             Role::InlinedCall => {
                 self.link(node.pc);
                 return true;

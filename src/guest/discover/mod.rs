@@ -3,6 +3,7 @@
 //! A region follows the branches that were taken, and takes in the small functions that it calls.
 
 mod frequency;
+mod guards;
 mod inlining;
 mod lifting;
 mod lookahead;
@@ -32,6 +33,15 @@ pub trait CodeSource {
     }
 }
 
+/// The target that an indirect branch has had in most of its runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Favourite {
+    /// From the branch, in bytes.
+    pub distance: i32,
+    pub hits: u32,
+    pub runs: u32,
+}
+
 /// What is known of how the guest has run.
 pub trait Profile {
     /// How often a block that starts here has run.
@@ -39,6 +49,11 @@ pub trait Profile {
 
     /// How often the conditional branch here was taken, and how often not.
     fn outcomes(&self, pc: GuestAddr) -> [u32; 2];
+
+    /// Where the indirect branch here mostly goes, if that is known.
+    fn favourite(&self, _pc: GuestAddr) -> Option<Favourite> {
+        None
+    }
 
     /// Whether a branch to here should leave for another region, and not take this code in.
     fn starts_region(&self, pc: GuestAddr) -> bool;
@@ -89,6 +104,8 @@ enum Role {
     Instruction(Instruction, Flow),
     /// A call whose callee follows in the region.
     InlinedCall,
+    /// The test of whether an indirect branch's register holds its favourite target.
+    Guard(Instruction, GuestAddr),
     /// Part of a loop that has a fast copy. The number is that of its step.
     Versioned(Instruction, u32),
     /// The region ends before this instruction.

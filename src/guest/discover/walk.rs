@@ -42,7 +42,17 @@ impl Discovery {
             }
             self.nodes[id as usize].starts_block |= is_joined || edge.from.is_none();
             if is_new && let Some(last) = self.follow_straight(job, id, edge) {
-                self.expand(job, last, edge.runs);
+                match self.add_guard(job, last) {
+                    Some([direct, indirect]) => {
+                        self.expand(job, indirect, edge.runs);
+                        // Taking in the target of a jump would copy each of an interpreter's
+                        // handlers into those that it follows.
+                        let is_jump =
+                            matches!(self.node(direct).role, Role::Instruction(_, Flow::Jump(_)));
+                        self.expand(job, direct, if is_jump { 0 } else { edge.runs });
+                    }
+                    None => self.expand(job, last, edge.runs),
+                }
             }
         }
     }

@@ -57,11 +57,7 @@ impl Lifter<'_> {
 
     fn tagged_with_kind(&mut self, target: Int, links: bool) -> Int {
         const TAG: BitField = BitField { lsb: 56, width: 8 };
-        let kind = match self.word.rn() {
-            _ if links => BranchKind::Call,
-            16 | 17 => BranchKind::Veneer,
-            _ => BranchKind::Jump,
-        };
+        let kind = BranchKind::of(self.word.rn() as u8, links);
         if kind == BranchKind::Jump {
             // Its landing pads depend on whether this page is guarded.
             let source = self.ir.address(self.pc);

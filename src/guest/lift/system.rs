@@ -86,7 +86,13 @@ impl Lifter<'_> {
 
     fn zero_block(&mut self) {
         let address = self.x(self.word.rd());
-        let (block, zero) = (self.masked(address, !u64::from(ZERO_BLOCK - 1)), self.ir.vector(0));
+        let block = self.masked(address, !u64::from(ZERO_BLOCK - 1));
+        if self.ir.watch.is_none() {
+            let block = self.ir.aligned_address(Size::B8, block, true);
+            return self.ir.apply(op::StoreZeros(ZERO_BLOCK as u8), Type::I64, block);
+        }
+        // The model of weak memory takes one access at a time.
+        let zero = self.ir.vector(0);
         for offset in (0..ZERO_BLOCK as i32).step_by(Size::Q128.bytes() as usize) {
             self.ir.store(Size::Q128, Address::Offset(block, offset), zero);
         }

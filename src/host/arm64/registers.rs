@@ -23,11 +23,10 @@ pub const ZERO: Gpr = Gpr(31);
 pub const SPARE_PAIR: [Gpr; 2] = [Gpr(12), Gpr(13)];
 
 pub const NZCV: u32 = system_register(3, 4, 2, 0);
-pub const FPCR: u32 = system_register(3, 4, 4, 0);
 pub const FPSR: u32 = system_register(3, 4, 4, 1);
 
 /// How `mrs` and `msr` name a register whose `op0` is 3.
-const fn system_register(op1: u32, crn: u32, crm: u32, op2: u32) -> u32 {
+pub const fn system_register(op1: u32, crn: u32, crm: u32, op2: u32) -> u32 {
     1 << 14 | op1 << 11 | crn << 7 | crm << 3 | op2
 }
 

@@ -184,6 +184,7 @@ impl Machine<'_> {
             Opcode::Jump => true,
             Opcode::BranchIf => op.detail::<Condition>().holds(self.flags_for(op)),
             Opcode::BranchIfZero => operand == 0,
+            Opcode::BranchIfEqual => operand == self.get(op.args[1]) as u64 & op.ty.width().mask(),
             Opcode::BranchIfBitClear => operand >> op.detail & 1 == 0,
             _ => {
                 assert!(op.has(Effects::LEAVES), "{op:?} is not interpreted");
@@ -387,6 +388,9 @@ impl Machine<'_> {
             }
             LoadMasked => self.exchange(address, size, second, None),
             StoreMasked => self.exchange(address, size, second, Some(third)),
+            StoreZeros => (0..op.detail.into())
+                .map(|byte| self.exchange(address.wrapping_add(byte), Size::B8, 1, Some(0)))
+                .sum(),
             LoadState => self.read(Place::Field(op.detail)) & all,
             StoreState => self.stored.insert(Place::Field(op.detail), base & all).unwrap_or(0),
             LoadGranule => self.read(Place::Granule(op.detail)),

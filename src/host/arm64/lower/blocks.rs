@@ -142,10 +142,15 @@ impl Emitter<'_> {
         placed: &Placed,
         next: Option<BlockId>,
     ) {
-        let Placed { op, args: [value, ..], .. } = *placed;
+        let Placed { op, args: [value, other, _], .. } = *placed;
         let test = match op.opcode {
             Opcode::BranchIf => Test::Flags(op.detail()),
             Opcode::BranchIfZero => Test::Zero(op.ty.width(), self.source(value, SCRATCH[0]), true),
+            Opcode::BranchIfEqual => {
+                let pair = (self.source(value, SCRATCH[0]), self.source(other, SCRATCH[1]));
+                emit!(self.asm; eor x17, X(pair.0), X(pair.1));
+                Test::Zero(op.ty.width(), SCRATCH[1], true)
+            }
             _ => Test::BitClear(self.source(value, SCRATCH[0]), op.detail(), true),
         };
         let straight = straight_edge(self.region, allocation, block, next);

@@ -13,6 +13,7 @@ use super::{Emitter, Placed};
 use crate::host::arm64::assembler::Test;
 use crate::host::arm64::assembler::{Label, emit};
 use crate::host::arm64::registers::{SCRATCH, at};
+use crate::host::code::{Symbol, Votes};
 use crate::host::context::{Context, LookupEntry};
 use crate::ir::{Detail, GuestReg, Mode, Opcode, Trap, Value};
 use crate::regalloc::Location;
@@ -103,6 +104,9 @@ impl Emitter<'_> {
     /// Finds the code for the address in x16, and leaves it in x17. Each site has its own branch,
     /// and so its own prediction.
     fn look_up(&mut self) {
+        if self.region.is_stencil {
+            self.vote();
+        }
         let found = self.asm.label();
         let missed = self.cold(|cold| {
             emit!(cold.asm; ldr x17, [context, at!(routines.missed)]);
@@ -119,6 +123,34 @@ impl Emitter<'_> {
         );
         self.asm.jump_if(Test::nonzero(SCRATCH[2]), missed);
         self.asm.bind(found);
+    }
+
+    /// Votes for the target in x16. Uses x17 and x30.
+    fn vote(&mut self) {
+        const CANDIDATE: u32 = Votes::Candidate.offset();
+        const LEAD: u32 = Votes::Lead.offset();
+        const RUNS: u32 = Votes::Runs.offset();
+        let [elected, gains, done] = [(); 3].map(|()| self.asm.label());
+        self.asm.page_of(SCRATCH[1], Symbol::Votes(self.region.entry));
+        emit!(self.asm
+            ; add x17, x17, 0
+            ; ldr w30, [x17, RUNS]
+            ; add w30, w30, 1
+            ; str w30, [x17, RUNS]
+            ; ldr w30, [x17, CANDIDATE]
+            ; eor w30, w30, w16
+        );
+        self.asm.jump_near_if(Test::nonzero(SCRATCH[2]).inverse(), gains);
+        emit!(self.asm; ldr w30, [x17, LEAD]);
+        self.asm.jump_near_if(Test::nonzero(SCRATCH[2]).inverse(), elected);
+        emit!(self.asm; sub w30, w30, 1);
+        self.asm.jump(done);
+        self.asm.bind(elected);
+        emit!(self.asm; str w16, [x17, CANDIDATE]);
+        self.asm.bind(gains);
+        emit!(self.asm; ldr w30, [x17, LEAD]; add w30, w30, 1);
+        self.asm.bind(done);
+        emit!(self.asm; str w30, [x17, LEAD]);
     }
 
     fn guest_call(&mut self, target: Value, expected: Location) {

@@ -7,7 +7,7 @@
 use super::integer::extension_option;
 use super::{Emitter, Lacking, Lowered, Placed};
 use crate::host::arm64::assembler::emit;
-use crate::host::arm64::registers::{Gpr, SCRATCH, Vreg};
+use crate::host::arm64::registers::{Gpr, SCRATCH, VECTOR_SCRATCH, Vreg};
 use crate::host::arm64::word::{Word, fits, word};
 use crate::host::context::Context;
 use crate::ir::{Class, Constant, Fence, Op, Opcode, Shift, Size, Type};
@@ -158,6 +158,14 @@ impl Emitter<'_> {
                 self.store_in_context(offset, Class::Vector, Size::Q128, args[0]);
             }
             Opcode::LoadMasked | Opcode::StoreMasked => self.lower_masked(placed),
+            Opcode::StoreZeros => {
+                let (base, zero) = (self.source(args[0], SCRATCH[0]), VECTOR_SCRATCH[0]);
+                emit!(self.asm; eor V(zero).B16, V(zero).B16, V(zero).B16);
+                for offset in (0..op.detail as i32).step_by(2 * Size::Q128.bytes() as usize) {
+                    self.safepoint(&op);
+                    emit!(self.asm; stp Q(zero), Q(zero), [X(base), offset]);
+                }
+            }
             Opcode::ReadClock | Opcode::Execute => return Err(Lacking),
             _ => self.lower_atomic(placed),
         }

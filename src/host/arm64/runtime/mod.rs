@@ -75,7 +75,7 @@ pub fn relocate(code: &mut [u8], base: usize, relocation: &Relocation, target: u
     let words = code[offset..].as_chunks_mut::<WORD_BYTES>().0;
     let read = |bytes: [u8; WORD_BYTES]| Word(u32::from_le_bytes(bytes));
     words[0] = read(words[0]).pc_relative(pages as i32).0.to_le_bytes();
-    if let Symbol::Counter(_) = relocation.symbol {
+    if let Symbol::Counter(_) | Symbol::Votes(_) = relocation.symbol {
         words[1] = read(words[1]).imm12(target as u32).0.to_le_bytes();
     }
     fits(pages, 21)

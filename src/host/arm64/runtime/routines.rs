@@ -12,7 +12,7 @@ use crate::address::HostAddr;
 use crate::host::arm64::Backend;
 use crate::host::arm64::assembler::emit;
 use crate::host::arm64::lower::{ENTRY_CODE, ENTRY_KEY, ENTRY_SCALE};
-use crate::host::arm64::registers::{CONTEXT, FPCR, FPSR, NZCV, at};
+use crate::host::arm64::registers::{CONTEXT, FPSR, NZCV, at, system_register};
 use crate::host::context::{Context, LookupEntry, Overflow, Routines, evaluate};
 use crate::ir::{Class, Detail, GuestReg, Mode, Trap};
 use crate::regalloc::{Convention, HostReg};
@@ -106,6 +106,7 @@ impl Writer<'_> {
     }
 
     fn switch_mode(&mut self) {
+        const FPCR: u32 = system_register(3, 4, 4, 0);
         const CONTROL_BITS: u32 = Mode::CONTROL.count_ones();
         self.routines.switch_mode = self.here();
         emit!(self.ops

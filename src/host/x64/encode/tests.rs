@@ -67,7 +67,7 @@ fn address_name(mem: Mem) -> String {
 }
 
 fn memory_name(bytes: u32, mem: Mem) -> String {
-    let unit = ["byte", "word", "dword", "qword", "xmmword"][bytes.ilog2() as usize];
+    let unit = ["byte", "word", "dword", "qword", "xmmword", "ymmword"][bytes.ilog2() as usize];
     format!("{unit} ptr {}", address_name(mem))
 }
 

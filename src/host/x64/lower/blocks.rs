@@ -21,10 +21,9 @@ pub fn needs(op: &Op) -> Needs {
     let clobbers_flags = !matches!(op.opcode, Opcode::Jump | Opcode::BranchIf);
     let kills =
         if op.opcode == Opcode::Switch { RegMask::of(SWITCH_WORK.into()) } else { RegMask::EMPTY };
-    Needs {
-        constraints: Constraints { memory: Operands::FIRST, kills, ..Constraints::PLAIN },
-        clobbers_flags,
-    }
+    let mut constraints = Constraints { memory: Operands::FIRST, kills, ..Constraints::PLAIN };
+    constraints.constants.set(Operands::SECOND, op.opcode == Opcode::BranchIfEqual);
+    Needs { constraints, clobbers_flags }
 }
 
 fn counter(counter: Counter) -> Mem {
@@ -171,12 +170,13 @@ impl Emitter<'_> {
 
     /// Sets the flags if need be, and returns the test that holds if the first edge is to be taken.
     fn branch_test(&mut self, placed: &Placed) -> HostTest {
-        let Placed { op, args: [value, ..], .. } = *placed;
+        let Placed { op, args: [value, other, _], .. } = *placed;
         match op.opcode {
             Opcode::BranchIf => return HostTest::new(op.detail(), op.flags_form()),
             Opcode::BranchIfZero => {
                 self.compare(op.ty.width(), value, Location::Constant(Value::ZERO), Modifier::NONE)
             }
+            Opcode::BranchIfEqual => self.compare_with_constant(op.ty.width(), value, other),
             _ => match (self.rm(value), op.detail::<u8>()) {
                 (Rm::Mem(word), bit) => self.asm.unary_imm(
                     TEST_IMM,

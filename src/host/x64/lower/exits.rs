@@ -6,9 +6,10 @@
 use super::conditions::HostTest;
 use super::operands::immediate;
 use super::{Emitter, Placed};
+use crate::host::code::{Symbol, Votes};
 use crate::host::context::{Context, LookupEntry};
-use crate::host::x64::encode::Gpr;
 use crate::host::x64::encode::integer::*;
+use crate::host::x64::encode::{Base, Gpr, Mem};
 use crate::host::x64::registers::{SCRATCH, context_field};
 use crate::ir::{Detail, GuestReg, Mode, Modifier, Opcode, Size, Trap, Value};
 use crate::regalloc::Location;
@@ -76,6 +77,9 @@ impl Emitter<'_> {
                 cold.asm.jump(back);
             }
         });
+        if self.region.is_stencil {
+            self.vote();
+        }
         if self.region.mode != Mode::DEFAULT {
             self.asm.alu(Alu::Xor, Size::D64, SCRATCH, context_field!(key_bits));
         }
@@ -92,17 +96,40 @@ impl Emitter<'_> {
         self.asm.bind(back);
     }
 
+    /// Votes for the target in rax. Uses rdx.
+    fn vote(&mut self) {
+        let field = |field: Votes| Mem::at(Gpr::RDX, field.offset() as i32);
+        let (gains, done) = (self.asm.label(), self.asm.label());
+        let votes = Mem::based(Base::Symbol(Symbol::Votes(self.region.entry)));
+        self.asm.op(LEA, Size::D64, Gpr::RDX, votes);
+        self.asm.unary(INC, Size::S32, field(Votes::Runs));
+        self.asm.alu(Alu::Cmp, Size::S32, SCRATCH, field(Votes::Candidate));
+        self.asm.short_branch(Branch::If(Cc::E), gains);
+        self.asm.alu_imm(Alu::Sub, Size::S32, field(Votes::Lead), 1);
+        self.asm.short_branch(Branch::If(Cc::Ae), done);
+        self.asm.op(MOV_STORE, Size::S32, SCRATCH, field(Votes::Candidate));
+        self.asm.unary(INC, Size::S32, field(Votes::Lead));
+        self.asm.bind(gains);
+        self.asm.unary(INC, Size::S32, field(Votes::Lead));
+        self.asm.bind(done);
+    }
+
+    /// `other` may be a constant of any size, which then passes through rax.
+    pub(super) fn compare_with_constant(&mut self, size: Size, value: Location, other: Location) {
+        let fits = self.int_at(other).and_then(|bits| immediate(size, bits)).is_some();
+        if fits || !matches!(other, Location::Constant(_)) {
+            return self.compare(size, value, other, Modifier::NONE);
+        }
+        self.load(size, SCRATCH, other);
+        self.compare(size, value, Location::Reg(SCRATCH.into()), Modifier::NONE);
+    }
+
     fn check_return(&mut self, expected: Value) {
         let link = self
             .convention
             .register_of(GuestReg::LINK)
             .map_or(Location::Home(GuestReg::LINK), Location::Reg);
-        let mut expected = Location::Constant(expected);
-        if self.int_at(expected).and_then(|bits| immediate(Size::D64, bits)).is_none() {
-            self.load(Size::D64, SCRATCH, expected);
-            expected = Location::Reg(SCRATCH.into());
-        }
-        self.compare(Size::D64, link, expected, Modifier::NONE);
+        self.compare_with_constant(Size::D64, link, Location::Constant(expected));
         let mismatch = match self.mismatch {
             Some(label) => label,
             None => self

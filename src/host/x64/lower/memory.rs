@@ -6,8 +6,9 @@ use super::{Emitter, Needs, Placed, atomic, masked, ordered};
 use crate::host::context::Context;
 use crate::host::x64::Features;
 use crate::host::x64::encode::integer::*;
+use crate::host::x64::encode::vector::forms::VMOVUPS_STORE_WIDE;
 use crate::host::x64::encode::{Base, Mem};
-use crate::host::x64::registers::{SCRATCH, in_context};
+use crate::host::x64::registers::{SCRATCH, VECTOR_SCRATCH, in_context};
 use crate::ir::{Class, Constant, Effects, Op, Opcode, Region, Shift, Size, Value};
 use crate::regalloc::{Constraints, Location, Operands};
 
@@ -36,7 +37,7 @@ pub fn needs(features: Features, region: &Region, op: &Op) -> Option<Needs> {
             constraints.constants.set(Operands::THIRD, is_immediate(op.args[2]));
         }
         StoreState => constraints.constants.set(Operands::FIRST, is_immediate(op.args[0])),
-        LoadState | LoadGranule | StoreGranule => {}
+        LoadState | LoadGranule | StoreGranule | StoreZeros => {}
         LoadMasked | StoreMasked => return Some(masked::needs(features, op)),
         ReadClock | Execute => return None,
         LoadOrdered | StoreOrdered | Fence => return Some(ordered::needs(region, op)),
@@ -114,6 +115,14 @@ impl Emitter<'_> {
                 self.store(Size::Q128, in_context(Context::granule_offset(op.detail)), args[0])
             }
             Opcode::LoadMasked | Opcode::StoreMasked => self.lower_masked(placed),
+            Opcode::StoreZeros => {
+                let (zero, step) = (VECTOR_SCRATCH[0], VMOVUPS_STORE_WIDE.memory_bytes);
+                self.asm.vector_zero(zero);
+                for offset in (0..op.detail as i32).step_by(step.into()) {
+                    self.safepoint(&op);
+                    self.asm.vector_unary(VMOVUPS_STORE_WIDE, zero, Mem::at(gpr(args[0]), offset));
+                }
+            }
             _ => self.lower_atomic(placed),
         }
     }

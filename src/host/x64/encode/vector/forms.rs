@@ -154,6 +154,9 @@ super::vector_forms! {
         VPSHUFD = Both P66 1 W0 0x70 16;
         SHA1RNDS4 = Legacy None 3 W0 0xcc 16;
     }
+    "My Ry" {
+        VMOVUPS_STORE_WIDE = Vex None 1 W0 0x11 32;
+    }
     "Mx Rx" {
         VMOVUPS_STORE = Both None 1 W0 0x11 16;
         VMOVDQU8_STORE = Evex F2 1 W0 0x7f 16;

@@ -273,7 +273,8 @@ impl Assembler {
     fn vex_prefix(&mut self, form: VectorForm, rxb: u8, vvvv: u8) {
         const VEX2: u8 = 0xc5;
         const VEX3: u8 = 0xc4;
-        let (w, last) = (form.width == Width::W1, (!vvvv & 15) << 3 | form.prefix as u8);
+        let (w, is_256_bits) = (form.width == Width::W1, form.memory_bytes == 32);
+        let last = (!vvvv & 15) << 3 | u8::from(is_256_bits) << 2 | form.prefix as u8;
         if form.map == 1 && !w && rxb & 3 == 0 {
             self.bytes.extend_from_slice(&[VEX2, !rxb >> 2 << 7 | last]);
         } else {
