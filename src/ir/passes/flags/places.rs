@@ -49,8 +49,16 @@ pub fn form_of(op: &Op) -> FlagsForm {
     }
 }
 
+/// Whether the flags that `op` sets follow from the guest register that it writes.
+fn result_tells_flags(op: &Op) -> bool {
+    op.opcode == Opcode::AndFlags && op.result.as_guest().is_some()
+}
+
 /// The compare that sets the same flags as `op`, if its operands outlive it.
 pub fn recipe_of(op: &Op) -> Option<FlagsRecipe> {
+    if result_tells_flags(op) {
+        return Some(FlagsRecipe { compare: Op::new(Opcode::Test, op.ty, [op.result; 2], ()) });
+    }
     let opcode = match op.opcode {
         Opcode::Compare | Opcode::SubFlags => Opcode::Compare,
         Opcode::CompareNegated | Opcode::AddFlags => Opcode::CompareNegated,
@@ -88,7 +96,7 @@ pub fn known_on_edge(region: &Region, ops: &[Op], edge: usize) -> Option<FlagsRe
 /// and the same operation without flags.
 pub fn split(op: Op) -> Option<(Op, Op)> {
     let recipe = recipe_of(&Op { result: Value::NONE, ..op })
-        .filter(|_| op.args[..2].contains(&op.result))?;
+        .filter(|_| op.args[..2].contains(&op.result) && !result_tells_flags(&op))?;
     Some((recipe.compare, without_flags(op)?))
 }
 
