@@ -1,9 +1,9 @@
 //! A thread's tables of branch targets, which translated code reads.
 //!
-//! The first has a fixed size, so that a few inline instructions can search it. A key that loses
-//! its place there goes to the *overflow* table, which a shared routine searches, and which grows
-//! when it loses many keys in turn. So a program with any number of targets stays out of the
-//! engine, and a small one pays for none of that room.
+//! The first lies in the thread's context, so that a few inline instructions can search it. A key
+//! that loses its place there goes to the *overflow* table, which a shared routine searches. Each
+//! starts small, and grows when it has lost many keys. So a program with any number of targets
+//! stays out of the engine, and a short one touches only a few pages.
 //!
 //! They are written only under the engine's lock. Their own thread fills them, and any thread may
 //! empty an entry.
@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crate::address::{GuestAddr, HostAddr};
 use crate::guest::branch::BranchKind;
-use crate::host::context::{Context, LookupEntry, Overflow};
+use crate::host::context::{Context, LookupEntry, LookupSize, Overflow};
 use crate::ir::Mode;
 
 /// A guest address under one mode.
@@ -43,8 +43,11 @@ impl Key {
 
 const FIRST_OVERFLOW_ENTRIES: usize = 1 << 9;
 const MOST_OVERFLOW_ENTRIES: usize = 1 << 19;
-/// The overflow table grows by this factor once it has lost one key for this many entries.
+/// A table grows by this factor once it has lost one key for this many entries.
 const GROWTH: usize = 4;
+/// A key comes back from the overflow table only after hundreds of misses, which count as this many
+/// losses of the first table.
+const PROMOTION_LOSSES: usize = 16;
 
 /// What an empty entry holds: zero, except where address zero would be looked for. That entry holds
 /// a key whose place is the next one.
@@ -71,21 +74,34 @@ fn taken(table: &[LookupEntry]) -> impl Iterator<Item = (usize, &LookupEntry)> {
 
 #[derive(Clone, Copy)]
 pub struct LookupTable<'a> {
-    pub first: &'a [LookupEntry; Context::LOOKUP_ENTRIES],
+    /// The room for the first table.
+    pub room: &'a [LookupEntry; Context::LOOKUP_ENTRIES],
+    pub size: &'a LookupSize,
     pub overflow: &'a Overflow,
 }
 
 impl<'a> LookupTable<'a> {
-    /// Readies tables of which the first is all zeros.
+    pub const STARTING_ENTRIES: usize = 1 << 10;
+
+    /// Readies tables that are all zeros, or of which the first has been zeroed in part.
     pub fn prepare(self) {
-        self.first[0].key.store(vacant(0), Relaxed);
+        self.room[0].key.store(vacant(0), Relaxed);
         if self.overflow.entries().is_empty() {
+            self.size.index_bits.store((Self::STARTING_ENTRIES - 1) * 4, Relaxed);
             self.overflow.replace(&NO_OVERFLOW);
         }
     }
 
+    fn first(self) -> &'a [LookupEntry] {
+        &self.room[..=self.size.index_bits.load(Relaxed) / 4]
+    }
+
+    fn first_index(self, key: u64) -> usize {
+        (key as usize & self.size.index_bits.load(Relaxed)) / 4
+    }
+
     pub fn clear(self) {
-        for (index, entry) in taken(self.first).chain(taken(self.overflow.entries())) {
+        for (index, entry) in taken(self.first()).chain(taken(self.overflow.entries())) {
             entry.key.store(vacant(index), Relaxed);
         }
     }
@@ -93,9 +109,8 @@ impl<'a> LookupTable<'a> {
     /// The two entries that could hold a key, each with its index.
     fn places_of(self, key: Key) -> impl Iterator<Item = (usize, &'a LookupEntry)> {
         let overflow = self.overflow.entries();
-        let (first, second) =
-            (Context::lookup_index(key.0), Overflow::index(key.0, overflow.len()));
-        [(first, &self.first[first]), (second, &overflow[second])].into_iter()
+        let (first, second) = (self.first_index(key.0), Overflow::index(key.0, overflow.len()));
+        [(first, &self.room[first]), (second, &overflow[second])].into_iter()
     }
 
     pub fn contains(self, key: Key) -> bool {
@@ -104,16 +119,23 @@ impl<'a> LookupTable<'a> {
 
     /// Looks only in the first table.
     pub fn get(self, key: Key) -> Option<HostAddr> {
-        let entry = &self.first[Context::lookup_index(key.0)];
+        let entry = &self.room[self.first_index(key.0)];
         (entry.key.load(Relaxed) == key.0).then(|| HostAddr(entry.code.load(Relaxed)))
     }
 
     /// Takes a place in the first table, and moves what was there to the overflow table.
     pub fn insert(self, key: Key, code: HostAddr) {
-        let place = Context::lookup_index(key.0);
-        let Some((key, code)) = exchange(self.first, place, key.0, code.0) else { return };
+        let weight = if self.contains(key) { PROMOTION_LOSSES } else { 1 };
+        let place = self.first_index(key.0);
+        let Some((key, code)) = exchange(self.room, place, key.0, code.0) else { return };
+        let entries = self.first().len();
+        if entries < self.room.len()
+            && self.size.losses.fetch_add(weight, Relaxed) >= entries / GROWTH
+        {
+            self.grow_first();
+        }
         if self.overflow.losses.load(Relaxed) >= self.overflow.entries().len() / GROWTH {
-            self.grow();
+            self.grow_overflow();
         }
         let table = self.overflow.entries();
         if table.len() > NO_OVERFLOW.len()
@@ -125,9 +147,23 @@ impl<'a> LookupTable<'a> {
         }
     }
 
+    /// Each key stays where it is, or moves to a new entry.
+    #[cold]
+    fn grow_first(self) {
+        let old = self.first();
+        self.size.index_bits.store((old.len() * GROWTH - 1) * 4, Relaxed);
+        self.size.losses.store(0, Relaxed);
+        // A page that is first read, and only then written, takes two faults.
+        self.first()[old.len()..].iter().for_each(|entry| entry.key.store(0, Relaxed));
+        for (index, LookupEntry { key, code }) in taken(old) {
+            let key = key.swap(vacant(index), Relaxed);
+            exchange(self.room, self.first_index(key), key, code.load(Relaxed));
+        }
+    }
+
     /// The old table is never freed, which at most adds a third to the size of the last.
     #[cold]
-    fn grow(self) {
+    fn grow_overflow(self) {
         let (old, mut new) = (self.overflow.entries(), Vec::new());
         let entries = (old.len() * GROWTH).max(FIRST_OVERFLOW_ENTRIES);
         self.overflow.losses.store(0, Relaxed);
@@ -157,9 +193,10 @@ mod tests {
     use super::*;
 
     fn tables() -> LookupTable<'static> {
-        let first = Vec::from_iter((0..Context::LOOKUP_ENTRIES).map(|_| LookupEntry::default()));
-        let first = (&*first.leak()).try_into().unwrap();
-        let tables = LookupTable { first, overflow: Box::leak(Box::default()) };
+        let room = Vec::from_iter((0..Context::LOOKUP_ENTRIES).map(|_| LookupEntry::default()));
+        let room = (&*room.leak()).try_into().unwrap();
+        let (size, overflow) = &*Box::leak(Box::default());
+        let tables = LookupTable { room, size, overflow };
         tables.prepare();
         tables
     }
@@ -171,7 +208,7 @@ mod tests {
         for _ in 0..4 {
             missing().into_iter().for_each(|number| tables.insert(key(number), HostAddr(1)));
         }
-        assert_eq!(missing().len(), 0);
+        assert_eq!((missing().len(), tables.first().len()), (0, Context::LOOKUP_ENTRIES));
         assert!(!tables.contains(Key(0)) && !tables.contains(Key(vacant(0))));
         tables.remove(key(7));
         assert_eq!(missing(), [7]);

@@ -22,7 +22,7 @@ use crate::address::{GuestAddr, HostAddr};
 use crate::cache::{Located, LookupTable};
 use crate::guest::scalable::Granules;
 use crate::guest::state::CpuState;
-use crate::host::context::{Context, Events, HostMemory};
+use crate::host::context::{Context, Events, HostMemory, LookupEntry};
 use crate::host::runtime;
 use crate::ir::{Detail, Mode, Trap};
 use crate::translate::{Cause, SafepointTable, StaleRegisters};
@@ -103,7 +103,9 @@ impl Thread {
     pub fn lookup(&self) -> LookupTable<'_> {
         let context = self.context.get();
         // SAFETY: the tables are all atomics.
-        unsafe { LookupTable { first: &(*context).lookup, overflow: &(*context).overflow } }
+        let (room, size, overflow) =
+            unsafe { (&(*context).lookup, &(*context).lookup_size, &(*context).overflow) };
+        LookupTable { room, size, overflow }
     }
 
     fn limits(&self) -> [&AtomicUsize; 2] {
@@ -179,17 +181,14 @@ impl Deref for OwnThread {
 }
 
 impl OwnThread {
-    /// Even a short run reads and then writes most pages of the lookup table. `populate` gets them
-    /// all in one call, which costs less than those faults.
-    pub fn map(engine: &'static Engine, populate: bool) -> io::Result<Self> {
+    pub fn map(engine: &'static Engine) -> io::Result<Self> {
         let length = RETURN_STACK_BYTES + size_of::<Thread>();
         let memory = MmapOptions::new().len(length).no_reserve_swap().stack().map_anon()?;
-        if populate {
-            // A kernel before 5.14 refuses, and takes the faults.
-            let table =
-                RETURN_STACK_BYTES + offset_of!(Thread, context) + offset_of!(Context, lookup);
-            let _ = memory.advise_range(Advice::PopulateWrite, table, length - table);
-        }
+        // Even a short run reads and then writes the first pages of the lookup table, and one call
+        // costs less than those faults. A kernel before 5.14 refuses, and takes the faults.
+        let table = RETURN_STACK_BYTES + offset_of!(Thread, context) + offset_of!(Context, lookup);
+        let bytes = LookupTable::STARTING_ENTRIES * size_of::<LookupEntry>();
+        let _ = memory.advise_range(Advice::PopulateWrite, table, bytes);
         let memory = Box::leak(Box::new(memory));
         // SAFETY: the mapping is new, has room and is never unmapped. Zero is a valid value for
         // every field that is not written here.
@@ -207,7 +206,7 @@ impl OwnThread {
     /// Gives the pages of the lookup table and the return stack back to the kernel.
     pub fn release_pages(&mut self) {
         let table = self.context.get() as usize + offset_of!(Context, lookup);
-        let table = table..table + size_of_val(self.lookup().first);
+        let table = table..table + size_of_val(self.lookup().room);
         let stack = self.return_stack_top() - RETURN_STACK_BYTES..self.return_stack_top();
         for range in [table, stack] {
             let start = range.start.next_multiple_of(LARGEST_PAGE);

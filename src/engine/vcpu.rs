@@ -23,9 +23,6 @@ use crate::weak;
 /// The `si_code` of a fault at an address where nothing is mapped.
 const SEGV_MAPERR: i32 = 1;
 
-/// How many threads get all of their lookup table at once. Later ones get it a page at a time.
-const EARLY_THREADS: usize = 8;
-
 /// One guest thread. It may be made on any host thread, and then runs on the one that attaches it.
 pub struct Vcpu {
     engine: &'static Engine,
@@ -47,8 +44,7 @@ impl Vcpu {
         let threads = &mut regions.threads;
         let mut own = match threads.take_spare() {
             Some(spare) => spare,
-            None => OwnThread::map(engine, threads.count() < EARLY_THREADS)
-                .inspect(|new| threads.start_afresh(new))?,
+            None => OwnThread::map(engine).inspect(|new| threads.start_afresh(new))?,
         };
         *own.state_mut() = state;
         own.reset_return_stack();

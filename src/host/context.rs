@@ -31,6 +31,16 @@ pub struct LookupEntry {
     pub code: AtomicUsize,
 }
 
+/// How much of [`Context::lookup`] is in use.
+#[derive(Default)]
+#[repr(C)]
+pub struct LookupSize {
+    /// The bits of a key that choose its entry. Instructions are 4 bytes apart.
+    pub index_bits: AtomicUsize,
+    /// How many keys have been pushed out since it last grew.
+    pub losses: AtomicUsize,
+}
+
 /// The hand-written code that all regions share.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
@@ -121,6 +131,7 @@ pub struct Context {
     pub pending_release: u32,
     pub routines: Routines,
     pub events: Events,
+    pub lookup_size: LookupSize,
     pub overflow: Overflow,
     /// Present under `--weak-memory`.
     pub weak: Option<Box<crate::weak::Thread>>,
@@ -137,10 +148,6 @@ pub struct Context {
 impl Context {
     pub const GRANULES: usize = 1024;
     pub const LOOKUP_ENTRIES: usize = 1 << 14;
-
-    pub fn lookup_index(key: u64) -> usize {
-        (key >> 2) as usize % Self::LOOKUP_ENTRIES
-    }
 
     pub fn home_offset(reg: GuestReg) -> usize {
         match reg.class() {

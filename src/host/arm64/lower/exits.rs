@@ -14,13 +14,11 @@ use crate::host::arm64::assembler::Test;
 use crate::host::arm64::assembler::{Label, emit};
 use crate::host::arm64::registers::{SCRATCH, at};
 use crate::host::code::{Symbol, Votes};
-use crate::host::context::{Context, LookupEntry};
+use crate::host::context::LookupEntry;
 use crate::ir::{Detail, GuestReg, Mode, Opcode, Trap, Value};
 use crate::regalloc::Location;
 
-// The low halfword of a key chooses its entry in the lookup table. Instructions are 4 bytes apart,
-// and entries 16.
-const _: () = assert!(Context::LOOKUP_ENTRIES * 4 == 1 << u16::BITS);
+/// Instructions are 4 bytes apart, and the entries of a lookup table 16.
 pub const ENTRY_SCALE: u32 = 2;
 pub const ENTRY_KEY: u32 = at!(lookup) + offset_of!(LookupEntry, key) as u32;
 pub const ENTRY_CODE: u32 = at!(lookup) + offset_of!(LookupEntry, code) as u32;
@@ -116,7 +114,9 @@ impl Emitter<'_> {
             emit!(self.asm; ldr x17, [context, at!(key_bits)]; eor x16, x16, x17);
         }
         emit!(self.asm
-            ; add x17, context, w16, uxth ENTRY_SCALE
+            ; ldr x17, [context, at!(lookup_size.index_bits)]
+            ; and x17, x17, x16
+            ; add x17, context, x17, lsl ENTRY_SCALE
             ; ldr x30, [x17, ENTRY_KEY]
             ; ldr x17, [x17, ENTRY_CODE]
             ; eor x30, x30, x16

@@ -157,7 +157,9 @@ impl Writer<'_> {
             ; first:
             ; ldr x17, [context, at!(key_bits)]
             ; eor x16, x16, x17
-            ; add x17, context, w16, uxth ENTRY_SCALE
+            ; ldr x17, [context, at!(lookup_size.index_bits)]
+            ; and x17, x17, x16
+            ; add x17, context, x17, lsl ENTRY_SCALE
         );
         self.try_entry(ENTRY_KEY, ENTRY_CODE);
         emit!(self.ops

@@ -7,7 +7,7 @@ use super::conditions::HostTest;
 use super::operands::immediate;
 use super::{Emitter, Placed};
 use crate::host::code::{Symbol, Votes};
-use crate::host::context::{Context, LookupEntry};
+use crate::host::context::LookupEntry;
 use crate::host::x64::encode::integer::*;
 use crate::host::x64::encode::{Base, Gpr, Mem};
 use crate::host::x64::registers::{SCRATCH, context_field};
@@ -69,7 +69,6 @@ impl Emitter<'_> {
     fn looked_up_branch(&mut self, branch: Branch) {
         // An entry is 16 bytes, and instructions are 4 bytes apart.
         const ENTRY_SCALE: u8 = 2;
-        const _: () = assert!(Context::LOOKUP_ENTRIES * 4 == 1 << u16::BITS);
         let (form, back) = (if branch == Branch::Call { CALL } else { JMP }, self.asm.label());
         let missed = self.cold(|cold| {
             cold.asm.unary(form, Size::S32, context_field!(routines.missed));
@@ -85,7 +84,8 @@ impl Emitter<'_> {
         }
         // No resident is in rdx.
         let entry = context_field!(lookup).indexed(Gpr::RDX, ENTRY_SCALE);
-        self.asm.op(MOVZX_WORD, Size::S32, Gpr::RDX, SCRATCH);
+        self.asm.op(MOV, Size::S32, Gpr::RDX, SCRATCH);
+        self.asm.alu(Alu::And, Size::S32, Gpr::RDX, context_field!(lookup_size.index_bits));
         self.asm.alu(Alu::Cmp, Size::D64, SCRATCH, entry);
         self.asm.jump_if(Cc::Ne, missed);
         self.asm.unary(

@@ -148,7 +148,8 @@ impl Writer {
             ; mov QWORD [rbp + at!(trap)], Trap::Unlinked.pack() as i32
             ; first:
             ; xor rax, [rbp + at!(key_bits)]
-            ; movzx edx, ax
+            ; mov edx, eax
+            ; and edx, [rbp + at!(lookup_size.index_bits)]
             ; cmp rax, [rbp + rdx * 4 + at!(lookup)]
             ; jne >second
             ; jmp QWORD [rbp + rdx * 4 + at!(lookup) + CODE]
