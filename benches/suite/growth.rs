@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::measure::{self, PHASES, Run, median, number};
+use crate::measure::{self, Run, median, number};
 use crate::table::Table;
 
 /// Each with its number of functions, and of branches in each of those.
@@ -17,8 +17,9 @@ const SHAPES: [(&str, u32, u32); 4] = [
     ("program x10", 2000, 20),
     ("almost empty", 1, 20),
 ];
-/// Each with its value for `--tiers`. The first makes single blocks, and the other whole functions.
-const TIERS: [(&str, &str); 2] = [("blocks", "first"), ("regions", "optimized")];
+const TIERS: [&str; 2] = ["first", "optimized"];
+const PHASES: [&str; 6] =
+    ["make first-tier code", "lift", "analyse", "allocate", "emit", "translate"];
 const RUNS: usize = 5;
 
 fn assemble(folder: &Path, functions: u32, branches: u32) -> PathBuf {
@@ -37,18 +38,17 @@ fn assemble(folder: &Path, functions: u32, branches: u32) -> PathBuf {
 }
 
 pub fn run() -> Value {
-    let timed: Vec<_> = PHASES.into_iter().chain(["translate"]).collect();
-    let speeds = timed.iter().map(|phase| (format!("ns to {phase}"), 0));
+    let speeds = PHASES.iter().map(|phase| (format!("ns to {phase}"), 0));
     let table = Table::new(
         [("instructions".into(), 0)].into_iter().chain(speeds).chain([("peak MiB".into(), 1)]),
     );
     let (folder, mut rows) = (TempDir::new().unwrap(), Vec::new());
     for (shape, functions, branches) in SHAPES {
         let program = assemble(folder.path(), functions, branches);
-        for (tier, setting) in TIERS {
+        for tier in TIERS {
             let dbt = || {
                 let mut dbt = measure::dbt();
-                dbt.env("DBT_TIERS", setting).env("DBT_CACHE", "off");
+                dbt.env("DBT_TIERS", tier).env("DBT_CACHE", "off");
                 dbt
             };
             let runs: Vec<_> =
@@ -59,7 +59,7 @@ pub fn run() -> Value {
             let stat = |row: &str| median(runs.iter().map(|run| run.stat(row)).collect());
             let instructions = stat("guest instructions translated");
             let speeds =
-                timed.iter().map(|phase| stat(&format!("ms to {phase}")) * 1e6 / instructions);
+                PHASES.iter().map(|phase| stat(&format!("ms to {phase}")) * 1e6 / instructions);
             let peak = number(&memory["runners"]["cold"]["peak_mib"]);
             let figures: Vec<_> = [instructions].into_iter().chain(speeds).chain([peak]).collect();
             rows.push(table.row(&format!("{shape}, {tier}"), &figures));

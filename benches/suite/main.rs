@@ -17,7 +17,7 @@ use std::{env, fs};
 
 use serde_json::{Map, Value};
 
-use self::workloads::{JITS, JOBS, LONG, SHORT, Workload};
+use self::workloads::{JITS, JOBS, LONG, SHORT, UNSEEN, WIDER, Workload};
 
 /// What is kept from one benchmark to the next: the programs and the results.
 const FOLDER: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/bench");
@@ -28,8 +28,10 @@ struct Section {
     run: fn(&[&Workload]) -> Value,
 }
 
-const SECTIONS: [Section; 6] = [
+const SECTIONS: [Section; 8] = [
     Section { name: "programs", workloads: &LONG, run: |chosen| programs::run(chosen, 3) },
+    Section { name: "wider", workloads: &WIDER, run: |chosen| programs::run(chosen, 3) },
+    Section { name: "unseen", workloads: &UNSEEN, run: |chosen| programs::run(chosen, 3) },
     Section { name: "start", workloads: &SHORT, run: |chosen| programs::run(chosen, 21) },
     Section { name: "jobs", workloads: &JOBS, run: roots::run },
     Section { name: "jit", workloads: &JITS, run: roots::run },

@@ -7,8 +7,6 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-pub const PHASES: [&str; 4] = ["lift", "analyse", "allocate", "emit"];
-
 pub fn dbt() -> Command {
     plain(env!("CARGO_BIN_EXE_dbt"))
 }

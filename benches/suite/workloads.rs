@@ -47,6 +47,33 @@ pub const LONG: [Workload; 15] = [
         &["dgst", "-sha256", "picture.ppm", "picture.ppm", "picture.ppm"]),
 ];
 
+const GROUPING: &str = "group_by(.name) | map({(.[0].name): (map(.size) | add)}) | add | length";
+
+/// Programs of other kinds, to tune on.
+#[rustfmt::skip]
+pub const WIDER: [Workload; 6] = [
+    workload("perl", "usr/bin/perl",
+        &["-ne", r"$n{lc $_}++ for /\w+/g; END { print scalar keys %n }", "text"]),
+    workload("flac", "usr/bin/flac", &["--silent", "-8", "-e", "-c", "sound.wav"]),
+    workload("jq", "usr/bin/jq", &[GROUPING, "records.json"]),
+    workload("gdbm", "usr/bin/gdbmtool", &["-N", "-n", "-f", "commands.gdbm", "scratch.gdbm"]),
+    workload("sassc", "usr/bin/sassc", &["style.scss"]),
+    workload("gojq", "usr/bin/gojq", &[GROUPING, "records.json"]),
+];
+
+/// These stand for the programs that users bring. Never profile them, or tune for them.
+#[rustfmt::skip]
+pub const UNSEEN: [Workload; 6] = [
+    workload("gawk", "usr/bin/gawk",
+        &["{ gsub(/[0-9]+/, \"N\"); for (i = NF; i; i--) n += length($i) } END { print n }", "text"]),
+    workload("vorbis", "usr/bin/oggenc", &["--quiet", "--serial=1", "-o", "-", "sound.wav"]),
+    workload("xmllint", "usr/bin/xmllint", &["--format", "records.xml"]),
+    workload("protoc", "usr/bin/protoc", &["-o/dev/stdout", "messages.proto"]),
+    workload("shfmt", "usr/bin/shfmt", &["script.sh"]),
+    workload("ripgrep", "usr/bin/rg",
+        &["-j1", "-o", r"\w+\s\w+\s\w+", "text", "typescript.js"]),
+];
+
 pub const SHORT: [Workload; 6] = [
     workload("true", "static/busybox", &["true"]),
     workload("shell", "static/busybox", &["sh", "-c", "echo $((6*7))"]),
