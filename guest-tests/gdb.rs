@@ -196,6 +196,43 @@ fn a_child_runs_past_breakpoints() {
 }
 
 #[test]
+fn gdb_can_follow_a_child_and_leave_its_parent() {
+    let commands = ["set follow-fork-mode child", "catch fork", "break scale", "continue"];
+    let commands = [&commands[..], &["continue", "set var value = 10", "continue"]].concat();
+    let transcript = ["(forked process", "scale (value=2)", "exited with code 024"];
+    Session::start("fork", &commands).shows(&transcript).ends(End::Exit(6)).prints("child 20\n");
+}
+
+#[test]
+fn breakpoints_outlast_an_exec() {
+    let commands = ["break scale", "continue", "continue", "set var value = 5", "continue"];
+    let transcript = ["scale (value=1)", "executing new program", "scale (value=4)", "code 012"];
+    Session::start("exec", &commands).shows(&transcript).ends(End::Exit(10));
+}
+
+#[test]
+fn a_spawned_program_is_followed_only_on_request() {
+    let commands = ["break scale", "continue", "set var value = 5", "continue"];
+    let alone = Session::start("spawn", &commands).shows(&["scale (value=3)", "code 012"]);
+    alone.ends(End::Exit(10)).prints("child 8\n");
+    let commands = [&["set follow-fork-mode child"], &commands[..]].concat();
+    let transcript = ["executing new program", "scale (value=4)", "code 012"];
+    Session::start("spawn", &commands).shows(&transcript).ends(End::Exit(6)).prints("child 10\n");
+}
+
+#[test]
+fn gdb_knows_every_signal_by_its_name() {
+    let low = "HUP INT QUIT ILL TRAP ABRT BUS FPE USR1 SEGV USR2 PIPE ALRM TERM CHLD CONT TSTP \
+        TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+    let names = low.split(' ').map(String::from).chain((32..=64).map(|number| number.to_string()));
+    let lines: Vec<_> = names.map(|name| format!("received signal SIG{name},")).collect();
+    let mut commands = vec!["handle all stop print"];
+    commands.extend(vec!["signal 0"; lines.len() + 1]);
+    let transcript: Vec<_> = lines.iter().map(String::as_str).collect();
+    Session::start("every-signal", &commands).shows(&transcript).succeeds().prints("");
+}
+
+#[test]
 fn a_socket_that_cannot_be_made_is_named() {
     let run = Run::dbt(debuggee()).options(["--gdb", "absent/socket"]);
     run.finish().ends(End::Exit(1)).stderr_has("cannot listen for gdb on absent/socket");

@@ -13,7 +13,7 @@ use super::{Failure, size};
 use crate::engine::{Settings, Tiers};
 use crate::guest::model::{CpuModel, MODELS};
 use crate::guest::scalable::VectorLength;
-use crate::linux::{AddressBits, Debugger, Observers};
+use crate::linux::{AddressBits, Debugger, InheritedSession, Observers};
 use crate::regalloc::Policy;
 use crate::tools::gdb::{self, Gdb};
 use crate::tools::perf_map;
@@ -195,7 +195,7 @@ pub struct DebugOptions {
 }
 
 impl DebugOptions {
-    pub fn observers(self) -> Result<Observers, Failure> {
+    pub fn observers(self, inherited: Option<InheritedSession>) -> Result<Observers, Failure> {
         let mut observers = Observers {
             crash_reporter: Some(self.crash_report.reporter()),
             ..Observers::default()
@@ -207,9 +207,12 @@ impl DebugOptions {
             observers.descriptors.push(strace.descriptor());
             observers.tracer = Some(Box::leak(Box::new(strace)));
         }
-        if let Some(options) = self.gdb {
+        let listen = |options: gdb::Options| {
             let failure = Failure::about(format!("cannot listen for gdb on {}", options.endpoint));
-            let gdb = Gdb::listen(options).map_err(failure)?;
+            Gdb::listen(options).map_err(failure)
+        };
+        let gdb = inherited.and_then(Gdb::inherit).map(Ok).or_else(|| self.gdb.map(listen));
+        if let Some(gdb) = gdb.transpose()? {
             observers.descriptors.push(gdb.descriptor());
             observers.debugger = Some(Box::leak(Box::new(gdb)));
         }

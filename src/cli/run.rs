@@ -81,8 +81,8 @@ pub fn with_options(
 
 fn launch(guest: Guest, args: Args, relaunch: Relaunch) -> Result<(), Failure> {
     check_host_features(&args)?;
-    let (mut engine, mut observers) =
-        (args.engine.settings(args.translation), args.debug.observers()?);
+    let mut engine = args.engine.settings(args.translation);
+    let mut observers = args.debug.observers(linux::inherited_session(&guest.envp))?;
     let starter = match guest.program.file {
         _ if relaunch.through_kernel => Starter::Kernel,
         // The dbt of a guest that calls exec opens the next program.

@@ -15,7 +15,7 @@
 //!
 //! A thread takes these locks only in this order:
 //!
-//! 1. the debugger's breakpoints (`memory::breakpoints`)
+//! 1. the debugger's own lock, and then its breakpoints (`memory::breakpoints`)
 //! 2. the roster of host threads (`sys::threads`)
 //! 3. the table of tracees (`task::tracees`)
 //! 4. the address space (`memory`)
@@ -89,9 +89,10 @@ pub use loader::guest::{Guest, Privilege, Program, Relaunch};
 pub use loader::libraries::{file_in_sysroot, libraries_of, sysroot_for};
 pub use memory::AddressBits;
 pub use observe::{
-    Arg, Call, CrashReporter, Debugger, Observers, Resume, Returns, Rule, ThreadView, Tracer,
+    Arg, Bequest, Call, CrashReporter, Debugger, InheritedSession, Observers, Resume, Returns,
+    Rule, ThreadView, Tracer,
 };
 pub use sys::heap::Heap;
 pub use sys::kernel::is_readable;
 pub use sys::startup::StartVectors;
-pub use task::inheritance::is_inheritance;
+pub use task::inheritance::{inherited_session, is_inheritance};

@@ -1,7 +1,9 @@
 //! The hooks through which tools follow a guest. Each runs on the guest thread concerned, and never
 //! in a host signal handler. After a fork the child calls the same objects.
 
-use std::os::fd::RawFd;
+use std::os::fd::{OwnedFd, RawFd};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::abi::signal::SigInfo;
 use crate::address::GuestAddr;
@@ -56,8 +58,39 @@ pub trait Debugger: Sync {
     fn signal(&self, task: ThreadView, info: &SigInfo) -> Option<i32>;
     /// The process is about to end. The status is encoded as for `wait`.
     fn process_exiting(&self, wait_status: i32);
-    /// The connection to the debugger. The child of a fork is not debugged, and closes it.
+    /// Calls `make`, which forks and returns the child's id, or 0 in the child. In each process,
+    /// this returns whether that one is still debugged.
+    fn fork(&self, make: &mut dyn FnMut() -> Option<i32>) -> bool;
+    /// Calls `make`, which makes a vfork child. That returns the child's id if the child has passed
+    /// the bequest on to another guest.
+    fn vfork(&self, make: &mut dyn FnMut(Option<Bequest>) -> Option<i32>);
+    /// Calls `attempt`, which returns only if its `execve` fails, unless the thread must stop first.
+    fn exec(&self, attempt: &mut dyn FnMut(Option<Bequest>));
+    /// The connection to the debugger.
     fn descriptor(&self) -> RawFd;
+}
+
+/// What a debugger needs in order to go on in the dbt that an `execve` starts.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Bequest {
+    pub connection: RawFd,
+    /// A vfork child's line to the debugger in its parent, or -1.
+    pub line: RawFd,
+    pub state: u32,
+}
+
+impl Bequest {
+    pub fn descriptors(self) -> impl Iterator<Item = RawFd> {
+        [self.connection, self.line].into_iter().filter(|&descriptor| descriptor >= 0)
+    }
+}
+
+/// A [`Bequest`] as the next dbt receives it.
+pub struct InheritedSession {
+    pub connection: OwnedFd,
+    pub line: Option<OwnedFd>,
+    pub state: u32,
 }
 
 pub struct ThreadView<'a> {

@@ -1,7 +1,10 @@
 // What the gdb tests debug. Its argument picks the scene.
+#define _GNU_SOURCE
 #include <pthread.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -67,6 +70,28 @@ int main(int argc, char **argv) {
         wait(&status);
         printf("child %d\n", WEXITSTATUS(status));
         return scale(3);
+    } else if (!strcmp(scene, "exec")) {
+        execl("absent", "absent", NULL);
+        scale(1);
+        execl(argv[0], argv[0], "last", NULL);
+    } else if (!strcmp(scene, "spawn")) {
+        int status;
+        posix_spawn_file_actions_t actions;
+        posix_spawn_file_actions_init(&actions);
+        posix_spawn_file_actions_addclosefrom_np(&actions, 3);
+        posix_spawn(&(pid_t){0}, argv[0], &actions, NULL, (char *[]){argv[0], "last", NULL}, environ);
+        wait(&status);
+        printf("child %d\n", WEXITSTATUS(status));
+        return scale(3);
+    } else if (!strcmp(scene, "last")) {
+        return getenv("DBT_INHERITED_GDB") ? 1 : scale(4);
+    } else if (!strcmp(scene, "every-signal")) {
+        // glibc's `raise` refuses the two signals that it keeps for itself.
+        for (int number = 1; number <= 64; number++)
+            if (number != SIGKILL && number != SIGSTOP && number != SIGSTKFLT) {
+                if (number != 32 && number != 33) signal(number, note);
+                kill(getpid(), number);
+            }
     }
     return 0;
 }

@@ -18,6 +18,19 @@ pub enum Privilege {
     Raised,
 }
 
+impl Privilege {
+    /// That of this process, which must not have run guest code yet.
+    pub fn current() -> Self {
+        if startup::auxiliary(libc::AT_SECURE) != Some(0) {
+            Self::Raised
+        } else if dumpable_behavior() != Ok(DumpableBehavior::Dumpable) {
+            Self::Unreadable
+        } else {
+            Self::Ordinary
+        }
+    }
+}
+
 pub struct Program {
     /// As the user or the caller of execve spelled it. It is not looked up in `PATH`.
     pub path: CString,
@@ -63,15 +76,8 @@ impl Guest {
                 Program { path: carrier.name, file }
             }
         };
-        let privilege = if startup::auxiliary(libc::AT_SECURE) != Some(0) {
-            Privilege::Raised
-        } else if dumpable_behavior() != Ok(DumpableBehavior::Dumpable) {
-            Privilege::Unreadable
-        } else {
-            Privilege::Ordinary
-        };
         let argv = start.argv[if keeps_argv0 { 2 } else { 1 }..].to_vec();
-        Some((Self { program, argv, envp: std::mem::take(&mut start.envp) }, privilege))
+        Some((Self { program, argv, envp: std::mem::take(&mut start.envp) }, Privilege::current()))
     }
 
     /// If a guest's execve started this dbt: the next guest, and [`Relaunch::options`].

@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::os::fd::RawFd;
 
 use super::inbox;
-use super::kernel::{Argument, Errno, SysResult, Sysno};
+use super::kernel::{self, Argument, Errno, SysResult, Sysno};
 use crate::linux::abi::signal::SigSet;
 
 /// The arguments of the call. The guest's own strings stay in the guest's memory.
@@ -22,6 +22,8 @@ pub struct HostExec {
     pub strings: Vec<CString>,
     /// Signals that are to stay blocked until the next dbt has started.
     pub deferred: SigSet,
+    /// Descriptors of dbt's own that the next dbt is to have.
+    pub bequeathed: Vec<RawFd>,
 }
 
 impl HostExec {
@@ -30,8 +32,10 @@ impl HostExec {
         let (argv, envp) = ((&self.argv[..]).register(), (&self.envp[..]).register());
         let path = self.path.as_c_str().register();
         let args = [self.folder as u64, path, argv, envp, self.flags as u64, 0];
+        self.bequeathed.iter().for_each(|&descriptor| kernel::close_at_exec(descriptor, false));
         // SAFETY: the kernel only reads memory, and a failure changes nothing.
         let result = unsafe { inbox::call_unless_signalled(Sysno::execveat, &args) };
+        self.bequeathed.iter().for_each(|&descriptor| kernel::close_at_exec(descriptor, true));
         result.map_err(|error| if error == Errno::ENOEXEC { self.if_unknown } else { error })
     }
 }

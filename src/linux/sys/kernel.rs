@@ -259,6 +259,11 @@ pub fn close(descriptor: RawFd) {
     let _ = plain_syscall!(close, descriptor);
 }
 
+/// Sets a descriptor's `FD_CLOEXEC`.
+pub fn close_at_exec(descriptor: RawFd, closes: bool) {
+    let _ = plain_syscall!(fcntl, descriptor, libc::F_SETFD, i32::from(closes));
+}
+
 /// Makes one of the guest's descriptors refer to `file`. Of `flags`, only `O_CLOEXEC` counts.
 pub fn replace(descriptor: RawFd, file: &OwnedFd, flags: i32) -> SysResult<()> {
     plain_syscall!(dup3, file.as_raw_fd(), descriptor, flags & libc::O_CLOEXEC).map(drop)

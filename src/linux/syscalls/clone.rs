@@ -93,11 +93,11 @@ fn start(parent: &mut Task, child: HostClone) -> SysResult {
     let result = if child.has(libc::CLONE_THREAD) {
         spawn_thread(parent, &child)
     } else if !child.has(libc::CLONE_VM) {
-        without_breakpoints(parent, |parent| fork(parent, &child))
+        fork_under_debugger(parent, &child)
     } else if !child.has(libc::CLONE_VFORK) {
         spawn_sibling(parent, &child)
     } else {
-        without_breakpoints(parent, |parent| vfork(parent, &child))
+        vfork_under_debugger(parent, &child)
     };
     parent.signals.unblock_host();
     if let Ok(id @ 1..) = result {
@@ -130,8 +130,62 @@ fn inherit_tracer(parent: &Task, child: &HostClone) -> Option<Tracee> {
     (is_followed || child.has(libc::CLONE_PTRACE)).then(|| tracee.for_child())
 }
 
-/// Takes the debugger's breakpoints out while a process is made, because no debugger follows the
-/// child. `make` returns 0 in a forked child.
+/// Whether the debugger could go on in this child. The child needs descriptors of its own, and the
+/// id by which its parent knows it.
+fn can_be_followed(parent: &Task, child: &HostClone) -> bool {
+    !child.has(libc::CLONE_FILES)
+        && !child.has(libc::CLONE_NEWPID)
+        && !parent.may_have_left_pid_namespace
+}
+
+fn fork_under_debugger(parent: &mut Task, child: &HostClone) -> SysResult {
+    let (process, mut result) = (parent.process, Ok(0));
+    // The child waits until its parent has talked to the debugger, so the parent must not wait too.
+    let is_followable = can_be_followed(parent, child) && !child.has(libc::CLONE_VFORK);
+    let follower = parent.debugger().filter(|_| is_followable);
+    let mut make = || {
+        result = without_breakpoints(parent, |parent| fork(parent, child));
+        result.ok().map(|pid| pid as i32)
+    };
+    let is_debugged = match follower {
+        Some(debugger) => debugger.fork(&mut make),
+        None if make() == Some(0) => {
+            let unshared = process.debugger().filter(|_| !child.has(libc::CLONE_FILES));
+            unshared.inspect(|debugger| kernel::close(debugger.descriptor()));
+            false
+        }
+        None => true,
+    };
+    if !is_debugged && process.debugger().is_some() {
+        process.is_fork.store(true, Ordering::Relaxed);
+    }
+    result
+}
+
+fn vfork_under_debugger(parent: &mut Task, child: &HostClone) -> SysResult {
+    let follower = parent.debugger().filter(|_| can_be_followed(parent, child));
+    let mut result = Ok(0);
+    let mut make = |bequest| {
+        let mut has_heir = false;
+        result = without_breakpoints(parent, |parent| {
+            let mut task = Task { bequest, ..new_task(parent, child)? };
+            let result = vfork(parent, &mut task, child);
+            has_heir = task.exec.as_ref().is_some_and(|exec| !exec.bequeathed.is_empty());
+            drop(task);
+            parent.vcpu.attach();
+            result
+        });
+        result.ok().filter(|_| has_heir).map(|pid| pid as i32)
+    };
+    match follower {
+        Some(debugger) => debugger.vfork(&mut make),
+        None => _ = make(None),
+    }
+    result
+}
+
+/// Takes the debugger's breakpoints out while a process is made, because the child starts with
+/// none. `make` returns 0 in a forked child.
 fn without_breakpoints(parent: &mut Task, make: impl FnOnce(&mut Task) -> SysResult) -> SysResult {
     let process = parent.process;
     if parent.debugger().is_none() {
@@ -236,8 +290,7 @@ fn fork(task: &mut Task, child: &HostClone) -> SysResult {
     space.forked();
     drop((space, tracees, roster));
 
-    process.debugger().inspect(|debugger| kernel::close(debugger.descriptor()));
-    process.is_fork.store(true, Ordering::Relaxed);
+    task.bequest = None;
     (task.borrows_memory, task.dies_with_parent, task.may_have_left_pid_namespace) =
         (false, false, false);
     task.signals.clear_pending();
@@ -247,16 +300,13 @@ fn fork(task: &mut Task, child: &HostClone) -> SysResult {
     Ok(0)
 }
 
-fn vfork(parent: &mut Task, child: &HostClone) -> SysResult {
-    let (mut task, parent_pid) = (new_task(parent, child)?, kernel::pid());
+fn vfork(parent: &Task, task: &mut Task, child: &HostClone) -> SysResult {
+    let parent_pid = kernel::pid();
     let mut body = || {
-        prepare_borrower(&mut task, child, parent_pid);
+        prepare_borrower(task, child, parent_pid);
         task.run()
     };
-    let result = parent.signals.lend_inbox(|| child.share_memory(&mut body));
-    drop(task);
-    parent.vcpu.attach();
-    result
+    parent.signals.lend_inbox(|| child.share_memory(&mut body))
 }
 
 /// Makes a process that shares memory with a parent that keeps running.

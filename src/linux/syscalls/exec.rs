@@ -16,9 +16,10 @@ use crate::linux::files::sysroot::LastLink;
 use crate::linux::loader::guest::Relaunch;
 use crate::linux::loader::handover::{self, Carrier};
 use crate::linux::loader::{self, Executable, Refusal};
+use crate::linux::observe::Bequest;
 use crate::linux::procfs;
 use crate::linux::sys::exec::HostExec;
-use crate::linux::sys::kernel::{self, Argument, Errno, SysResult};
+use crate::linux::sys::kernel::{self, Argument, Errno, RESTART, SysResult};
 use crate::linux::sys::request::Request;
 use crate::linux::sys::user::{self, c_string};
 use crate::linux::task::Task;
@@ -35,17 +36,30 @@ pub fn execve(task: &mut Task, mut request: Request) -> SysResult {
 }
 
 pub fn execveat(task: &mut Task, request: Request) -> SysResult {
+    let Some(debugger) = task.debugger() else { return attempt(task, &request) };
+    let mut result = Err(RESTART);
+    debugger.exec(&mut |bequest| {
+        task.bequest = bequest;
+        result = attempt(task, &request);
+        task.bequest = None;
+    });
+    result
+}
+
+fn attempt(task: &mut Task, request: &Request) -> SysResult {
     // A vfork child never returns from a successful exec. So the task owns the memory, and the
     // parent frees it.
-    let (exec, _inherited) = prepare(task, &request)?;
+    let (exec, _inherited) = prepare(task, request)?;
     task.finish_program(Ending::MayGoOn);
     let exec = &*task.exec.insert(exec);
     let at_parents_death =
         |signal| task.dies_with_parent.then(|| kernel::signal_at_parents_death(signal));
-    task.signals.across_exec(exec.deferred, || {
+    let result = task.signals.across_exec(exec.deferred, || {
         at_parents_death(0);
         exec.run().inspect_err(|_| _ = at_parents_death(libc::SIGKILL))
-    })
+    });
+    task.exec = None;
+    result
 }
 
 /// Also returns the descriptors that the next dbt is to inherit.
@@ -65,6 +79,7 @@ fn prepare(task: &Task, request: &Request) -> SysResult<(HostExec, [Option<Owned
         if_unknown: Errno::ENOEXEC,
         strings: Vec::new(),
         deferred: SigSet::EMPTY,
+        bequeathed: Vec::new(),
     };
     if flags & !(libc::AT_EMPTY_PATH | libc::AT_SYMLINK_NOFOLLOW) != 0 {
         return Ok((exec, [None, None]));
@@ -75,7 +90,7 @@ fn prepare(task: &Task, request: &Request) -> SysResult<(HostExec, [Option<Owned
     let is_itself = last == LastLink::Follow && procfs::leads_to_own_executable(folder, &named);
     if is_itself && through_kernel {
         exec.pass_on(task, inheritance);
-        let carrier = exec.carry(Carrier { file: own.reach()?, name: own.name().into() })?;
+        let carrier = exec.carry(Carrier { file: own.reach()?, name: own.name().into() });
         return Ok((exec, [Some(carrier), None]));
     }
     let opened = if is_itself { own.reach() } else { exec.open(last) };
@@ -115,19 +130,13 @@ fn prepare(task: &Task, request: &Request) -> SysResult<(HostExec, [Option<Owned
         return Ok((exec, [None, None]));
     }
     if through_kernel {
-        let carrier = exec.carry(Carrier { file: program, name })?;
+        let carrier = exec.carry(Carrier { file: program, name });
         return Ok((exec, [Some(carrier), None]));
     }
-    keep_open(&program)?;
+    kernel::close_at_exec(program.as_raw_fd(), false);
     exec.hand_over(&task.process.relaunch, program.as_raw_fd(), &name, found.script_words);
-    let carrier = handover::own_carrier()?.map(|carrier| exec.carry(carrier)).transpose()?;
+    let carrier = handover::own_carrier()?.map(|carrier| exec.carry(carrier));
     Ok((exec, [Some(program), carrier]))
-}
-
-/// Makes a descriptor outlast the exec.
-fn keep_open(descriptor: &OwnedFd) -> SysResult<()> {
-    rustix::io::fcntl_setfd(descriptor, rustix::io::FdFlags::empty())
-        .map_err(|error| kernel::errno(error.into()))
 }
 
 /// Whether the host may know what to do with a file that we do not.
@@ -193,6 +202,7 @@ impl HostExec {
     /// Adds the entries of an [`Inheritance`], now that the next program is known to be a guest.
     fn pass_on(&mut self, task: &Task, variables: Vec<CString>) {
         variables.into_iter().for_each(|variable| self.add_variable(variable));
+        self.bequeathed.extend(task.bequest.into_iter().flat_map(Bequest::descriptors));
         if task.tracee.is_some() {
             // The host's SIGTRAP after an exec would stop the next dbt before it had loaded the
             // guest, and a summons would kill it.
@@ -201,11 +211,11 @@ impl HostExec {
     }
 
     /// Makes this an exec of the carrier's file, and returns the descriptor to keep until then.
-    fn carry(&mut self, Carrier { file, name }: Carrier) -> SysResult<OwnedFd> {
-        keep_open(&file)?;
+    fn carry(&mut self, Carrier { file, name }: Carrier) -> OwnedFd {
+        kernel::close_at_exec(file.as_raw_fd(), false);
         self.add_variable(Carrier::variable(&name));
         (self.folder, self.path, self.flags) = (file.as_raw_fd(), c"".into(), libc::AT_EMPTY_PATH);
-        Ok(file)
+        file
     }
 
     /// Makes this an exec of dbt, which will run `program` with the present arguments and

@@ -8,6 +8,7 @@ use crate::linux::abi::host::{open_flags_to_guest, open_flags_to_host};
 use crate::linux::abi::{OpenHow, Stat};
 use crate::linux::files::busy;
 use crate::linux::files::sysroot::LastLink;
+use crate::linux::observe::Bequest;
 use crate::linux::procfs;
 use crate::linux::sys::kernel::{self, Errno, SysResult};
 use crate::linux::sys::request::Request;
@@ -153,9 +154,14 @@ fn with_stat(to: GuestAddr, call: impl FnOnce(&mut libc::stat) -> SysResult) -> 
     user::write(to, &Stat::from(host)).map(|()| 0)
 }
 
-/// Whether a descriptor belongs to one of dbt's tools, such as `--strace`.
+/// The descriptors that belong to dbt's tools, such as `--strace`.
+fn tools_descriptors(task: &Task) -> impl Iterator<Item = i32> {
+    let bequeathed = task.bequest.into_iter().flat_map(Bequest::descriptors);
+    task.process.observers.descriptors.iter().copied().chain(bequeathed)
+}
+
 fn belongs_to_tool(task: &Task, descriptor: i32) -> bool {
-    task.process.observers.descriptors.contains(&descriptor)
+    tools_descriptors(task).any(|kept| kept == descriptor)
 }
 
 pub fn close(task: &mut Task, request: Request) -> SysResult {
@@ -173,8 +179,9 @@ pub fn dup3(task: &mut Task, request: Request) -> SysResult {
 /// Closes the ranges on either side of each descriptor that a tool keeps.
 pub fn close_range(task: &mut Task, request: Request) -> SysResult {
     let [first, last] = [0, 1].map(|index| request.int(index) as u32);
-    let mut kept = task.process.observers.descriptors.iter().map(|&descriptor| descriptor as u32);
-    let Some(kept) = kept.find(|descriptor| (first..=last).contains(descriptor)) else {
+    let kept =
+        tools_descriptors(task).map(|kept| kept as u32).find(|kept| (first..=last).contains(kept));
+    let Some(kept) = kept else {
         return request.forward();
     };
     if first < kept {

@@ -10,7 +10,9 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::Task;
 use super::tracee::TracedExec;
+use crate::linux::loader::guest::Privilege;
 use crate::linux::memory::Denial;
+use crate::linux::observe::{Bequest, InheritedSession};
 use crate::linux::seccomp::bpf::Encoded;
 use crate::linux::seccomp::{Filter, voucher};
 use crate::linux::sys::user::c_string;
@@ -26,11 +28,14 @@ pub struct Inheritance {
     pub tracing: Option<TracedExec>,
     /// The argument of the `PR_SVE_SET_VL` that the new program starts with.
     pub vector_length: Option<u64>,
+    /// The next dbt reads this before the rest, with [`inherited_session`].
+    bequest: Option<Bequest>,
 }
 
 impl Inheritance {
     pub fn of(task: &Task) -> Self {
         Self {
+            bequest: task.bequest,
             filters: task.seccomp.filters().to_vec(),
             vector_length: task.extensions.length_after_exec,
             denies_write_execute: task.process.space().denial == Denial::Inherited,
@@ -47,7 +52,8 @@ impl Inheritance {
         let denial = self.denies_write_execute.then(|| variable("MDWE", &[]));
         let tracing = self.tracing.as_ref().map(|tracing| variable("TRACING", tracing.as_bytes()));
         let length = self.vector_length.map(|request| variable("SVE", request.as_bytes()));
-        filters.chain(denial).chain(tracing).chain(length).collect()
+        let bequest = self.bequest.map(|bequest| variable("GDB", bequest.as_bytes()));
+        filters.chain(denial).chain(tracing).chain(length).chain(bequest).collect()
     }
 
     /// Takes the entries off `envp`. Anyone can write them, so a program that has gained
@@ -78,6 +84,20 @@ impl Inheritance {
         }
         inherited
     }
+}
+
+/// Takes over the descriptors that the last program's debugger has left. Whoever holds the other
+/// end controls the process, so a program that has more rights than its caller takes none.
+pub fn inherited_session(envp: &[&CStr]) -> Option<InheritedSession> {
+    let (_, bytes) =
+        envp.iter().rev().map_while(|entry| parse(entry)).find(|&(name, _)| name == "GDB")?;
+    let Bequest { connection, line, state } = Bequest::read_from_bytes(&bytes).ok()?;
+    if Privilege::current() != Privilege::Ordinary {
+        return None;
+    }
+    let take =
+        |descriptor| kernel::duplicate(descriptor).ok().inspect(|_| kernel::close(descriptor));
+    Some(InheritedSession { connection: take(connection)?, line: take(line), state })
 }
 
 /// Whether an entry of the environment claims to be part of an [`Inheritance`].

@@ -13,7 +13,7 @@ pub mod tracees;
 
 pub use self::process::Process;
 use self::tracee::Tracee;
-use super::observe::{Debugger, ThreadView};
+use super::observe::{Bequest, Debugger, ThreadView};
 use super::seccomp::Seccomp;
 use super::signals::Signals;
 use super::sys::exec::HostExec;
@@ -48,6 +48,8 @@ pub struct Task {
     /// The memory of its latest `execve`. It is kept here so that the parent of a vfork child can
     /// free it.
     pub exec: Option<HostExec>,
+    /// What its `execve` is to pass on for `--gdb`.
+    pub bequest: Option<Bequest>,
     pub exit_status: Option<i32>,
 }
 
@@ -67,6 +69,7 @@ impl Task {
             dies_with_parent: false,
             may_have_left_pid_namespace: false,
             exec: None,
+            bequest: None,
             exit_status: None,
         })
     }

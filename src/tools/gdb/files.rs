@@ -1,113 +1,95 @@
 //! Lets gdb read files as the guest sees them, so it finds the program and its libraries unaided.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use gdbstub::target::ext::host_io::{
-    HostIo, HostIoClose, HostIoCloseOps, HostIoErrno, HostIoError, HostIoFstat, HostIoFstatOps,
-    HostIoOpen, HostIoOpenFlags, HostIoOpenMode, HostIoOpenOps, HostIoPread, HostIoPreadOps,
-    HostIoResult, HostIoStat,
-};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::inferior::Inferior;
+use super::syntax::{self, PACKET_BYTES};
 use crate::linux;
+
+/// A number must fit in a positive `int`.
+const NUMBER_BITS: u32 = 30;
 
 /// The files that gdb has opened, indexed by the numbers that it was given. Each read opens the
 /// file again, because the guest would see a descriptor that stayed open.
+///
+/// gdb keeps its numbers over an exec, which empties this table. So a number is a hash of the path,
+/// and an old one never comes to mean another file.
 #[derive(Default)]
-pub struct Files(Vec<PathBuf>);
+pub struct Files(BTreeMap<u64, PathBuf>);
 
 impl Files {
-    fn path(&self, number: u32) -> HostIoResult<&Path, Inferior> {
-        self.0
-            .get(number as usize)
-            .map(PathBuf::as_path)
-            .ok_or(HostIoError::Errno(HostIoErrno::EBADF))
-    }
-}
-
-impl HostIo for Inferior {
-    fn support_open(&mut self) -> Option<HostIoOpenOps<'_, Self>> {
-        Some(self)
-    }
-
-    fn support_close(&mut self) -> Option<HostIoCloseOps<'_, Self>> {
-        Some(self)
-    }
-
-    fn support_pread(&mut self) -> Option<HostIoPreadOps<'_, Self>> {
-        Some(self)
+    /// The reply to `vFile:OPERATION:ARGUMENTS`, or `None` if the arguments are malformed.
+    pub fn answer(&mut self, operation: &str, arguments: &str) -> Option<Vec<u8>> {
+        let result = match operation {
+            "open" => {
+                let (name, rest) = arguments.split_once(',')?;
+                let [flags, _mode] = syntax::numbers(rest)?;
+                self.open(&syntax::from_hex(name)?, flags)
+                    .map(|number| format!("F{number:x}").into())
+            }
+            "close" => self.path(syntax::number(arguments)?).map(|_| "F0".into()),
+            "pread" => self.read(syntax::numbers(arguments)?).map(with_data),
+            "fstat" => self.status(syntax::number(arguments)?).map(with_data),
+            _ => Ok(Vec::new()),
+        };
+        Some(result.unwrap_or_else(|error| format!("F-1,{:x}", gdb_errno(&error)).into()))
     }
 
-    fn support_fstat(&mut self) -> Option<HostIoFstatOps<'_, Self>> {
-        Some(self)
+    fn path(&self, number: u64) -> io::Result<&Path> {
+        let path = self.0.get(&number).map(PathBuf::as_path);
+        path.ok_or(io::Error::from_raw_os_error(libc::EBADF))
     }
-}
 
-impl HostIoOpen for Inferior {
-    fn open(
-        &mut self,
-        name: &[u8],
-        flags: HostIoOpenFlags,
-        _: HostIoOpenMode,
-    ) -> HostIoResult<u32, Self> {
-        if flags != HostIoOpenFlags::O_RDONLY {
-            return Err(HostIoError::Errno(HostIoErrno::EROFS));
+    fn open(&mut self, name: &[u8], flags: u64) -> io::Result<u64> {
+        if flags != libc::O_RDONLY as u64 {
+            return Err(io::Error::from_raw_os_error(libc::EROFS));
         }
-        let path = Path::new(OsStr::from_bytes(name));
-        // gdbstub tells gdb that the process has id 1.
-        let own_entry =
-            ["/proc/1/task/1", "/proc/1"].iter().find_map(|folder| path.strip_prefix(folder).ok());
-        let path = own_entry
-            .map_or_else(|| linux::host_path(path), |entry| Path::new("/proc/self").join(entry));
-        let path = fs::canonicalize(path)?;
+        let path = fs::canonicalize(linux::host_path(OsStr::from_bytes(name).as_ref()))?;
         if !path.is_file() {
-            return Err(HostIoError::Errno(HostIoErrno::EINVAL));
+            return Err(io::Error::from_raw_os_error(libc::EINVAL));
         }
-        self.files.0.push(path);
-        Ok(self.files.0.len() as u32 - 1)
+        let mut number = xxh3_64(path.as_os_str().as_bytes()) % (1 << NUMBER_BITS);
+        while self.0.get(&number).is_some_and(|other| *other != path) {
+            number += 1;
+        }
+        self.0.insert(number, path);
+        Ok(number)
+    }
+
+    fn read(&self, [number, count, offset]: [u64; 3]) -> io::Result<Vec<u8>> {
+        // Escapes can double the length.
+        let mut data = vec![0; (count as usize).min(PACKET_BYTES / 2)];
+        let length = File::open(self.path(number)?)?.read_at(&mut data, offset)?;
+        data.truncate(length);
+        Ok(data)
+    }
+
+    /// The protocol's `struct stat`, which is big-endian.
+    fn status(&self, number: u64) -> io::Result<Vec<u8>> {
+        let file = self.path(number)?.metadata()?;
+        let (device, inode, links) = (file.dev() as u32, file.ino() as u32, file.nlink() as u32);
+        let identity = [device, inode, file.mode(), links, file.uid(), file.gid(), 0];
+        let sizes = [file.size(), file.blksize(), file.blocks()].map(u64::to_be_bytes);
+        let times =
+            [file.atime(), file.mtime(), file.ctime()].map(|time| (time as u32).to_be_bytes());
+        let identity = identity.map(u32::to_be_bytes);
+        Ok([identity.as_flattened(), sizes.as_flattened(), times.as_flattened()].concat())
     }
 }
 
-impl HostIoClose for Inferior {
-    fn close(&mut self, number: u32) -> HostIoResult<(), Self> {
-        self.files.path(number).map(drop)
-    }
+fn with_data(data: Vec<u8>) -> Vec<u8> {
+    syntax::binary(&format!("F{:x};", data.len()), &data)
 }
 
-impl HostIoPread for Inferior {
-    fn pread(
-        &mut self,
-        number: u32,
-        count: usize,
-        offset: u64,
-        buffer: &mut [u8],
-    ) -> HostIoResult<usize, Self> {
-        let count = count.min(buffer.len());
-        Ok(File::open(self.files.path(number)?)?.read_at(&mut buffer[..count], offset)?)
-    }
-}
-
-impl HostIoFstat for Inferior {
-    fn fstat(&mut self, number: u32) -> HostIoResult<HostIoStat, Self> {
-        let file = self.files.path(number)?.metadata()?;
-        Ok(HostIoStat {
-            st_dev: file.dev() as u32,
-            st_ino: file.ino() as u32,
-            st_mode: HostIoOpenMode::from_bits_truncate(file.mode()),
-            st_nlink: file.nlink() as u32,
-            st_uid: file.uid(),
-            st_gid: file.gid(),
-            st_rdev: 0,
-            st_size: file.size(),
-            st_blksize: file.blksize(),
-            st_blocks: file.blocks(),
-            st_atime: file.atime() as u32,
-            st_mtime: file.mtime() as u32,
-            st_ctime: file.ctime() as u32,
-        })
-    }
+/// The protocol shares only the oldest numbers with Linux.
+fn gdb_errno(error: &io::Error) -> i32 {
+    const UNKNOWN: i32 = 9999;
+    error.raw_os_error().filter(|&errno| errno <= libc::EROFS).unwrap_or(UNKNOWN)
 }

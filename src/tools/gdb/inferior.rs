@@ -1,32 +1,11 @@
-//! The guest as gdb sees it: threads with their orders, memory and breakpoints.
+//! The guest as gdb sees it: threads with their orders, and breakpoints.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
-use std::os::unix::ffi::OsStrExt;
 
-use gdbstub::common::{Pid, Signal, Tid};
-use gdbstub::target::ext::auxv::{Auxv, AuxvOps};
-use gdbstub::target::ext::base::BaseOps;
-use gdbstub::target::ext::base::multithread::{
-    MultiThreadBase, MultiThreadResume, MultiThreadResumeOps, MultiThreadSchedulerLocking,
-    MultiThreadSchedulerLockingOps, MultiThreadSingleStep, MultiThreadSingleStepOps,
-};
-use gdbstub::target::ext::breakpoints::{
-    Breakpoints, BreakpointsOps, SwBreakpoint, SwBreakpointOps,
-};
-use gdbstub::target::ext::exec_file::{ExecFile, ExecFileOps};
-use gdbstub::target::ext::host_io::HostIoOps;
-use gdbstub::target::ext::target_description_xml_override::{
-    TargetDescriptionXmlOverride, TargetDescriptionXmlOverrideOps,
-};
-use gdbstub::target::{Target, TargetError, TargetResult};
-
-use super::arch::{AArch64, linux_signal};
-use super::description;
-use super::files::Files;
-use super::registers::{Packet, Registers};
+use super::child::Child;
+use super::registers::Registers;
+use super::syntax::Action;
 use crate::address::GuestAddr;
-use crate::guest::state::CpuState;
 use crate::linux::{self, Resume, SigInfo, ThreadView};
 
 /// Why a thread stops the guest.
@@ -38,6 +17,10 @@ pub enum Event {
     Signal(SigInfo),
     /// gdb sent something while the guest ran.
     Interrupt,
+    /// The thread has made the process with this id.
+    Fork(i32),
+    /// This program has replaced the one that gdb knew.
+    Exec,
 }
 
 /// What gdb has told a thread to do.
@@ -56,6 +39,8 @@ pub struct Thread {
     pub order: Order,
     /// The registers, while the thread waits for orders.
     pub parked: Option<Registers>,
+    /// A process that it has made, and has yet to report.
+    pub child: Option<Child>,
     /// What gdb wants delivered when the thread goes on.
     signal: Option<i32>,
     /// A signal of gdb's that is on its way to the thread, and must not be reported back.
@@ -68,7 +53,6 @@ pub struct Inferior {
     breakpoints: BTreeSet<GuestAddr>,
     /// The order for threads that gdb did not name, new ones included.
     others: Order,
-    pub files: Files,
 }
 
 impl Inferior {
@@ -98,8 +82,12 @@ impl Inferior {
     }
 
     /// The registers of a thread that is parked.
-    pub fn parked(&self, tid: i32) -> Option<&CpuState> {
-        Some(&self.threads.get(&tid)?.parked.as_ref()?.state)
+    pub fn parked(&self, tid: i32) -> Option<&Registers> {
+        self.threads.get(&tid)?.parked.as_ref()
+    }
+
+    pub fn tids(&self) -> impl Iterator<Item = i32> {
+        self.threads.keys().copied()
     }
 
     pub fn all_parked(&self) -> bool {
@@ -112,9 +100,12 @@ impl Inferior {
         }
     }
 
-    /// The event that a running thread must report: a finished step or a breakpoint.
+    /// The event that a running thread must report: a child, a finished step or a breakpoint.
     pub fn event(&mut self, view: &ThreadView) -> Option<Event> {
-        let order = self.thread(view.tid).order;
+        let Thread { order, ref child, .. } = *self.thread(view.tid);
+        if let Some(child) = child {
+            return Some(Event::Fork(child.pid));
+        }
         match order {
             Order::Stepped => Some(Event::Trap),
             Order::Run if self.breakpoints.contains(&view.state.pc) => Some(Event::Breakpoint),
@@ -153,6 +144,7 @@ impl Inferior {
     /// Lets the guest go on as if gdb had never been there.
     pub fn release(&mut self) {
         std::mem::take(&mut self.breakpoints).into_iter().for_each(linux::clear_breakpoint);
+        self.threads.values_mut().filter_map(|thread| thread.child.take()).for_each(Child::release);
         self.order_all(Order::Run);
     }
 
@@ -161,201 +153,25 @@ impl Inferior {
         self.threads.values_mut().for_each(|thread| thread.order = order);
     }
 
-    fn order(&mut self, tid: Tid, order: Order, signal: Option<Signal>) {
-        if let Some(thread) = self.threads.get_mut(&(tid.get() as i32)) {
-            thread.order = order;
-            thread.signal = signal.and_then(linux_signal);
+    /// Each thread takes the first action that names it, and is held if none does.
+    pub fn give_orders(&mut self, pid: i32, actions: &[Action]) {
+        let action = |tid| actions.iter().find(|action| action.threads.contains(pid, tid));
+        for (&tid, thread) in &mut self.threads {
+            thread.order = action(tid).map_or(Order::Hold, |action| action.order);
+            thread.signal = action(tid).and_then(|action| action.signal);
         }
+        let names_all = actions.iter().any(|action| action.threads.tid.is_none());
+        self.others = if names_all { Order::Run } else { Order::Hold };
     }
 
-    fn registers(&mut self, tid: Tid) -> TargetResult<&mut Registers, Self> {
-        let thread = self.threads.get_mut(&(tid.get() as i32));
-        thread
-            .and_then(|thread| thread.parked.as_mut())
-            .ok_or(TargetError::Errno(libc::ESRCH as u8))
+    /// False if a breakpoint is wanted where the guest has no memory.
+    pub fn set_breakpoint(&mut self, address: GuestAddr, is_wanted: bool) -> bool {
+        if !is_wanted {
+            linux::clear_breakpoint(address);
+            self.breakpoints.remove(&address);
+        } else if linux::set_breakpoint(address) {
+            self.breakpoints.insert(address);
+        }
+        self.breakpoints.contains(&address) == is_wanted
     }
-}
-
-impl Target for Inferior {
-    type Arch = AArch64;
-    type Error = Infallible;
-
-    fn base_ops(&mut self) -> BaseOps<'_, AArch64, Infallible> {
-        BaseOps::MultiThread(self)
-    }
-
-    fn support_breakpoints(&mut self) -> Option<BreakpointsOps<'_, Self>> {
-        Some(self)
-    }
-
-    /// The auxiliary vector tells gdb where a PIE and its loader are.
-    fn support_auxv(&mut self) -> Option<AuxvOps<'_, Self>> {
-        Some(self)
-    }
-
-    fn support_exec_file(&mut self) -> Option<ExecFileOps<'_, Self>> {
-        Some(self)
-    }
-
-    fn support_host_io(&mut self) -> Option<HostIoOps<'_, Self>> {
-        Some(self)
-    }
-
-    fn support_target_description_xml_override(
-        &mut self,
-    ) -> Option<TargetDescriptionXmlOverrideOps<'_, Self>> {
-        Some(self)
-    }
-
-    fn use_fork_stop_reason(&self) -> bool {
-        false
-    }
-
-    fn use_vfork_stop_reason(&self) -> bool {
-        false
-    }
-
-    fn use_vforkdone_stop_reason(&self) -> bool {
-        false
-    }
-}
-
-impl MultiThreadBase for Inferior {
-    fn read_registers(&mut self, packet: &mut Packet, tid: Tid) -> TargetResult<(), Self> {
-        self.registers(tid).map(|registers| *packet = registers.packet())
-    }
-
-    fn write_registers(&mut self, packet: &Packet, tid: Tid) -> TargetResult<(), Self> {
-        let registers = self.registers(tid)?;
-        *registers = registers.changed_by(packet).ok_or(TargetError::Errno(libc::EINVAL as u8))?;
-        Ok(())
-    }
-
-    fn read_addrs(&mut self, address: u64, bytes: &mut [u8], _: Tid) -> TargetResult<usize, Self> {
-        accessed(linux::peek(GuestAddr(address), bytes)).map(|()| bytes.len())
-    }
-
-    fn write_addrs(&mut self, address: u64, bytes: &[u8], _: Tid) -> TargetResult<(), Self> {
-        accessed(linux::poke(GuestAddr(address), bytes))
-    }
-
-    fn list_active_threads(&mut self, visit: &mut dyn FnMut(Tid)) -> Result<(), Infallible> {
-        self.threads.keys().filter_map(|&tid| Tid::new(tid as usize)).for_each(visit);
-        Ok(())
-    }
-
-    fn support_resume(&mut self) -> Option<MultiThreadResumeOps<'_, Self>> {
-        Some(self)
-    }
-}
-
-impl MultiThreadResume for Inferior {
-    fn clear_resume_actions(&mut self) -> Result<(), Infallible> {
-        self.order_all(Order::Hold);
-        self.others = Order::Run;
-        Ok(())
-    }
-
-    fn set_resume_action_continue(
-        &mut self,
-        tid: Tid,
-        signal: Option<Signal>,
-    ) -> Result<(), Infallible> {
-        self.order(tid, Order::Run, signal);
-        Ok(())
-    }
-
-    fn resume(&mut self) -> Result<(), Infallible> {
-        let unnamed = self.threads.values_mut().filter(|thread| thread.order == Order::Hold);
-        unnamed.for_each(|thread| thread.order = self.others);
-        Ok(())
-    }
-
-    fn support_single_step(&mut self) -> Option<MultiThreadSingleStepOps<'_, Self>> {
-        Some(self)
-    }
-
-    fn support_scheduler_locking(&mut self) -> Option<MultiThreadSchedulerLockingOps<'_, Self>> {
-        Some(self)
-    }
-}
-
-impl MultiThreadSingleStep for Inferior {
-    fn set_resume_action_step(
-        &mut self,
-        tid: Tid,
-        signal: Option<Signal>,
-    ) -> Result<(), Infallible> {
-        self.order(tid, Order::Step, signal);
-        Ok(())
-    }
-}
-
-impl MultiThreadSchedulerLocking for Inferior {
-    fn set_resume_action_scheduler_lock(&mut self) -> Result<(), Infallible> {
-        self.others = Order::Hold;
-        Ok(())
-    }
-}
-
-impl Breakpoints for Inferior {
-    fn support_sw_breakpoint(&mut self) -> Option<SwBreakpointOps<'_, Self>> {
-        Some(self)
-    }
-}
-
-impl SwBreakpoint for Inferior {
-    fn add_sw_breakpoint(&mut self, address: u64, _kind: usize) -> TargetResult<bool, Self> {
-        accessed(linux::set_breakpoint(GuestAddr(address)))?;
-        self.breakpoints.insert(GuestAddr(address));
-        Ok(true)
-    }
-
-    fn remove_sw_breakpoint(&mut self, address: u64, _kind: usize) -> TargetResult<bool, Self> {
-        linux::clear_breakpoint(GuestAddr(address));
-        Ok(self.breakpoints.remove(&GuestAddr(address)))
-    }
-}
-
-impl Auxv for Inferior {
-    fn get_auxv(&self, offset: u64, length: usize, buffer: &mut [u8]) -> TargetResult<usize, Self> {
-        Ok(copy_window(linux::auxv(), offset, length, buffer))
-    }
-}
-
-impl TargetDescriptionXmlOverride for Inferior {
-    fn target_description_xml(
-        &self,
-        _annex: &[u8],
-        offset: u64,
-        length: usize,
-        buffer: &mut [u8],
-    ) -> TargetResult<usize, Self> {
-        let any = self.threads.values().find_map(|thread| thread.parked.as_ref());
-        let xml = description::xml(any.ok_or(TargetError::NonFatal)?.cpu);
-        Ok(copy_window(xml.as_bytes(), offset, length, buffer))
-    }
-}
-
-impl ExecFile for Inferior {
-    fn get_exec_file(
-        &self,
-        _: Option<Pid>,
-        offset: u64,
-        length: usize,
-        buffer: &mut [u8],
-    ) -> TargetResult<usize, Self> {
-        Ok(copy_window(linux::executable_path().as_os_str().as_bytes(), offset, length, buffer))
-    }
-}
-
-fn accessed(succeeded: bool) -> TargetResult<(), Inferior> {
-    if succeeded { Ok(()) } else { Err(TargetError::Errno(libc::EFAULT as u8)) }
-}
-
-fn copy_window(bytes: &[u8], offset: u64, length: usize, buffer: &mut [u8]) -> usize {
-    let rest = bytes.get(offset as usize..).unwrap_or_default();
-    let count = rest.len().min(length).min(buffer.len());
-    buffer[..count].copy_from_slice(&rest[..count]);
-    count
 }

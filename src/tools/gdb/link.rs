@@ -10,6 +10,7 @@ use std::{fmt, fs};
 
 use rustix::io::DupFlags;
 
+use super::syntax::{self, Dialect, PACKET_BYTES};
 use crate::linux;
 use crate::tools::descriptor;
 
@@ -69,24 +70,42 @@ impl fmt::Display for Endpoint {
 }
 
 /// The listener and then the connection. Both have the same number, which the guest cannot close.
-pub struct Link {
-    endpoint: Endpoint,
-    /// Either kind of socket reads and writes alike. This type sends without raising SIGPIPE.
-    socket: TcpStream,
-    output: Vec<u8>,
-    /// What to add to the reply that gdbstub is writing.
-    pub reply_suffix: &'static [u8],
+/// Either kind of socket reads and writes alike, and this type sends without raising SIGPIPE.
+pub struct Socket(TcpStream);
+
+impl Socket {
+    pub fn new(socket: impl AsFd) -> io::Result<Self> {
+        Ok(Self(descriptor::out_of_the_way(socket)?.into()))
+    }
+
+    pub fn descriptor(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+
+    /// Sets whether input, or a connection to the listener, pauses a guest thread.
+    pub fn signal_input(&self, enabled: bool) -> io::Result<()> {
+        linux::pause_on_input(self.0.as_fd(), enabled)
+    }
+
+    pub fn has_input(&self) -> bool {
+        linux::is_readable(self.descriptor())
+    }
 }
 
-impl Link {
-    pub fn listen(mut endpoint: Endpoint) -> io::Result<Self> {
+pub struct Listener {
+    endpoint: Endpoint,
+    pub socket: Socket,
+}
+
+impl Listener {
+    pub fn bind(mut endpoint: Endpoint) -> io::Result<Self> {
         let socket = match &mut endpoint {
             Endpoint::Tcp(address) => {
                 let listener = TcpListener::bind(*address)?;
                 *address = listener.local_addr()?;
-                descriptor::out_of_the_way(listener)?
+                Socket::new(listener)?
             }
-            Endpoint::Unix(path) => descriptor::out_of_the_way(UnixListener::bind(path)?)?,
+            Endpoint::Unix(path) => Socket::new(UnixListener::bind(path)?)?,
         };
 
         let _ = writeln!(io::stderr(), "dbt: waiting for gdb on {endpoint}");
@@ -94,78 +113,82 @@ impl Link {
             // The guest may change its working folder before the file is removed.
             *path = std::path::absolute(&*path)?;
         }
-        Ok(Self { endpoint, socket: socket.into(), output: Vec::new(), reply_suffix: b"" })
+        Ok(Self { endpoint, socket })
     }
 
-    /// Removes the socket's file, if gdb never came.
-    pub fn abandon(self) {
-        if let Endpoint::Unix(path) = self.endpoint {
+    /// This can fail, since the guest may have changed its root or its user by now.
+    pub fn remove_file(&self) {
+        if let Endpoint::Unix(path) = &self.endpoint {
             let _ = fs::remove_file(path);
         }
     }
 
-    pub fn descriptor(&self) -> RawFd {
-        self.socket.as_raw_fd()
-    }
-
-    pub fn accept(&mut self) -> io::Result<()> {
-        self.signal_input(false)?;
-        let listener = OwnedFd::from(self.socket.try_clone()?);
+    pub fn accept(self) -> io::Result<Link> {
+        self.socket.signal_input(false)?;
+        let listener = OwnedFd::from(self.socket.0.try_clone()?);
         let connection: OwnedFd = match &self.endpoint {
             Endpoint::Tcp(_) => {
                 let (stream, _) = TcpListener::from(listener).accept()?;
                 stream.set_nodelay(true)?;
                 stream.into()
             }
-            Endpoint::Unix(path) => {
-                let (stream, _) = UnixListener::from(listener).accept()?;
-                // The guest may have changed its root or its user by now.
-                let _ = fs::remove_file(path);
-                stream.into()
-            }
+            Endpoint::Unix(_) => UnixListener::from(listener).accept()?.0.into(),
         };
-        let mut own = OwnedFd::from(std::mem::replace(&mut self.socket, connection.into()));
-        let moved = rustix::io::dup3(&self.socket, &mut own, DupFlags::CLOEXEC);
-        self.socket = own.into();
-        Ok(moved?)
+        self.remove_file();
+        let mut own = OwnedFd::from(self.socket.0);
+        rustix::io::dup3(connection, &mut own, DupFlags::CLOEXEC)?;
+        Ok(Link { socket: Socket(own.into()), dialect: Dialect::empty() })
     }
+}
 
-    /// Sets whether input, or a connection to the listener, pauses a guest thread.
-    pub fn signal_input(&self, enabled: bool) -> io::Result<()> {
-        linux::pause_on_input(self.socket.as_fd(), enabled)
-    }
+/// The connection. It reads no byte ahead, since another process may take it over.
+pub struct Link {
+    pub socket: Socket,
+    pub dialect: Dialect,
+}
 
-    pub fn has_input(&self) -> bool {
-        linux::is_readable(self.descriptor())
-    }
-
+impl Link {
     /// Drops what gdb sent while the guest ran. That can only be Ctrl-C, and any stop answers it.
     pub fn discard_input(&mut self) -> io::Result<()> {
-        while self.has_input() {
+        while self.socket.has_input() {
             self.read()?;
         }
         Ok(())
     }
 
-    /// A whole packet with its frame, or one byte that is outside any packet.
-    pub fn read_message(&mut self) -> io::Result<Vec<u8>> {
-        const MAX_BYTES: usize = 1 << 20;
-        let mut message = vec![self.read()?];
-        while message[0] == b'$' && body(&message).is_none() && message.len() < MAX_BYTES {
-            message.push(self.read()?);
+    /// The body of the next packet, which is framed as `$BODY#CHECKSUM`.
+    pub fn receive(&mut self) -> io::Result<String> {
+        loop {
+            // Between packets come acknowledgements, and a Ctrl-C that crossed the stop reply.
+            while self.read()? != b'$' {}
+            let mut body = Vec::new();
+            loop {
+                match self.read()? {
+                    b'#' => break,
+                    _ if body.len() == PACKET_BYTES => {
+                        return Err(io::Error::other("it sent an overlong packet"));
+                    }
+                    byte => body.push(byte),
+                }
+            }
+            let digits = [self.read()?, self.read()?];
+            let is_intact = digits.eq_ignore_ascii_case(checksum(&body).as_bytes());
+            if !self.dialect.contains(Dialect::NO_ACKS) {
+                self.socket.0.write_all(if is_intact { b"+" } else { b"-" })?;
+            }
+            if is_intact {
+                return Ok(String::from_utf8_lossy(&body).into());
+            }
         }
-        Ok(message)
     }
 
-    /// Queues bytes that do not come from gdbstub.
-    pub fn send(&mut self, bytes: &[u8]) {
-        self.output.extend(bytes);
+    pub fn send(&mut self, body: &[u8]) -> io::Result<()> {
+        self.socket.0.write_all(&[b"$", body, b"#", checksum(body).as_bytes()].concat())
     }
 
     fn read(&mut self) -> io::Result<u8> {
-        gdbstub::conn::Connection::flush(self)?;
         let mut byte = [0];
-        match self.socket.read_exact(&mut byte) {
+        match self.socket.0.read_exact(&mut byte) {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                 Err(io::Error::other("it closed the connection"))
             }
@@ -174,41 +197,8 @@ impl Link {
     }
 }
 
-impl gdbstub::conn::Connection for Link {
-    type Error = io::Error;
-
-    fn write(&mut self, byte: u8) -> io::Result<()> {
-        self.output.push(byte);
-        Ok(())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        if let Some(start) = self.output.iter().position(|&byte| byte == b'$')
-            && let Some(reply) =
-                body(&self.output[start..]).filter(|_| !self.reply_suffix.is_empty())
-        {
-            let longer = frame(&[reply, std::mem::take(&mut self.reply_suffix)].concat());
-            self.output.splice(start.., longer);
-        }
-
-        Write::write_all(&mut self.socket, &self.output)?;
-        self.output.clear();
-        Ok(())
-    }
-}
-
-/// `$BODY#CHECKSUM`.
-pub fn frame(body: &[u8]) -> Vec<u8> {
-    let checksum = body.iter().fold(0, |sum: u8, &byte| sum.wrapping_add(byte));
-    [b"$", body, format!("#{checksum:02x}").as_bytes()].concat()
-}
-
-/// What is inside the frame, if `message` is a whole packet.
-pub fn body(message: &[u8]) -> Option<&[u8]> {
-    match message {
-        [b'$', body @ .., b'#', _, _] => Some(body),
-        _ => None,
-    }
+fn checksum(body: &[u8]) -> String {
+    syntax::to_hex(&[body.iter().fold(0, |sum: u8, &byte| sum.wrapping_add(byte))])
 }
 
 #[cfg(test)]

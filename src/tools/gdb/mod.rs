@@ -8,27 +8,33 @@
 //!
 //! While the guest runs, input on the socket raises a signal that brings some thread to
 //! [`Debugger::before_resume`]. That is how Ctrl-C and a late connection are noticed.
+//!
+//! The connection outlasts an `execve`, and passes to a [`child`] if gdb follows that.
 
-mod arch;
+mod child;
 mod description;
-mod extensions;
 mod files;
 mod inferior;
 mod link;
 mod registers;
+mod requests;
 mod session;
+mod signals;
+mod syntax;
 mod thread_local;
 
 use std::io;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
+use self::child::Child;
 use self::inferior::{Event, Order};
-use self::link::Link;
 pub use self::link::Options;
+use self::link::{Link, Listener, Socket};
 use self::registers::Registers;
-use self::session::Session;
-use crate::linux::{Debugger, Resume, SigInfo, ThreadView};
+use self::session::{Phase, Session};
+use self::syntax::Dialect;
+use crate::linux::{self, Bequest, Debugger, InheritedSession, Resume, SigInfo, ThreadView};
 
 pub struct Gdb {
     session: Mutex<Session>,
@@ -41,12 +47,24 @@ type Locked<'a> = MutexGuard<'a, Session>;
 
 impl Gdb {
     pub fn listen(Options { endpoint, suspends }: Options) -> io::Result<Self> {
-        let link = Link::listen(endpoint)?;
-        Ok(Self {
-            descriptor: link.descriptor(),
-            session: Mutex::new(Session::new(link, suspends)),
-            changed: Condvar::new(),
-        })
+        let listener = Listener::bind(endpoint)?;
+        let phase = if suspends { Phase::Accepting } else { Phase::Starting };
+        Ok(Self::new(listener.socket.descriptor(), phase(listener)))
+    }
+
+    /// Takes over from the last program. `None` if this is a child that gdb has not followed.
+    pub fn inherit(InheritedSession { connection, line, state }: InheritedSession) -> Option<Self> {
+        // Whatever gdb told the child concerns the last program, and is void after an exec.
+        if let Some(line) = line {
+            child::await_packets(line.into())?;
+        }
+        let link =
+            Link { socket: Socket::new(connection).ok()?, dialect: Dialect::from_bits(state)? };
+        Some(Self::new(link.socket.descriptor(), Phase::Inherited(link)))
+    }
+
+    fn new(descriptor: RawFd, phase: Phase) -> Self {
+        Self { session: Mutex::new(Session::new(phase)), changed: Condvar::new(), descriptor }
     }
 
     fn lock(&self) -> Locked<'_> {
@@ -134,7 +152,51 @@ impl Debugger for Gdb {
         self.lock().report_exit(wait_status);
     }
 
+    fn fork(&self, make: &mut dyn FnMut() -> Option<i32>) -> bool {
+        // The child must not find the session half changed.
+        let mut session = self.lock();
+        let (parents_end, childs_end) = session.follower().and_then(|_| child::line().ok()).unzip();
+        let (pid, tid) = (make(), linux::thread_id());
+        if pid == Some(0) {
+            drop(parents_end);
+            session.enter_child(tid, childs_end.and_then(child::await_packets));
+            return session.is_attached();
+        }
+        session.inferior.thread(tid).child =
+            pid.zip(parents_end).map(|(pid, line)| Child::new(pid, line));
+        true
+    }
+
+    fn vfork(&self, make: &mut dyn FnMut(Option<Bequest>) -> Option<i32>) {
+        let bequest = self.lock().follower().map(bequest);
+        let Some((bequest, Ok((parents_end, childs_end)))) =
+            bequest.map(|bequest| (bequest, child::line()))
+        else {
+            make(None);
+            return;
+        };
+        let heir = make(Some(Bequest { line: childs_end.as_raw_fd(), ..bequest }));
+        self.lock().inferior.thread(linux::thread_id()).child =
+            heir.map(|pid| Child::new(pid, parents_end));
+    }
+
+    fn exec(&self, attempt: &mut dyn FnMut(Option<Bequest>)) {
+        // The lock keeps other threads from starting a conversation that the exec would cut short.
+        let mut session = self.lock();
+        if session.inferior.thread(linux::thread_id()).order == Order::Hold {
+            return;
+        }
+        // The signal for input would kill the next dbt before it had a handler.
+        let link = session.follower().filter(|link| link.socket.signal_input(false).is_ok());
+        attempt(link.map(bequest));
+        let _ = link.map(|link| link.socket.signal_input(true));
+    }
+
     fn descriptor(&self) -> RawFd {
         self.descriptor
     }
+}
+
+fn bequest(link: &Link) -> Bequest {
+    Bequest { connection: link.socket.descriptor(), line: -1, state: link.dialect.bits() }
 }

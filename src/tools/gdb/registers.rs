@@ -7,27 +7,6 @@ use crate::guest::scalable::{self, Granules};
 use crate::guest::state::{CpuState, SIGNATURE_BITS};
 use crate::linux::ThreadView;
 
-/// The contents of a `g` or `G` packet.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Packet(Vec<u8>);
-
-impl gdbstub::arch::Registers for Packet {
-    type ProgramCounter = u64;
-
-    fn pc(&self) -> u64 {
-        self.0.as_chunks().0.get(32).copied().map_or(0, u64::from_le_bytes)
-    }
-
-    fn gdb_serialize(&self, write_byte: impl FnMut(Option<u8>)) {
-        self.0.iter().copied().map(Some).for_each(write_byte);
-    }
-
-    fn gdb_deserialize(&mut self, bytes: &[u8]) -> Result<(), ()> {
-        self.0 = bytes.into();
-        Ok(())
-    }
-}
-
 /// A copy of the registers of a thread that is parked.
 ///
 /// gdb learns their sizes once, but each thread can change its vector length. So SVE's have the
@@ -48,7 +27,8 @@ impl Registers {
         (*thread.state, *thread.granules) = (self.state, *self.granules);
     }
 
-    pub fn packet(&self) -> Packet {
+    /// The contents of a `g` or `G` packet.
+    pub fn packet(&self) -> Vec<u8> {
         let mut copy = self.clone();
         let mut vectors = copy.vector_image();
         let mut bytes = copy.writable_fields(&mut vectors).map(|field| &*field).concat();
@@ -59,12 +39,12 @@ impl Registers {
         if self.cpu.has(Feature::PAuth) {
             bytes.extend([SIGNATURE_BITS; 2].as_bytes());
         }
-        Packet(bytes)
+        bytes
     }
 
     /// These registers with gdb's changes, or `None` if the packet is too short.
-    pub fn changed_by(&self, Packet(bytes): &Packet) -> Option<Self> {
-        let (mut new, mut vectors, mut rest) = (self.clone(), self.vector_image(), &bytes[..]);
+    pub fn changed_by(&self, bytes: &[u8]) -> Option<Self> {
+        let (mut new, mut vectors, mut rest) = (self.clone(), self.vector_image(), bytes);
         for field in new.writable_fields(&mut vectors) {
             field.copy_from_slice(rest.split_off(..field.len())?);
         }
