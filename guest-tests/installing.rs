@@ -69,7 +69,7 @@ fn the_manual_and_the_man_page_name_every_option_and_variable() {
     let page = fs::read_to_string(folder.join("pages/dbt-run.1")).unwrap().replace("\\-", "-");
     let manual = fs::read_to_string(repository("docs/usage.md")).unwrap();
     let help = Run::subcommand(["run", "--help"]).finish().succeeds().stdout_has("DBT_SYSROOT");
-    let words = help.stdout.split(|c: char| c.is_whitespace() || "=,".contains(c));
+    let words = help.stdout.split(|c: char| c.is_whitespace() || "=,[".contains(c));
     for name in words.filter(|word| word.starts_with("--") || word.starts_with("DBT_")) {
         assert!(page.contains(name), "the man page lacks {name}");
         assert!(manual.contains(name), "docs/usage.md lacks {name}");

@@ -11,12 +11,17 @@ use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, ValueHint};
 
 use super::cache::{FOLDER_VARIABLE, Starter};
 use super::options::{DebugOptions, EngineOptions, SystemOptions, TranslationOptions};
+use super::variables::name_of;
 use super::{Failure, os_str, qemu};
 use crate::host::{Backend, NativeBackend};
 use crate::linux::{self, Guest, Launch, Program, Relaunch};
 
 /// Options that do not carry over to a program that the guest execs.
 const FIRST_PROGRAM_ONLY: [&str; 2] = ["gdb", "stack_size"];
+
+/// Options that carry over an exec through binfmt_misc too, where the rest depend on the guest's
+/// environment. A test that lost one would pass for the wrong reason.
+const LASTING_OPTIONS: [&str; 3] = ["--strict", "--weak-memory", "--page-size"];
 
 /// Variables that dbt reads and that have no option. They carry over an exec even if the guest
 /// drops them.
@@ -75,8 +80,18 @@ pub fn with_options(
     next_exec: NextExec,
 ) -> Result<(), Failure> {
     let program = [c"--", &guest.program.path];
-    let (args, relaunch) = parse(options.iter().map(AsRef::as_ref).chain(program).map(os_str))?;
-    launch(guest, args, Relaunch { through_kernel: next_exec == NextExec::Kernel, ..relaunch })
+    let words = options.iter().map(AsRef::as_ref).chain(program).map(os_str);
+    let (args, mut relaunch) = parse(words)?;
+    if next_exec == NextExec::Kernel {
+        relaunch.through_kernel = true;
+        relaunch.lasting_options = relaunch.options.clone();
+        relaunch.lasting_options.retain(|option| is_lasting(option));
+    }
+    launch(guest, args, relaunch)
+}
+
+pub fn is_lasting(option: &CStr) -> bool {
+    LASTING_OPTIONS.iter().any(|name| name_of(option) == name.as_bytes())
 }
 
 fn launch(guest: Guest, args: Args, relaunch: Relaunch) -> Result<(), Failure> {
@@ -110,6 +125,7 @@ fn parse<'a>(words: impl Iterator<Item = &'a OsStr>) -> Result<(Args, Relaunch),
     let mut relaunch = Relaunch {
         options: parser.get_arguments().filter_map(|arg| inherited_option(arg, &matches)).collect(),
         through_kernel: false,
+        lasting_options: Vec::new(),
         variables: INHERITED_VARIABLES.iter().filter_map(|name| inherited_variable(name)).collect(),
     };
     let args = Args::from_arg_matches_mut(&mut matches)?;

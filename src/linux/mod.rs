@@ -95,4 +95,4 @@ pub use observe::{
 pub use sys::heap::Heap;
 pub use sys::kernel::is_readable;
 pub use sys::startup::StartVectors;
-pub use task::inheritance::{inherited_session, is_inheritance};
+pub use task::inheritance::{inherited_options, inherited_session, is_inheritance};

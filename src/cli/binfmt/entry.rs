@@ -8,7 +8,7 @@
 //! libraries, a store holds code, and a trace or a crash report shows memory. So for such a program
 //! dbt forgets its whole environment, and takes only the registered defaults.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 
 use super::copy;
 use crate::cli::run::{self, NextExec};
@@ -46,11 +46,14 @@ impl Start {
                 !variables::is_setting(entry) || crate::linux::is_inheritance(entry)
             });
         }
+        let mut inherited = crate::linux::inherited_options(&guest.envp);
+        inherited.retain(|option| privilege == Privilege::Ordinary && run::is_lasting(option));
         let mut options = Vec::from_iter(qemu::default_cpu_option());
         options.extend(match privilege {
             Privilege::Ordinary => qemu::apply_variables(&mut guest.envp)?,
             Privilege::Unreadable | Privilege::Raised => GUARDED_OPTIONS.into(),
         });
+        options.extend(inherited.iter().map(CString::as_c_str));
         run::with_options(guest, &options, NextExec::Kernel)
     }
 }

@@ -56,6 +56,8 @@ pub struct Relaunch {
     /// binfmt_misc started this dbt and will start the next, even in a root that holds neither dbt
     /// nor /proc.
     pub through_kernel: bool,
+    /// The next dbt then has only the guest's environment for its settings, and these options.
+    pub lasting_options: Vec<CString>,
 }
 
 impl Guest {

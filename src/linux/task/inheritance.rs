@@ -30,12 +30,15 @@ pub struct Inheritance {
     pub vector_length: Option<u64>,
     /// The next dbt reads this before the rest, with [`inherited_session`].
     bequest: Option<Bequest>,
+    /// It reads these first too, with [`inherited_options`].
+    options: Vec<CString>,
 }
 
 impl Inheritance {
     pub fn of(task: &Task) -> Self {
         Self {
             bequest: task.bequest,
+            options: task.process.relaunch.lasting_options.clone(),
             filters: task.seccomp.filters().to_vec(),
             vector_length: task.extensions.length_after_exec,
             denies_write_execute: task.process.space().denial == Denial::Inherited,
@@ -53,7 +56,8 @@ impl Inheritance {
         let tracing = self.tracing.as_ref().map(|tracing| variable("TRACING", tracing.as_bytes()));
         let length = self.vector_length.map(|request| variable("SVE", request.as_bytes()));
         let bequest = self.bequest.map(|bequest| variable("GDB", bequest.as_bytes()));
-        filters.chain(denial).chain(tracing).chain(length).chain(bequest).collect()
+        let options = self.options.iter().map(|option| variable("OPTION", option.as_bytes()));
+        filters.chain(denial).chain(tracing).chain(length).chain(bequest).chain(options).collect()
     }
 
     /// Takes the entries off `envp`. Anyone can write them, so a program that has gained
@@ -98,6 +102,15 @@ pub fn inherited_session(envp: &[&CStr]) -> Option<InheritedSession> {
     let take =
         |descriptor| kernel::duplicate(descriptor).ok().inspect(|_| kernel::close(descriptor));
     Some(InheritedSession { connection: take(connection)?, line: take(line), state })
+}
+
+/// The last program's `Relaunch::lasting_options`, in their order. Anyone can write them.
+pub fn inherited_options(envp: &[&CStr]) -> Vec<CString> {
+    let entries = envp.iter().rev().map_while(|entry| parse(entry));
+    let options = entries.filter(|&(name, _)| name == "OPTION");
+    let mut options = Vec::from_iter(options.flat_map(|(_, bytes)| CString::new(bytes)));
+    options.reverse();
+    options
 }
 
 /// Whether an entry of the environment claims to be part of an [`Inheritance`].

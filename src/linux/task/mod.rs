@@ -129,7 +129,7 @@ impl Task {
 
     /// The process is about to end, with a status as `wait` encodes it.
     pub fn finish_process(&self, wait_status: i32) {
-        self.process.report_seed(wait_status);
+        self.process.report_checks(wait_status);
         self.debugger().inspect(|debugger| debugger.process_exiting(wait_status));
         self.finish_program(Ending::Exit);
     }

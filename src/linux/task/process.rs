@@ -68,18 +68,18 @@ impl Process {
     }
 
     /// If the process has failed, prints what the checking modes know of the cause.
-    pub fn report_seed(&self, wait_status: i32) {
+    pub fn report_checks(&self, wait_status: i32) {
         // A fork may have copied the lock while another thread held it.
         if let Ok(Some((pc, rule))) = self.broken_rule.try_lock().map(|broken| *broken)
             && wait_status != 0
         {
             self.report_rule(pc, rule);
         }
-        self.report_weak_seed(wait_status);
+        self.report_seed(wait_status);
     }
 
     /// A child often exits with an error as a matter of course, so only its crash counts.
-    fn report_weak_seed(&self, wait_status: i32) {
+    fn report_seed(&self, wait_status: i32) {
         let Some(Seed { number, owner }) = self.cpu.checks.weak_memory else { return };
         let has_crashed =
             libc::WIFSIGNALED(wait_status) && SigSet::DUMPING.contains(libc::WTERMSIG(wait_status));
