@@ -162,7 +162,8 @@ fn set_id_programs_get_their_ids_and_none_of_their_callers_settings() {
         dbt binfmt install --credentials --set DBT_KERNEL_RELEASE=5.1 >/dev/null
         ./show seteuid 7 ./show ids
         for program in suid sgid closed; do
-            caller ./$program ids
+            # This offers standard output as a connection to gdb.
+            caller DBT_INHERITED_GDB=01000000ffffffff00000000 ./$program ids
             caller DBT_KERNEL_RELEASE=6.6 QEMU_UNAME=6.6 DBT_STRACE=1 QEMU_CPU=z80 ./$program uname
             caller ./$program abort 2>&1 | grep backtrace || true
         done
