@@ -211,7 +211,7 @@ impl Mapped {
             breakpoints: Mutex::default(),
             tracees: Tracees::default(),
             broken_rule: None.into(),
-            is_fork: false.into(),
+            has_lost_debugger: false.into(),
             run_task: run::run_task,
             dump_core: coredump::dump,
             freezer: Default::default(),

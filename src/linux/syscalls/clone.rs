@@ -157,7 +157,7 @@ fn fork_under_debugger(parent: &mut Task, child: &HostClone) -> SysResult {
         None => true,
     };
     if !is_debugged && process.debugger().is_some() {
-        process.is_fork.store(true, Ordering::Relaxed);
+        process.has_lost_debugger.store(true, Ordering::Relaxed);
     }
     result
 }

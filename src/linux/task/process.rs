@@ -40,8 +40,8 @@ pub struct Process {
     pub tracees: Tracees,
     /// Under `--strict`, the latest instruction that has had a signal for breaking a rule.
     pub broken_rule: Mutex<Option<(GuestAddr, Rule)>>,
-    /// Whether this is a forked child of the process that dbt started.
-    pub is_fork: AtomicBool,
+    /// Whether this is a forked child that the debugger has not followed.
+    pub has_lost_debugger: AtomicBool,
     /// The loop that runs a thread until it calls `exit`, and returns its status. That loop serves
     /// `clone`, which needs it in turn for each new thread.
     pub run_task: fn(&mut Task) -> i32,
@@ -60,7 +60,7 @@ impl Process {
     }
 
     pub fn debugger(&self) -> Option<&'static dyn Debugger> {
-        self.observers.debugger.filter(|_| !self.is_fork.load(Ordering::Relaxed))
+        self.observers.debugger.filter(|_| !self.has_lost_debugger.load(Ordering::Relaxed))
     }
 
     pub fn report_rule(&self, pc: GuestAddr, rule: Rule) {
