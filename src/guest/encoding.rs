@@ -93,7 +93,7 @@ pub struct Row {
     pub index: u8,
     reads_flags: bool,
     sets_flags: bool,
-    traps: bool,
+    pub traps: bool,
     is_distinct: bool,
     operands: [Operand; 4],
 }

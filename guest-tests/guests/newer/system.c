@@ -72,8 +72,10 @@ static void frames(void) {
 }
 
 static void *volatile fault_address;
+static volatile uint8_t v0_at_fault;
 
-static void open_page(int, siginfo_t *info, void *) {
+static void open_page(int, siginfo_t *info, void *frame) {
+    v0_at_fault = ((struct fpsimd_context *)((ucontext_t *)frame)->uc_mcontext.__reserved)->vregs[0];
     fault_address = info->si_addr;
     mprotect((void *)((uintptr_t)info->si_addr & -PAGE), PAGE, RW);
 }
@@ -92,7 +94,8 @@ static void faults(void) {
     CHECK(LOADED("ptrue p0.b", "ldnf1b", end) == 0);
     CHECK(LOADED("ptrue p1.b\nptrue p2.b, vl8\nnot p0.b, p1/z, p2.b", "ldff1b", end - 20) == 84020);
     CHECK(!fault_address);
-    CHECK(LOADED("ptrue p0.b", "ld1b", end - 20) == 140064 && fault_address == end);
+    CHECK(LOADED("ptrue p0.b\nmov z0.b, #9", "ld1b", end - 20) == 140064 && fault_address == end);
+    CHECK(v0_at_fault == 9);
 }
 
 static void copies(void) {

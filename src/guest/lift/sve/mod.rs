@@ -160,6 +160,11 @@ impl Lifter<'_> {
     }
 
     fn set_pieces(&mut self, slot: u32, pieces: &Pieces) {
+        let mut pieces = *pieces;
+        if self.row.traps && self.granules() > 1 && slot < PREDICATES {
+            // Without this copy, Vn would be written before a later granule's load has faulted.
+            pieces[0] = self.ir.copy(pieces[0]);
+        }
         for (granule, piece) in pieces[..self.granules()].iter().enumerate() {
             self.set_piece(slot, granule, *piece);
         }
