@@ -33,15 +33,22 @@ fn random_words_at_512_bits_optimized_for_the_least_host() {
 }
 
 /// Hot loops have a fast copy, which must hand over to the general one at the right turn.
-#[test]
-fn loops_agree_with_qemu() {
+fn loops_agree_with_qemu(vector_bytes: &str, host_features: &str) {
     let program = Build::file("newer/loops.c").flags(["-O3", "-march=armv9-a"]).finish();
-    for (bytes, features) in [("16", "baseline"), ("64", "native")] {
-        let expected = Run::qemu(&program).options(["-cpu", "max"]).args([bytes]).finish();
-        let run = Run::dbt(&program).options(["--cpu", "max", "--hot-threshold", "20"]);
-        let run = if features == "native" { run } else { run.env("DBT_HOST_FEATURES", features) };
-        run.args([bytes]).finish().succeeds().prints(&expected.succeeds().stdout);
-    }
+    let expected = Run::qemu(&program).options(["-cpu", "max"]).args([vector_bytes]).finish();
+    let run = Run::dbt(&program).options(["--cpu", "max", "--hot-threshold", "20"]);
+    let outcome = run.env("DBT_HOST_FEATURES", host_features).args([vector_bytes]).finish();
+    outcome.succeeds().prints(&expected.succeeds().stdout);
+}
+
+#[test]
+fn loops_at_128_bits_for_the_least_host() {
+    loops_agree_with_qemu("16", "baseline");
+}
+
+#[test]
+fn loops_at_512_bits() {
+    loops_agree_with_qemu("64", "native");
 }
 
 #[test]

@@ -158,6 +158,7 @@ impl<B: Backend> Translator<B> {
             Scope::First => Kind::First,
             Scope::Optimized(_) => Kind::Optimized,
         };
+        buffers.builder.is_unobserved = buffers.kind == Kind::Optimized && !precise_faults;
         if let Scope::Optimized(profile) = scope {
             buffers.discovery.build(request, profile, self.cpu, &mut buffers.builder);
             buffers.flags.is_exact = precise_faults;

@@ -77,7 +77,7 @@ pub struct Request<'a> {
     /// Whether the code must work wherever its image is loaded.
     pub relocatable: bool,
     /// Whether a fault must show even dead registers. A JIT's handler may go on at code that reads
-    /// them.
+    /// them. It is also set once others can see the memory of a guest that has FEAT_LSE2.
     pub precise_faults: bool,
 }
 
