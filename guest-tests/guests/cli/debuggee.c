@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 int scale(int value);
@@ -86,10 +87,10 @@ int main(int argc, char **argv) {
     } else if (!strcmp(scene, "last")) {
         return getenv("DBT_INHERITED_GDB") ? 1 : scale(4);
     } else if (!strcmp(scene, "every-signal")) {
-        // glibc's `raise` refuses the two signals that it keeps for itself.
+        // glibc's functions refuse the two signals that it keeps for itself, and its `posix_spawn` leaves them ignored.
         for (int number = 1; number <= 64; number++)
             if (number != SIGKILL && number != SIGSTOP && number != SIGSTKFLT) {
-                if (number != 32 && number != 33) signal(number, note);
+                syscall(SYS_rt_sigaction, number, (void *[4]){note}, NULL, 8);
                 kill(getpid(), number);
             }
     }
