@@ -214,6 +214,20 @@ pub fn operation_word(op: &Op) -> u64 {
 /// # Safety
 /// `context` is the calling thread's own.
 pub unsafe extern "C" fn evaluate(context: *mut Context, operation: u64) {
+    // Profilers read a clock in their inner loops, so that skips the set-up of the general case.
+    if operation as u8 != Opcode::ReadClock as u8 {
+        // SAFETY: by the same contract.
+        return unsafe { evaluate_any(context, operation) };
+    }
+    // SAFETY: other threads touch only the lookup table, which this borrow leaves out.
+    let argument = unsafe { &mut (*context).arguments[0] };
+    *argument = nanoseconds(*argument as i32).unwrap_or(u64::MAX).into();
+}
+
+/// # Safety
+/// As for [`evaluate`].
+#[inline(never)]
+unsafe fn evaluate_any(context: *mut Context, operation: u64) {
     let [opcode, lane, width, ..] = operation.to_le_bytes().map(u32::from);
     if opcode == Opcode::Execute as u32
         && let Some(event) = Event::of_routine((operation >> 32) as u32)
@@ -227,10 +241,6 @@ pub unsafe extern "C" fn evaluate(context: *mut Context, operation: u64) {
     let (cpu, arguments, events) =
         unsafe { (&mut (*context).cpu, &mut (*context).arguments, &mut (*context).events) };
     events.evaluations += 1;
-    if op.opcode == Opcode::ReadClock {
-        arguments[0] = nanoseconds(arguments[0] as i32).unwrap_or(u64::MAX).into();
-        return;
-    }
     let mut fpsr = cpu.fpsr as u32;
     arguments[0] = if op.opcode == Opcode::Execute {
         // SAFETY: as above.
