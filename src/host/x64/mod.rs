@@ -65,12 +65,10 @@ impl super::Backend for Backend {
     }
 
     fn idioms(&self) -> Idioms {
-        let lacking = if self.features.contains(Features::AVX512) {
-            Idioms::empty()
-        } else {
-            Idioms::VECTOR_ROTATE
-        };
-        Idioms::all() - lacking
+        let mut idioms = Idioms::all();
+        idioms.set(Idioms::VECTOR_ROTATE, self.features.contains(Features::AVX512));
+        idioms.set(Idioms::PLAIN_SHA256, !self.features.contains(Features::SHA));
+        idioms
     }
 
     fn clobbers_flags(&self, region: &Region, op: &Op) -> bool {

@@ -62,6 +62,10 @@ const INSTRUCTIONS: &[&str] = &[
     "$0 = Narrow.16x4 $V | $1 = Narrow.16x4 $W | $U = Permute.64x2 $0, $1 Zip1",
     "$U = VectorShiftRight.32x4 $V (Unsigned, $N) | $0 = VectorShiftLeft.32x4 $V $R \
         | $1 = VectorAnd.32x4 $U, $P | $U = VectorOr.32x4 $1, $0",
+    "$0 = Sha256Rounds.32x4 $V, $W, $U Abcd | $U = Sha256Rounds.32x4 $V, $W, $U Efgh \
+        | $U = VectorXor.8x16 $U, $0",
+    "$U = Sha256Schedule0.32x4 $V, $W",
+    "$U = Sha256Schedule1.32x4 $U, $V, $W",
     "StoreGranule $V $L",
     "StoreGranule $P $L",
     "$U = LoadGranule $L",

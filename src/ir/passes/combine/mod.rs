@@ -13,6 +13,7 @@
 mod division;
 mod numbering;
 mod rules;
+mod sha256;
 
 use self::numbering::Numbering;
 use crate::ir::{BlockId, Class, Effects, Family, Op, Opcode, Region, Size, Value};
@@ -28,6 +29,8 @@ bitflags::bitflags! {
         /// Lanes of 32 and 64 bits can be rotated.
         const VECTOR_ROTATE = 1 << 2;
         const SLOW_DIVISION = 1 << 3;
+        /// SHA-256 has no instructions.
+        const PLAIN_SHA256 = 1 << 4;
     }
 }
 

@@ -184,6 +184,12 @@ impl Numbering {
         self.holder(*self.known.get(&key)?)
     }
 
+    /// Records that an operation which is not in the block would give `value`.
+    pub fn equate(&mut self, region: &Region, op: &Op, value: Value) {
+        let (key, number) = (self.key(region, op), self.number(value));
+        self.known.extend(key.map(|key| (key, number)));
+    }
+
     /// Records an operation that is now in the block.
     pub fn define(&mut self, region: &Region, op: &Op) {
         let operands = op.args.map(|arg| self.number(arg));

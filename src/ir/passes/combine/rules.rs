@@ -1,4 +1,5 @@
-//! The rules. Each has a case in `golden/combine.ir`, which also runs it in the interpreter.
+//! The rules. Each has a case in `golden/combine.ir`, which also runs it in the interpreter. The
+//! long ones of SHA-256 are tried only on random regions.
 
 use super::numbering::{ByteMap, as_shuffle};
 use super::{Combiner, Idioms, Rewrite, is_pure, is_whole};
@@ -33,13 +34,21 @@ rules! {
     TableLookup => split_table_lookup if BYTE_SHUFFLE;
     MulLong | MulLongByLane => split_long_multiply if EVEN_LANE_MULTIPLY;
     DivSigned | DivUnsigned => divide_by_multiplying if SLOW_DIVISION;
+    Sha256Rounds => sha256_rounds if PLAIN_SHA256;
+    Sha256Schedule0 => sha256_schedule0 if PLAIN_SHA256;
+    Sha256Schedule1 => sha256_schedule1 if PLAIN_SHA256;
 }
 
 /// In a [`ByteMap`].
 const ZERO_BYTE: u8 = u8::MAX;
 
 /// An operation on whole vectors, above whose width no operand has anything.
-fn whole<const N: usize>(opcode: Opcode, lane: Size, args: [Value; N], detail: impl Detail) -> Op {
+pub(super) fn whole<const N: usize>(
+    opcode: Opcode,
+    lane: Size,
+    args: [Value; N],
+    detail: impl Detail,
+) -> Op {
     Op { aux: 0b111, ..Op::new(opcode, Type::vector(lane, Size::Q128), args, detail) }
 }
 
