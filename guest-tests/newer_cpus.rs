@@ -54,7 +54,10 @@ fn loops_at_512_bits() {
 #[test]
 fn lengths_frames_faults_signatures_and_landing_pads() {
     let program = Build::file("newer/system.c").finish();
-    Run::dbt(program).options(["--cpu", "max"]).finish().succeeds().prints("ok\n");
+    for host_features in ["native", "baseline"] {
+        let run = Run::dbt(&program).options(["--cpu", "max"]);
+        run.env("DBT_HOST_FEATURES", host_features).finish().succeeds().prints("ok\n");
+    }
 }
 
 #[test]

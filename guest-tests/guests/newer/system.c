@@ -98,6 +98,44 @@ static void faults(void) {
     CHECK(v0_at_fault == 9);
 }
 
+static void return_from_fault(int, siginfo_t *, void *frame) {
+    mcontext_t *context = &((ucontext_t *)frame)->uc_mcontext;
+    fault_address = (void *)context->pc;
+    context->pc = context->regs[30];
+}
+
+// A load with no active lane completes even as the last word of a mapping. Only the next fetch faults.
+static void inactive_lanes(void) {
+    enum { LD1RD = 0x85c0e000, GATHER = 0xc5a0c000 };
+    handle(SIGSEGV, return_from_fault, 0);
+    for (uint32_t *load = (uint32_t[]){LD1RD, GATHER, 0}; *load; load++) {
+        char *page = page_before_hole();
+        uint32_t *last = memcpy(page + PAGE - 4, load, 4);
+        mprotect(page, PAGE, PROT_READ | PROT_EXEC);
+        __asm__ volatile("pfalse p0.b\nblr %0" : : "r"(last) : "x30", "v0");
+        CHECK(fault_address == last + 1);
+    }
+}
+
+static void move(char *to, char *from, uint64_t count) {
+    __asm__ volatile("cpyp [%0]!, [%1]!, %2!\ncpym [%0]!, [%1]!, %2!\ncpye [%0]!, [%1]!, %2!"
+                     : "+r"(to), "+r"(from), "+r"(count) : : "cc", "memory");
+}
+
+// A move goes on rightly after a store to either of two pages has faulted.
+static void interrupted_moves(void) {
+    char *border = mmap(NULL, 2 * PAGE, RW, ANONYMOUS, -1, 0) + PAGE, expected[128];
+    for (int turn = 0; turn < 2 * 2 * 40; turn++) {
+        int distance = turn & 1 ? 3 : -3, count = 12 + turn / 4;
+        char *to = border - count + 3, *closed = turn & 2 ? border : border - PAGE;
+        for (int i = 0; i < 128; i++) border[i - 64] = i;
+        memcpy(expected, to + distance, count);
+        mprotect(closed, PAGE, PROT_READ);
+        move(to, to + distance, count);
+        CHECK(!memcmp(to, expected, count) && to[count] == 67);
+    }
+}
+
 static void copies(void) {
     char *to = page_before_hole() + PAGE - 50, from[100], expected[100];
     for (int i = 0; i < 100; i++) from[i] = expected[i] = i;
@@ -105,10 +143,8 @@ static void copies(void) {
     uint64_t count = 100;
     __asm__ volatile("cpyfp [%0]!, [%1]!, %2!\ncpyfm [%0]!, [%1]!, %2!\ncpyfe [%0]!, [%1]!, %2!"
                      : "+r"(target), "+r"(source), "+r"(count) : : "cc", "memory");
-    CHECK(!memcmp(to, from, 100) && count == 0 && (size_t)((char *)fault_address - (to + 50)) < 16);
-    target = from + 3, source = from, count = 90;
-    __asm__ volatile("cpyp [%0]!, [%1]!, %2!\ncpym [%0]!, [%1]!, %2!\ncpye [%0]!, [%1]!, %2!"
-                     : "+r"(target), "+r"(source), "+r"(count) : : "cc", "memory");
+    CHECK(!memcmp(to, from, 100) && count == 0 && fault_address == to + 50);
+    move(from + 3, from, 90);
     CHECK(!memcmp(from + 3, expected, 90) && from[93] == 93);
 }
 
@@ -190,6 +226,8 @@ int main(int argc, char **argv) {
     faults();
     conflicts();
     copies();
+    interrupted_moves();
+    inactive_lanes();
     signatures();
     landing_pads();
     tracing();

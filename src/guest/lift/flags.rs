@@ -6,10 +6,10 @@ use crate::guest::word::{Field, field};
 use crate::ir::typed::{Int, op};
 use crate::ir::{BitField, Condition, Modifier, Shift, Type};
 
-const N: u64 = 0b1000;
-const Z: u64 = 0b0100;
-const C: u64 = 0b0010;
-const V: u64 = 0b0001;
+pub(super) const N: u64 = 0b1000;
+pub(super) const Z: u64 = 0b0100;
+pub(super) const C: u64 = 0b0010;
+pub(super) const V: u64 = 0b0001;
 /// Where the IR's flags word has V.
 const POSITION: u32 = 28;
 
@@ -45,7 +45,8 @@ impl Lifter<'_> {
         self.ir.apply(op::WriteFlags, Type::I32, word);
     }
 
-    fn nzcv(&mut self) -> Int {
+    /// The flags, in the low four bits.
+    pub(super) fn nzcv(&mut self) -> Int {
         let word = self.ir.apply(op::ReadFlags, Type::I32, ());
         self.modified(Type::I32, word, Shift::Lsr, POSITION)
     }

@@ -3,6 +3,9 @@
 //! Each is three instructions. The prologue only chooses the direction. The main one moves up to 16
 //! bytes and branches to itself until none are left, so a fault or a signal can stop it anywhere,
 //! with its progress in its registers. That leaves the epilogue nothing to do.
+//!
+//! A step of a copy never stores across a page boundary. A store that faulted halfway could have
+//! overwritten part of an overlapping source, which the step would then read again.
 
 use super::simd::shapes::BYTES;
 use super::{Lifter, encodings};
@@ -15,6 +18,8 @@ const PLAIN: Modifier = Modifier::NONE;
 /// NZCV after a prologue. N says that a copy goes backward.
 const FORWARD: u64 = 0b0010;
 const BACKWARD: u64 = 0b1010;
+const STEP_BYTES: u64 = Size::Q128.bytes() as u64;
+const SMALLEST_PAGE: u64 = 4096;
 
 // The registers are the source, the count and the destination.
 encodings! { self, Mops, [Distinct];
@@ -64,15 +69,17 @@ impl Lifter<'_> {
         self.set_nzcv(nzcv);
     }
 
-    /// Takes this step's bytes off the count. Returns their number, and their mask.
-    fn take_step(&mut self) -> (Int, Vector) {
+    /// Takes this step's bytes off the count, which are at most `room`. Returns their number, and
+    /// their mask.
+    fn take_step(&mut self, room: Int) -> (Int, Vector) {
         let count = self.x(self.word.rn());
-        // A count that no prologue has saturated may look negative.
+        // A count that no prologue has saturated may look negative. Moving its top bit down by one
+        // leaves it large and makes it positive.
         let halved = self.modified(Type::I64, count, Shift::Lsr, 1);
         let low = self.masked(count, i64::MAX as u64);
         let top = self.masked(halved, 1 << 62);
         let positive = self.ir.apply(op::Or(PLAIN), Type::I64, (low, top));
-        let bytes = self.at_most(positive, Size::Q128.bytes().into());
+        let bytes = self.lesser(positive, room);
         let rest = self.ir.apply(op::Sub(PLAIN), Type::I64, (count, bytes));
         self.set_x(self.word.rn(), Type::I64, rest);
         self.target = self.ir.copy(rest);
@@ -81,11 +88,25 @@ impl Lifter<'_> {
         (bytes, self.ir.apply(op::VectorCompare(Comparison::Greater), BYTES, (all, numbers)))
     }
 
+    /// The bytes from an address to the end of its page, or a whole step's if that is less.
+    fn room_in_page(&mut self, address: Int) -> Int {
+        let (last, most) = (self.ir.int(SMALLEST_PAGE - 1), self.ir.int(STEP_BYTES));
+        let beyond_first = self.ir.apply(op::AndNot(PLAIN), Type::I64, (last, address));
+        let room = self.plus(beyond_first, 1);
+        self.lesser(room, most)
+    }
+
     fn copy_step(&mut self, may_go_backward: bool) {
-        let (mut step, mask) = self.take_step();
+        let back_if_asked = op::Select(Condition::Pl, Alternative::Negate);
+        let mut position = self.x(self.word.rd());
+        if may_go_backward {
+            // The room before an address is the room after its negation.
+            position = self.ir.apply(back_if_asked, Type::I64, (position, position));
+        }
+        let room = self.room_in_page(position);
+        let (mut step, mask) = self.take_step(room);
         let mut start = Int::ZERO;
         if may_go_backward {
-            let back_if_asked = op::Select(Condition::Pl, Alternative::Negate);
             start = self.ir.apply(back_if_asked, Type::I64, (Int::ZERO, step));
             step = self.ir.apply(back_if_asked, Type::I64, (step, step));
         }
@@ -100,8 +121,9 @@ impl Lifter<'_> {
     }
 
     fn fill_step(&mut self) {
-        let ((step, mask), byte, to) =
-            (self.take_step(), self.x(self.word.rm()), self.x(self.word.rd()));
+        let room = self.ir.int(STEP_BYTES);
+        let (step, mask) = self.take_step(room);
+        let (byte, to) = (self.x(self.word.rm()), self.x(self.word.rd()));
         let bytes = self.ir.apply(op::Broadcast, BYTES, byte);
         self.ir.apply(op::StoreMasked(0), BYTES, (to, mask, bytes));
         self.advance(self.word.rd(), step);

@@ -30,10 +30,11 @@ use self::table::{encodings, routine_rows};
 use super::branch::Test;
 use super::encoding::{Instruction, Row};
 use super::model::{CpuModel, Feature};
-use super::word::{Word, field};
+use super::word::{Field, Word, field};
 use crate::address::GuestAddr;
+use crate::ir::lanes::Sign;
 use crate::ir::typed::{Int, TypedBuilder, Vector, op};
-use crate::ir::{Builder, Modifier, Op, Shift, Trap, Type, Value};
+use crate::ir::{Alternative, Builder, Condition, Modifier, Op, Shift, Trap, Type, Value};
 
 /// The word is not an instruction of this CPU, at this privilege.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -181,6 +182,37 @@ impl<'a> Lifter<'a> {
     fn masked(&mut self, value: Int, mask: u64) -> Int {
         let mask = self.ir.int(mask);
         self.ir.apply(op::And(Modifier::NONE), Type::I64, (value, mask))
+    }
+
+    /// `chosen` if `a` and `b` compare so, and else `otherwise`. It changes the flags.
+    fn pick(
+        &mut self,
+        ty: Type,
+        (a, condition, b): (Int, Condition, Int),
+        chosen: Int,
+        otherwise: Int,
+    ) -> Int {
+        self.ir.apply(op::Compare(Modifier::NONE), ty, (a, b));
+        self.ir.apply(op::Select(condition, Alternative::Same), Type::I64, (chosen, otherwise))
+    }
+
+    /// All ones if `a` is less than `b`, neither being negative, and otherwise zero.
+    fn less_mask(&mut self, a: Int, b: Int) -> Int {
+        let difference = self.ir.apply(op::Sub(Modifier::NONE), Type::I64, (a, b));
+        self.modified(Type::I64, difference, Shift::Asr, 63)
+    }
+
+    /// The lesser of two signed values whose difference does not overflow. It keeps the flags.
+    fn lesser(&mut self, a: Int, b: Int) -> Int {
+        let excess = self.ir.apply(op::Sub(Modifier::NONE), Type::I64, (a, b));
+        let shortfall =
+            self.ir.apply(op::And(Modifier::new(Shift::Asr, 63)), Type::I64, (excess, excess));
+        self.ir.apply(op::Add(Modifier::NONE), Type::I64, (shortfall, b))
+    }
+
+    /// Unsigned if this bit of the word is set. It is the one that the row's diagram calls `u`.
+    fn sign_at(&self, bit: u32) -> Sign {
+        if self.word.has(Field::bit(bit)) { Sign::Unsigned } else { Sign::Signed }
     }
 
     /// For a feature that only some field values of a row need.

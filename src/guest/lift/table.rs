@@ -54,7 +54,6 @@ macro_rules! routine_rows {
     ($this:ident, $default:ident;
         $($name:ident $diagram:literal $([$($traits:expr),*])? $(if $feature:ident)?
             => $run:expr;)*) => {
-
         $crate::guest::lift::table::rows!($default, [];
             $($diagram [$($($traits),*)?] [$($feature)?])*);
 
@@ -152,13 +151,22 @@ groups! {
         VectorFloat float::advanced_simd,
         Simd simd,
         SveInteger sve::integer,
+        SveMultiply sve::multiply,
+        SveShifts sve::shifts,
+        SveLengths sve::lengths,
+        SveCrypto sve::crypto,
         SveFloat sve::float,
         SveMoves sve::moves,
         SveBounded sve::bounded,
         SveWidening sve::widening,
         SveReductions sve::reductions,
         SvePredicates sve::predicates,
-        SveMemory sve::memory,
+        SveCompares sve::compares,
+        SveLoopControl sve::loop_control,
+        SvePrefetches sve::memory,
+        SveSpills sve::memory::spills,
+        SveContiguous sve::memory::contiguous,
+        SveScattered sve::memory::scattered,
         Unallocated unallocated,
     }
 }

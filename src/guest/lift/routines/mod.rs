@@ -5,6 +5,7 @@
 //! before the call, and which to copy back, so a routine needs no lifter of its own.
 
 pub(super) mod crypto;
+pub(super) mod first_fault;
 pub(super) mod float;
 pub(super) mod integer;
 pub(super) mod lanes;
@@ -28,7 +29,7 @@ use crate::ir::{Class, GuestReg, Shift, Size, Type};
 use crate::softfloat::{Fpcr, Fpu};
 
 /// The routine that no row has, which finds the lanes that a first-fault load may read.
-pub(super) const LIMIT_FAULTS: u32 = u32::MAX;
+const LIMIT_FAULTS: u32 = u32::MAX;
 
 /// The routine that gives a random number, or zero.
 pub(super) const RANDOM: u32 = u32::MAX - 1;
@@ -142,7 +143,7 @@ impl Lifter<'_> {
     }
 
     /// Copies a V register to where a routine finds the first granule of its Z register.
-    pub(super) fn stage(&mut self, number: u32) {
+    fn stage(&mut self, number: u32) {
         let low = self.v(number);
         self.store_granule(number, 0, low);
     }

@@ -2,8 +2,6 @@
 
 use super::{Machine, Output};
 use crate::guest::lift::routine_rows;
-use crate::guest::lift::sve::memory::{Faulting, Offsets};
-use crate::guest::scalable::SCRATCH;
 use crate::guest::word::field::{PD, PG4, PM, PN};
 use crate::ir::Size;
 
@@ -89,32 +87,5 @@ impl Machine<'_> {
     fn add_true_count(&self) -> Output {
         let step = self.true_step(16);
         self.each(|index| self.d(index) + step)
-    }
-
-    /// Sets in the scratch predicate every byte of the lanes that a first-fault or non-fault load
-    /// may read. Those end before the first active lane that strays from the pages of the first
-    /// one. The architecture lets such a load stop early for any reason, and the guest goes on
-    /// from there. `xn` is the base address, and `xd` the packed [`Faulting`].
-    pub(super) fn limit_faults(&self) -> Output {
-        const PAGE_BYTES: u64 = 4096;
-
-        let Faulting { lane, memory, offsets, may_fault } = Faulting::unpack(self.xd);
-        let lanes = self.sized(lane).unsigned();
-        let pages = |index: usize| {
-            let offset = match offsets {
-                None => (index as u64) << memory.log2(),
-                Some(Offsets { register, modifier }) => {
-                    modifier.apply(Size::D64, lanes.get(register, index) as u64)
-                }
-            };
-            [0, u64::from(memory.bytes()) - 1]
-                .map(|byte| self.xn.wrapping_add(offset).wrapping_add(byte) & !(PAGE_BYTES - 1))
-        };
-        let is_readable = |page: &u64| may_fault || self.system.is_readable(*page);
-        let known = lanes.active().next().map(pages).filter(|first| first.iter().all(is_readable));
-        let is_safe =
-            |index| known.is_some_and(|known| pages(index).iter().all(|page| known.contains(page)));
-        let end = lanes.active().find(|index| !is_safe(*index)).unwrap_or(lanes.count());
-        Output::Predicate(SCRATCH, lanes.lanes(|index| -i128::from(index < end)), 0)
     }
 }

@@ -5,13 +5,19 @@
 //! and then selects. `scalable.rs` says where the granules are kept.
 
 pub(super) mod bounded;
+pub(super) mod compares;
+pub(super) mod crypto;
 pub(super) mod float;
 pub(super) mod integer;
 pub(super) mod known;
+pub(super) mod lengths;
+pub(super) mod loop_control;
 pub(super) mod memory;
 pub(super) mod moves;
+pub(super) mod multiply;
 pub(super) mod predicates;
 pub(super) mod reductions;
+pub(super) mod shifts;
 pub(super) mod widening;
 
 use super::Lifter;
@@ -91,6 +97,11 @@ pub(super) fn shifted_immediate(word: Word, is_signed: bool) -> i64 {
 pub(super) fn element_count(word: Word, lanes: usize) -> usize {
     const MULTIPLIER: Field = Field::bits(19, 16);
     scalable::pattern_count(word.rn(), lanes) * (word.get(MULTIPLIER) as usize + 1)
+}
+
+/// The register at this position in a list, which wraps from Z31 to Z0.
+pub(super) fn listed(first: u32, position: u32) -> u32 {
+    (first + position) % PREDICATES
 }
 
 fn granule_type(lane: Size) -> Type {

@@ -2,7 +2,7 @@
 
 use super::Predication::{Merging, Whole};
 use super::Source::{self, *};
-use super::{granule_type, shifted_immediate};
+use super::{granule_type, listed, shifted_immediate};
 use crate::guest::lift::simd::shapes::BYTES;
 use crate::guest::lift::{Lifted, Lifter, defined_if, encodings};
 use crate::guest::scalable::{GRANULE_BYTES, PREDICATES};
@@ -51,7 +51,7 @@ encodings! { self, Sve, [];
         => self.unpack(PREDICATES, Size::H16, Sign::Unsigned);
     Ext "00000101 001 xxxxx 000 xxx Z +Z" => self.extract_across([self.word.rd(), self.word.rn()]);
     ExtPair "00000101 011 xxxxx 000 xxx Z*2 =Z" if Sve2
-        => self.extract_across([self.word.rn(), (self.word.rn() + 1) % 32]);
+        => self.extract_across([self.word.rn(), listed(self.word.rn(), 1)]);
 }
 
 impl Lifter<'_> {
@@ -114,10 +114,13 @@ impl Lifter<'_> {
     }
 
     fn index(&mut self) {
+        const START_IS_REGISTER: Field = Field::bit(10);
+        const STEP_IS_REGISTER: Field = Field::bit(11);
         let (word, lane) = (self.word, self.lane_size());
         let ty = granule_type(lane);
-        let [start, step] = [(field::RN, 10), (field::RM, 11)].map(|(field, is_register)| {
-            let value = match word.has(Field::bit(is_register)) {
+        let operands = [(field::RN, START_IS_REGISTER), (field::RM, STEP_IS_REGISTER)];
+        let [start, step] = operands.map(|(field, is_register)| {
+            let value = match word.has(is_register) {
                 true => self.x(word.get(field)),
                 false => self.ir.int(word.signed(field) as u64),
             };
@@ -166,6 +169,7 @@ impl Lifter<'_> {
         defined_if(count >= 2)?;
         self.assign(self.word.rd(), |this, granule| {
             let (operand, source) = match kind {
+                // Two forms each of `zip`, `uzp` and `trn`.
                 ..2 => (granule % 2, (granule + kind * count) / 2),
                 2..4 => (2 * granule / count, (2 * granule + kind % 2) % count),
                 4.. => (granule % 2, granule / 2 * 2 + kind % 2),
@@ -193,7 +197,8 @@ impl Lifter<'_> {
     }
 
     fn extract_across(&mut self, slots: [u32; 2]) {
-        let position = (self.word.rm() << 3 | self.word.get(PERMUTATION)) as usize;
+        const IMM8_LOW: Field = Field::bits(12, 10);
+        let position = (self.word.rm() << 3 | self.word.get(IMM8_LOW)) as usize;
         let (position, count) =
             (if position < self.vector_bytes() { position } else { 0 }, self.granules());
         self.assign(self.word.rd(), |this, granule| {
