@@ -22,7 +22,7 @@ use self::lower::{Buffers, Emitter};
 use super::FeatureError;
 use super::code::Code;
 use crate::address::GuestAddr;
-use crate::ir::{BlockId, Class, Op, Region, Value};
+use crate::ir::{BlockId, Class, Idioms, Op, Region, Value};
 use crate::regalloc::{Allocation, Constraints, Convention, HostReg, Machine, Policy};
 
 pub struct Backend {
@@ -58,6 +58,10 @@ impl super::Backend for Backend {
 
     fn feature_bits(&self) -> u32 {
         self.features.bits()
+    }
+
+    fn idioms(&self) -> Idioms {
+        if self.features.contains(Features::SHA2) { Idioms::empty() } else { Idioms::PLAIN_SHA256 }
     }
 
     fn clobbers_flags(&self, _: &Region, _: &Op) -> bool {

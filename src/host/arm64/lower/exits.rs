@@ -10,8 +10,7 @@
 use std::mem::offset_of;
 
 use super::{Emitter, Placed};
-use crate::host::arm64::assembler::Test;
-use crate::host::arm64::assembler::{Label, emit};
+use crate::host::arm64::assembler::{Label, Test, emit};
 use crate::host::arm64::registers::{SCRATCH, at};
 use crate::host::code::{Symbol, Votes};
 use crate::host::context::LookupEntry;
@@ -22,6 +21,8 @@ use crate::regalloc::Location;
 pub const ENTRY_SCALE: u32 = 2;
 pub const ENTRY_KEY: u32 = at!(lookup) + offset_of!(LookupEntry, key) as u32;
 pub const ENTRY_CODE: u32 = at!(lookup) + offset_of!(LookupEntry, code) as u32;
+// The table comes last in the context. dynasm would panic on an offset that `ldr` cannot hold.
+const _: () = assert!(ENTRY_CODE < 4096 * size_of::<u64>() as u32);
 
 impl Emitter<'_> {
     /// Where the guest's x30 is between regions.

@@ -5,19 +5,19 @@ use super::shapes::vector_or_scalar;
 use super::{Emitter, Lacking, Lowered, Placed};
 use crate::host::arm64::Features;
 use crate::host::arm64::assembler::{Test, emit};
-use crate::host::arm64::registers::{FPSR, Gpr, NZCV, SCRATCH, Vreg, at};
+use crate::host::arm64::registers::{FPSR, Gpr, NZCV, SCRATCH, VECTOR_SCRATCH, Vreg, at};
 use crate::host::arm64::word::{Word, word};
 use crate::ir::float::{Conversion, Extremum, Inverse, Negated, Relation};
 use crate::ir::lanes::Sign;
-use crate::ir::{Condition, Op, Opcode, Size, Type};
+use crate::ir::{Class, Condition, Op, Opcode, Size, Type};
 use crate::regalloc::Location;
 use crate::softfloat::Rounding;
 
 /// Where `mrs` has NZCV.
 const NZCV_SHIFT: u32 = 28;
 
-/// An operation's instruction for two single-precision lanes. If its Advanced SIMD class has no
-/// scalar twin for it, its instruction for one single-precision number follows.
+/// An operation's vector instruction, for two single-precision lanes, and its scalar one. The
+/// second is `None` if [`Word::scalar`] makes it from the first.
 type Forms = (Word, Option<Word>);
 
 macro_rules! forms {
@@ -181,18 +181,32 @@ impl Emitter<'_> {
     }
 
     fn multiply_add(&mut self, placed: &Placed) -> Lowered {
-        let ty = placed.op.ty;
-        let (vector, scalar) = match placed.op.detail() {
-            Negated::Neither => (Ok(word!(fmla v0.s2, v0.s2, v0.s2)), word!(fmadd s0, s0, s0, s0)),
-            Negated::Product => (Ok(word!(fmls v0.s2, v0.s2, v0.s2)), word!(fmsub s0, s0, s0, s0)),
-            Negated::Both => (Err(Lacking), word!(fnmadd s0, s0, s0, s0)),
-            Negated::Addend => (Err(Lacking), word!(fnmsub s0, s0, s0, s0)),
-        };
-        if ty.is_scalar() {
-            self.on_vectors(placed, scalar.ftype(ty.lane()));
-        } else {
-            self.in_place(placed, 2, in_lanes(vector?, ty, false)?);
+        let Placed { op, result, args: [first, second, addend] } = *placed;
+        let negated: Negated = op.detail();
+        if op.ty.is_scalar() {
+            let word = match negated {
+                Negated::Neither => word!(fmadd s0, s0, s0, s0),
+                Negated::Product => word!(fmsub s0, s0, s0, s0),
+                Negated::Both => word!(fnmadd s0, s0, s0, s0),
+                Negated::Addend => word!(fnmsub s0, s0, s0, s0),
+            };
+            self.on_vectors(placed, word.ftype(op.ty.lane()));
+            return Ok(());
         }
+        let word = match negated.product() {
+            false => word!(fmla v0.s2, v0.s2, v0.s2),
+            true => word!(fmls v0.s2, v0.s2, v0.s2),
+        };
+        let word = in_lanes(word, op.ty, false)?;
+        if !negated.addend() {
+            self.in_place(placed, 2, word);
+            return Ok(());
+        }
+        // Only SVE has vector forms that negate the addend.
+        let (sum, negate) = (VECTOR_SCRATCH[0], in_lanes(word!(fneg v0.s2, v0.s2), op.ty, true)?);
+        self.asm.put(negate.rd(sum).rn(Vreg::at(addend)));
+        self.asm.put(word.rd(sum).rn(Vreg::at(first)).rm(Vreg::at(second)));
+        self.copy(Class::Vector, result, Location::Reg(sum.into()));
         Ok(())
     }
 

@@ -159,11 +159,11 @@ impl Emitter<'_> {
             }
             Opcode::LoadMasked | Opcode::StoreMasked => self.lower_masked(placed),
             Opcode::StoreZeros => {
-                let (base, zero) = (self.source(args[0], SCRATCH[0]), VECTOR_SCRATCH[0]);
+                let (base, zero) = (self.register(args[0], SCRATCH[0]), VECTOR_SCRATCH[0]);
                 emit!(self.asm; eor V(zero).B16, V(zero).B16, V(zero).B16);
                 for offset in (0..op.detail as i32).step_by(2 * Size::Q128.bytes() as usize) {
                     self.safepoint(&op);
-                    emit!(self.asm; stp Q(zero), Q(zero), [X(base), offset]);
+                    emit!(self.asm; stp Q(zero), Q(zero), [XSP(base), offset]);
                 }
             }
             Opcode::ReadClock | Opcode::Execute => return Err(Lacking),

@@ -11,8 +11,8 @@ use crate::ir::lanes::{
 use crate::ir::{Opcode, Size};
 use crate::regalloc::Location;
 
-/// Takes the amount out of an instruction of the shift by immediate class that shifts bytes left by
-/// 0 or right by 8.
+/// Clears `immh:immb` in a shift by an immediate. `word` must shift bytes left by 0 or right by 8,
+/// which both have 8 there.
 fn any_shift(word: Word) -> Word {
     word.changed_as(Word(0).shift_immediate(Size::B8.bits()), Word(0))
 }
@@ -254,6 +254,15 @@ impl Emitter<'_> {
                 );
                 args[1] = Location::Reg(VECTOR_SCRATCH[0].into());
                 (long_product((sign, half)), Size::Q128)
+            }
+            MulEvenLanes => {
+                // The even lanes are the low halves of the wide ones.
+                for (arg, scratch) in args.iter_mut().zip(VECTOR_SCRATCH) {
+                    let narrowed = word!(xtn v0.b8, v0.h8).lanes(narrow).rn(Vreg::at(*arg));
+                    self.asm.put(narrowed.rd(scratch));
+                    *arg = Location::Reg(scratch.into());
+                }
+                (long_product((op.detail(), Half::Low)), Size::Q128)
             }
             AddPairsLong => {
                 let computed = op.ty.width().max(Size::D64);
