@@ -18,7 +18,7 @@ use self::lower::{Buffers, Emitter};
 use super::FeatureError;
 use super::code::Code;
 use crate::address::GuestAddr;
-use crate::ir::{BlockId, Class, Constant, Idioms, Op, Region, Value};
+use crate::ir::{BlockId, Class, Idioms, Op, Region, Value};
 use crate::regalloc::{Allocation, Constraints, Convention, HostReg, Machine, Policy};
 
 pub struct Backend {
@@ -47,7 +47,7 @@ impl Machine for Backend {
     fn stores_constant(&self, region: &Region, constant: Value) -> bool {
         // An integer can always go through the scratch register, but that may hold a branch's
         // target.
-        matches!(region.constant(constant), Some(Constant::Int(bits)) if i32::try_from(bits as i64).is_ok())
+        region.int(constant).is_some_and(|bits| i32::try_from(bits.cast_signed()).is_ok())
     }
 }
 
@@ -68,6 +68,7 @@ impl super::Backend for Backend {
         let mut idioms = Idioms::all();
         idioms.set(Idioms::VECTOR_ROTATE, self.features.contains(Features::AVX512));
         idioms.set(Idioms::PLAIN_SHA256, !self.features.contains(Features::SHA));
+        idioms.set(Idioms::CARRYLESS_CRC32, self.features.contains(Features::PCLMUL));
         idioms
     }
 

@@ -66,7 +66,7 @@ pub(super) fn evaluate(op: &Op, args @ [a, b, _]: [u128; 3]) -> u128 {
     }
 }
 
-fn carryless(a: u64, b: u64) -> u128 {
+pub fn carryless(a: u64, b: u64) -> u128 {
     let set_bits = (0..u64::BITS - b.leading_zeros()).filter(|bit| b >> bit & 1 != 0);
     set_bits.fold(0, |product, bit| product ^ u128::from(a) << bit)
 }

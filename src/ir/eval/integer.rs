@@ -2,8 +2,12 @@
 
 use crate::ir::{BitField, Modifier, Op, Opcode, Size};
 
-const CRC32_POLYNOMIAL: u32 = 0xedb8_8320;
+/// The polynomials have their bits reversed, and leave out the highest power.
+pub const CRC32_POLYNOMIAL: u32 = 0xedb8_8320;
 const CRC32C_POLYNOMIAL: u32 = 0x82f6_3b78;
+
+const CRC32_TABLE: [u32; 256] = crc_table(CRC32_POLYNOMIAL);
+const CRC32C_TABLE: [u32; 256] = crc_table(CRC32C_POLYNOMIAL);
 
 /// Computes an operation of the integer family.
 pub fn integer(op: &Op, args: [u64; 3]) -> u64 {
@@ -47,16 +51,30 @@ pub fn integer(op: &Op, args: [u64; 3]) -> u64 {
             let (bytes, last) = (a.to_le_bytes(), op.detail::<Size>().bytes() as usize - 1);
             u64::from_le_bytes(std::array::from_fn(|index| bytes[index ^ last]))
         }
-        Opcode::Crc32 => crc(CRC32_POLYNOMIAL, a as u32, args[1], op.detail()),
-        Opcode::Crc32c => crc(CRC32C_POLYNOMIAL, a as u32, args[1], op.detail()),
+        Opcode::Crc32 => crc(&CRC32_TABLE, a as u32, args[1], op.detail()),
+        Opcode::Crc32c => crc(&CRC32C_TABLE, a as u32, args[1], op.detail()),
         other => unreachable!("{other:?} is not an integer operation"),
     };
     result & size.mask()
 }
 
-fn crc(polynomial: u32, checksum: u32, data: u64, size: Size) -> u64 {
-    let step = |state: u64, _| (state >> 1) ^ ((state & 1) * u64::from(polynomial));
-    (0..size.bits()).fold(u64::from(checksum) ^ data & size.mask(), step)
+/// What shifting out each value of the low byte adds to a checksum.
+const fn crc_table(polynomial: u32) -> [u32; 256] {
+    let (mut table, mut byte) = ([0; 256], 0);
+    while byte < table.len() {
+        let (mut state, mut bit) = (byte as u32, 0);
+        while bit < u8::BITS {
+            (state, bit) = ((state >> 1) ^ ((state & 1) * polynomial), bit + 1);
+        }
+        table[byte] = state;
+        byte += 1;
+    }
+    table
+}
+
+fn crc(table: &[u32; 256], checksum: u32, data: u64, size: Size) -> u64 {
+    let step = |state: u32, byte: u8| (state >> 8) ^ table[usize::from(state as u8 ^ byte)];
+    data.to_le_bytes().into_iter().take(size.bytes() as usize).fold(checksum, step).into()
 }
 
 /// The NZCV, in bits 31 to 28, that a `Compare`, `CompareNegated` or `Test` sets.

@@ -8,7 +8,9 @@ mod float;
 mod integer;
 mod vector;
 
-pub use integer::{compare_flags, integer};
+pub use crypto::carryless;
+pub use integer::{CRC32_POLYNOMIAL, compare_flags, integer};
+pub use vector::shifted;
 
 use super::{Family, Op};
 

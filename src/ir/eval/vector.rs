@@ -197,7 +197,7 @@ fn combined(reduction: Reduction, a: i128, b: i128) -> i128 {
 
 /// Shifts left, or right if the amount is negative. A number too large for any lane keeps its sign
 /// and its low bits.
-fn shifted(value: i128, amount: i8, rounding: bool) -> i128 {
+pub fn shifted(value: i128, amount: i8, rounding: bool) -> i128 {
     let distance = u32::from(amount.unsigned_abs()).min(65);
     match amount {
         ..0 => (value + (i128::from(rounding) << (distance - 1))) >> distance,

@@ -7,7 +7,7 @@ use super::{Machine, Output};
 use crate::guest::lift::routine_rows;
 use crate::guest::lift::sve::{ShiftImmediate, element_count, indexed_element, shifted_immediate};
 use crate::guest::word::{Field, field};
-use crate::ir::Size;
+use crate::ir::{Size, eval};
 
 const ROTATION: Field = Field::bits(11, 10);
 
@@ -84,14 +84,9 @@ pub(super) struct Factor {
     pub group: Option<(Size, usize)>,
 }
 
-/// Shifts left, or right by a negative amount. A result too large for any lane keeps its sign.
-pub(super) fn shifted(value: i128, amount: i128, rounds: bool) -> i128 {
-    let distance = amount.unsigned_abs().min(65) as u32;
-    match amount {
-        ..0 => (value + (i128::from(rounds) << (distance - 1))) >> distance,
-        0..64 => value << distance,
-        64.. => value.signum() << 64,
-    }
+/// Shifts left, or right by a negative amount, of any size.
+fn shifted(value: i128, amount: i128, rounds: bool) -> i128 {
+    eval::shifted(value, amount.clamp(-i128::from(i8::MAX), i8::MAX.into()) as i8, rounds)
 }
 
 fn set_bits(mask: i128) -> impl Iterator<Item = (u32, u32)> {

@@ -7,7 +7,7 @@ use super::integer::Factor;
 use super::{Machine, Output};
 use crate::guest::lift::routine_rows;
 use crate::guest::lift::sve::indexed_element;
-use crate::ir::Size;
+use crate::ir::{Size, eval};
 
 routine_rows! { self, Sve2;
     Sqdmull "01000101 nn 0 Z 01100t Z =Z" => self.long(|a, b| self.saturated(2 * a * b));
@@ -30,7 +30,7 @@ routine_rows! { self, Sve2;
 }
 
 fn carryless(a: i128, b: i128) -> i128 {
-    (0..u64::BITS).filter(|bit| b >> bit & 1 != 0).fold(0, |product, bit| product ^ a << bit)
+    eval::carryless(a as u64, b as u64).cast_signed()
 }
 
 impl Machine<'_> {

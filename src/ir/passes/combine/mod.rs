@@ -10,6 +10,7 @@
 //! write to a guest register, and only changes how the written value is computed. So the guest's
 //! state is the same at every safepoint, and liveness removes what is no longer needed.
 
+mod checksum;
 mod division;
 mod numbering;
 mod rules;
@@ -31,6 +32,8 @@ bitflags::bitflags! {
         const SLOW_DIVISION = 1 << 3;
         /// SHA-256 has no instructions.
         const PLAIN_SHA256 = 1 << 4;
+        /// CRC-32 has no instruction, but the carry-less product of 64 bits has one.
+        const CARRYLESS_CRC32 = 1 << 5;
     }
 }
 
@@ -45,7 +48,7 @@ pub struct Combine {
 fn is_candidate(op: &Op) -> bool {
     use Opcode::*;
     op.opcode.family() == Family::Vector
-        || matches!(op.opcode, DivSigned | DivUnsigned | LoadGranule | StoreGranule)
+        || matches!(op.opcode, DivSigned | DivUnsigned | Crc32 | LoadGranule | StoreGranule)
 }
 
 impl Combine {

@@ -34,6 +34,7 @@ rules! {
     TableLookup => split_table_lookup if BYTE_SHUFFLE;
     MulLong | MulLongByLane => split_long_multiply if EVEN_LANE_MULTIPLY;
     DivSigned | DivUnsigned => divide_by_multiplying if SLOW_DIVISION;
+    Crc32 => checksum_by_multiplying if CARRYLESS_CRC32;
     Sha256Rounds => sha256_rounds if PLAIN_SHA256;
     Sha256Schedule0 => sha256_schedule0 if PLAIN_SHA256;
     Sha256Schedule1 => sha256_schedule1 if PLAIN_SHA256;
