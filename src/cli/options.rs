@@ -74,6 +74,10 @@ pub struct TranslationOptions {
     )]
     pub regalloc: Policy,
 
+    /// Make --stats count the spills and fills that are executed, which slows the guest
+    #[arg(long, env = "DBT_COUNT_SPILLS", value_parser = FalseyValueParser::new())]
+    count_spills: bool,
+
     /// Limit the host CPU features that translated code uses
     #[arg(long, env = "DBT_HOST_FEATURES", value_name = "LIST")]
     pub host_features: Option<String>,
@@ -134,7 +138,12 @@ impl TranslationOptions {
 
 impl From<TranslationOptions> for translate::Options {
     fn from(options: TranslationOptions) -> Self {
-        Self { cpu: options.cpu(), policy: options.regalloc, host_features: options.host_features }
+        Self {
+            cpu: options.cpu(),
+            policy: options.regalloc,
+            host_features: options.host_features,
+            counts_spills: options.count_spills,
+        }
     }
 }
 
@@ -146,6 +155,7 @@ impl EngineOptions {
             cpu: translation.cpu(),
             policy: translation.regalloc,
             host_features: translation.host_features,
+            counts_spills: translation.count_spills,
             code_cache_bytes: self.code_cache_size as usize,
             hot_threshold: self.hot_threshold,
             tiers: if needs_optimizer && self.tiers == Tiers::First {

@@ -60,18 +60,23 @@ impl Executable {
     pub fn around<'a>(&'a self, pc: GuestAddr, log: &'a FetchLog) -> Option<MappedCode<'a>> {
         let (range, kind) = self.mappings.get_key_value(&pc)?;
         let fetcher = Fetcher::new(range, (*kind == CodeKind::Generated).then_some(log));
-        Some(MappedCode { fetcher, tagged: &self.tagged })
+        Some(MappedCode { fetcher, kind: *kind, tagged: &self.tagged })
     }
 }
 
 pub struct MappedCode<'a> {
     fetcher: Fetcher<'a>,
+    kind: CodeKind,
     tagged: &'a FxHashSet<GuestAddr>,
 }
 
 impl CodeSource for MappedCode<'_> {
     fn word(&self, pc: GuestAddr) -> Option<Word> {
         self.fetcher.word(pc)
+    }
+
+    fn is_constant(&self) -> bool {
+        self.kind != CodeKind::Generated
     }
 
     fn uses_tags(&self, pc: GuestAddr) -> bool {

@@ -72,6 +72,7 @@ pub struct Settings {
     pub policy: Policy,
     /// As `DBT_HOST_FEATURES` spells it.
     pub host_features: Option<String>,
+    pub counts_spills: bool,
     pub code_cache_bytes: usize,
     /// How often a block runs before it is translated again as part of a larger region.
     pub hot_threshold: u32,
@@ -111,6 +112,7 @@ impl Engine {
             cpu: settings.cpu,
             policy: settings.policy,
             host_features: settings.host_features.clone(),
+            counts_spills: settings.counts_spills,
         };
         let mut translators = Translators::new(options.clone(), settings.stats.is_some())
             .map_err(io::Error::other)?;

@@ -10,8 +10,12 @@ use super::unflushed::{FlushedCode, Unbranched};
 use super::{CodeSpan, FaultKind, Settings, Tiers};
 use crate::address::{GuestAddr, GuestRange, HostAddr};
 use crate::cache::{CodeCache, Key, Refusal, Reservation, Tier, Withdrawn};
+use crate::guest::state::CpuState;
 use crate::host::NativeBackend;
-use crate::translate::{CodeSource, Profile, Request, Scope, Translator};
+use crate::ir::GuestReg;
+use crate::translate::{
+    CodeSource, Profile, Request, Scope, StaleRegisters, Translator, unsaved_registers,
+};
 
 /// How a thread came to want the code for an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -273,9 +277,16 @@ impl Regions {
         self.threads.send_out();
     }
 
-    /// Only optimized code, which includes stored code, ever lets a dead register go stale.
-    pub fn has_optimized_code(&self) -> bool {
-        self.has_optimized || self.stored.images_loaded > 0
+    /// What may be stale at a fault: what its own region let go, and what earlier ones did.
+    pub fn stale_registers(&self, state: &CpuState, own: StaleRegisters) -> StaleRegisters {
+        // Only optimized code, which includes stored code, ever lets a dead register go stale.
+        if !self.has_optimized && self.stored.images_loaded == 0 {
+            return StaleRegisters::NONE;
+        }
+        let (link, log) = (GuestAddr(state.get(GuestReg::LINK) as u64), FetchLog::default());
+        let source = self.executable.around(state.pc, &log).filter(CodeSource::is_constant);
+        let unsaved = |source| unsaved_registers(&source, self.settings.cpu, state.pc, link);
+        own.and(source.map(unsaved).unwrap_or_default())
     }
 }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::regions::Regions;
 use crate::address::{GuestAddr, HostAddr};
 
+use crate::regalloc::Tally;
 use crate::translate::TranslationStats;
 
 /// One region's host code.
@@ -57,6 +58,11 @@ impl Regions {
         row("host instructions per optimized guest one", &format!("{expansion:.2}"));
         row("spills", &stats.spills);
         row("fills", &stats.fills);
+        if self.settings.counts_spills {
+            for (name, sum) in Tally::NAMES.into_iter().zip(events.tallies) {
+                row(name, &(sum / u64::from(Tally::ONE)));
+            }
+        }
         stats
             .phases()
             .for_each(|(phase, time)| row(&format!("ms to {phase}"), &milliseconds(time)));

@@ -325,7 +325,8 @@ impl Vcpu {
     }
 
     fn note_stale(&mut self, stale: StaleRegisters) {
-        if !self.engine.has_exact_faults() && self.engine.lock().has_optimized_code() {
+        if !self.engine.has_exact_faults() {
+            let stale = self.engine.lock().stale_registers(self.state(), stale);
             self.stale = stale;
         }
     }

@@ -242,10 +242,6 @@ impl Instruction {
         self.row.reads_flags
     }
 
-    pub fn sets_flags(self) -> bool {
-        self.row.sets_flags
-    }
-
     pub fn effects(self) -> Effects {
         let Row { reads_flags, sets_flags, traps, control, ref operands, .. } = *self.row;
         let (mut reads, mut writes) = (GuestSet::EMPTY, GuestSet::EMPTY);

@@ -114,6 +114,10 @@ pub fn function_at(functions: &[Function], address: GuestAddr) -> Option<&Functi
 }
 
 impl CodeSource for ElfImage<'_> {
+    fn is_constant(&self) -> bool {
+        true
+    }
+
     fn word(&self, pc: GuestAddr) -> Option<Word> {
         let bytes = self
             .code

@@ -20,7 +20,7 @@ use crate::guest::lift;
 use crate::guest::state::CpuState;
 use crate::ir::watch::Event;
 use crate::ir::{Class, Detail, GuestReg, Op, Opcode, Size, StateField, Type, eval};
-use crate::regalloc::{HostReg, Location};
+use crate::regalloc::{HostReg, Location, Tally};
 
 /// A cached translation of a branch target.
 #[derive(Default)]
@@ -82,6 +82,8 @@ pub struct Events {
     pub lookup_misses: u64,
     pub return_mismatches: u64,
     pub evaluations: u64,
+    /// The sums of each [`Tally`].
+    pub tallies: [u64; Tally::NAMES.len()],
 }
 
 impl std::ops::AddAssign for Events {
@@ -90,6 +92,7 @@ impl std::ops::AddAssign for Events {
         self.lookup_misses += other.lookup_misses;
         self.return_mismatches += other.return_mismatches;
         self.evaluations += other.evaluations;
+        self.tallies.iter_mut().zip(other.tallies).for_each(|(sum, part)| *sum += part);
     }
 }
 
@@ -168,6 +171,10 @@ impl Context {
     /// Where a stopped thread's host register is saved.
     pub fn stopped_offset(reg: HostReg) -> usize {
         offset_of!(Self, stopped.registers) + reg.index() * size_of::<u128>()
+    }
+
+    pub fn tally_offset(counter: usize) -> usize {
+        offset_of!(Self, events.tallies) + counter * size_of::<u64>()
     }
 
     pub fn slot_offset(slot: u8) -> usize {

@@ -34,6 +34,9 @@ impl Display for Region {
             if f.alternate() && block.flags_dead_after {
                 write!(f, ", flags dead after")?;
             }
+            if f.alternate() && !block.dead_after.is_empty() {
+                write!(f, ", {:?} dead after", block.dead_after)?;
+            }
             for op in self.ops_of(id) {
                 write!(f, "\n    {}", self.display_op(op))?;
                 if op.has(Effects::CONTROL) {

@@ -43,6 +43,8 @@ pub struct Block {
     /// For a block that leaves the region: the code that it goes to sets the flags before it reads
     /// them.
     pub flags_dead_after: bool,
+    /// Likewise, the registers that it overwrites before it reads them.
+    pub dead_after: GuestSet,
     /// The block leaves the region and has only one predecessor, so the edge into it needs no
     /// moves.
     pub is_side_exit: bool,

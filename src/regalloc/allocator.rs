@@ -55,7 +55,7 @@ impl Allocator {
         liveness: &Liveness,
         machine: &impl Machine,
         policy: Policy,
-    ) -> &Allocation {
+    ) -> &mut Allocation {
         let facts = Facts { region, graph, liveness, convention: machine.convention() };
         self.reset(facts, policy);
         for &block in &region.order {
@@ -82,7 +82,7 @@ impl Allocator {
                 }
             }
         }
-        self.allocation()
+        &mut self.registers.output
     }
 
     fn reset(&mut self, Facts { region, graph, liveness, convention }: Facts, policy: Policy) {
@@ -93,6 +93,7 @@ impl Allocator {
         let output = &mut registers.output;
         output.steps.clear();
         output.constants.clear();
+        output.tallies.clear();
         output.blocks.clear();
         output.blocks.resize(region.blocks.len(), BlockSteps::default());
         output.snapshots.resize(region.sites.len(), Snapshot::EMPTY);
@@ -114,7 +115,8 @@ impl Allocator {
             hottest.map_or(&facts.convention.placement, |edge| &self.exits[edge.from.index()]);
         self.registers.guests.clone_from(arriving);
         self.registers.guests.forget(!liveness.live_in(block));
-        if graph.incoming(block).len() <= 1 {
+        // The cases of a switch may have several edges, which all bring the same placement.
+        if graph.incoming(block).iter().all(|edge| edge.from == edges[0].from) {
             return;
         }
         if self.registers.policy == Policy::BlockLocal {
@@ -213,7 +215,7 @@ impl Allocator {
                 continue;
             }
             if op.has(Effects::LEAVES) {
-                self.leave(facts, machine, index, op);
+                self.leave(facts, machine, block);
                 break;
             }
             if self.registers.policy == Policy::BlockLocal {
@@ -238,7 +240,7 @@ impl Allocator {
         let ops = facts.region[block].ops.clone();
         self.registers.output.steps.extend((ops.start..ops.end - 1).map(Step::bare));
         self.registers.occupied = self.registers.guests.occupied();
-        self.leave(facts, machine, ops.end as usize - 1, facts.region.terminator(block));
+        self.leave(facts, machine, block);
     }
 
     /// The register that a temporary's next use will want it in, so that it can be computed there
@@ -268,7 +270,8 @@ impl Allocator {
         self.registers.leftovers = RegMask::EMPTY;
     }
 
-    fn leave(&mut self, facts: Facts, machine: &impl Machine, index: usize, op: &Op) {
+    fn leave(&mut self, facts: Facts, machine: &impl Machine, block: BlockId) {
+        let (index, op) = (facts.region[block].ops.end - 1, facts.region.terminator(block));
         let mut args = op.args.map(|arg| self.registers.location(arg));
         if op.args[0].is_variable() {
             let target = Location::Reg(facts.convention.branch_target);
@@ -277,14 +280,10 @@ impl Allocator {
         self.moves.add_transition(
             &self.registers.guests,
             &facts.convention.placement,
-            GuestSet::ALL,
+            facts.liveness.live_out(block),
         );
         self.resolve_moves(facts, machine, self.registers.occupied);
-        self.registers.output.steps.push(Step::Op {
-            index: index as u32,
-            result: Location::None,
-            args,
-        });
+        self.registers.output.steps.push(Step::Op { index, result: Location::None, args });
         if op.opcode == Opcode::Call {
             // The call leaves the convention's placement, but an enclosing loop's anchors still
             // hold.

@@ -20,9 +20,8 @@ const MOST_HALVINGS: u32 = 10;
 #[derive(Default)]
 pub struct UseDistances {
     at_entry: Vec<Distances>,
-    /// The distances at an exit. The convention uses its residents at once, and every other
-    /// register goes to its home.
-    at_leaving: Option<Distances>,
+    /// An exit uses these at once if they are live. Every other register goes to its home.
+    residents: GuestSet,
 }
 
 impl UseDistances {
@@ -33,9 +32,7 @@ impl UseDistances {
         liveness: &Liveness,
         residents: GuestSet,
     ) {
-        let mut at_leaving = [UNUSED; GuestReg::COUNT];
-        residents.iter().for_each(|resident| at_leaving[resident.index()] = 0);
-        self.at_leaving = Some(at_leaving);
+        self.residents = residents;
         self.at_entry.clear();
         self.at_entry.resize(region.blocks.len(), [UNUSED; GuestReg::COUNT]);
         // One more round takes a loop's uses around its back edge.
@@ -62,12 +59,12 @@ impl UseDistances {
     }
 
     pub fn at_exit(&self, region: &Region, block: BlockId) -> Distances {
-        if let Some(distances) =
-            self.at_leaving.filter(|_| region.terminator(block).has(Effects::LEAVES))
-        {
-            return distances;
-        }
         let mut nearest = [UNUSED; GuestReg::COUNT];
+        if region.terminator(block).has(Effects::LEAVES) {
+            let used = self.residents - region[block].dead_after;
+            used.iter().for_each(|resident| nearest[resident.index()] = 0);
+            return nearest;
+        }
         for (edge, successor) in region[block].successors().iter().enumerate() {
             let odds = (1.0 / region[block].share(edge)) as u32;
             let cost = (odds.max(1).ilog2().min(MOST_HALVINGS) * HALVING_COST) as u8;

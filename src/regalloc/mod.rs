@@ -3,6 +3,7 @@
 
 mod allocation;
 mod allocator;
+mod bound;
 mod check;
 mod distance;
 mod loops;
@@ -14,12 +15,14 @@ mod registers;
 mod state;
 #[cfg(test)]
 mod tests;
+mod traffic;
 
 pub use allocation::{Allocation, Holders, Location, Snapshot, Step};
 pub use allocator::Allocator;
 pub use check::check;
 pub use machine::{Constraints, Convention, HostReg, Machine, Operands, RegMask};
 pub use quick::QuickAllocator;
+pub use traffic::Tally;
 
 /// Which value gives up its register when none is free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]

@@ -118,10 +118,11 @@ pub struct Store {
 
 impl Store {
     pub fn new(settings: Settings, options: &Options, backend: &NativeBackend) -> Self {
-        let Options { cpu, policy, host_features: _ } = options;
+        let Options { cpu, policy, counts_spills, host_features: _ } = options;
         let vector_bytes = cpu.vector_length.bytes() as u64;
         let numbers = [
             *policy as u64,
+            (*counts_spills).into(),
             vector_bytes,
             backend.feature_bits().into(),
             sys::page_size(),

@@ -68,8 +68,12 @@ struct Fixture {
 
 impl Fixture {
     fn new(slot: u64) -> Self {
-        let options =
-            Options { cpu: CpuModel::DEFAULT, policy: Policy::LastUse, host_features: None };
+        let options = Options {
+            cpu: CpuModel::DEFAULT,
+            policy: Policy::LastUse,
+            host_features: None,
+            counts_spills: false,
+        };
         let folder = TempDir::new().unwrap();
         let settings = Settings {
             folder: Some(folder.path().join("store")),

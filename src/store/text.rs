@@ -225,6 +225,10 @@ impl Contents {
 }
 
 impl CodeSource for Contents {
+    fn is_constant(&self) -> bool {
+        true
+    }
+
     fn word(&self, pc: GuestAddr) -> Option<Word> {
         let bytes = self.bytes.get((pc - self.start) as usize..)?.first_chunk()?;
         pc.0.is_multiple_of(INSTRUCTION_BYTES).then(|| Word(u32::from_le_bytes(*bytes)))

@@ -19,7 +19,9 @@ use self::stats::Phase;
 pub use self::stats::TranslationStats;
 use crate::address::GuestAddr;
 use crate::guest::discover::Discovery;
-pub use crate::guest::discover::{CodeSource, Favourite, Origin, Profile, Request, Scope};
+pub use crate::guest::discover::{
+    CodeSource, Favourite, Origin, Profile, Request, Scope, unsaved_registers,
+};
 use crate::guest::model::CpuModel;
 use crate::guest::single::{Setting, Single};
 use crate::host::code::{Code, Symbol};
@@ -39,6 +41,8 @@ pub struct Options {
     pub policy: Policy,
     /// As `DBT_HOST_FEATURES` spells it.
     pub host_features: Option<String>,
+    /// Whether optimized code counts the spills and fills that it executes.
+    pub counts_spills: bool,
 }
 
 /// One region's translation, which lasts until the next is made.
@@ -104,6 +108,7 @@ struct Buffers {
 pub struct Translator<B> {
     cpu: &'static CpuModel,
     policy: Policy,
+    counts_spills: bool,
     backend: B,
     buffers: Box<Buffers>,
     first_tier: FirstTier,
@@ -115,17 +120,16 @@ pub struct Translator<B> {
 
 impl<B: Backend> Translator<B> {
     pub fn new(options: &Options) -> Result<Self, FeatureError> {
-        Ok(Self::with_backend(
-            options.cpu,
-            options.policy,
-            B::new(options.host_features.as_deref(), options.policy)?,
-        ))
+        let Options { cpu, policy, counts_spills, .. } = *options;
+        let backend = B::new(options.host_features.as_deref(), policy)?;
+        Ok(Self { counts_spills, ..Self::with_backend(cpu, policy, backend) })
     }
 
     fn with_backend(cpu: &'static CpuModel, policy: Policy, backend: B) -> Self {
         Self {
             cpu,
             policy,
+            counts_spills: false,
             backend,
             buffers: Box::default(),
             first_tier: FirstTier::default(),
@@ -241,6 +245,9 @@ impl<B: Backend> Translator<B> {
         let allocation = allocator.allocate(region, graph, liveness, backend, self.policy);
         if checks {
             check(region, backend, allocation);
+        }
+        if self.counts_spills {
+            allocation.add_tallies(region, liveness, backend.convention());
         }
         clock.lap(Phase::Allocate);
 

@@ -133,6 +133,10 @@ fn plain_word(pattern: Pattern, rng: &mut Rng, ir: &mut Builder) -> Word {
 }
 
 impl CodeSource for RandomCode {
+    fn is_constant(&self) -> bool {
+        true
+    }
+
     fn word(&self, pc: GuestAddr) -> Option<Word> {
         self.words.get(((pc - self.start) / 4) as usize).copied()
     }

@@ -33,6 +33,10 @@ impl StaleRegisters {
     /// This bit would be sp's, which is never stale.
     const FLAGS: u32 = 1 << 31;
 
+    pub fn and(self, registers: GuestSet) -> Self {
+        Self(self.0 | registers.0 as u32 & !Self::FLAGS)
+    }
+
     pub fn has_x(self, number: usize) -> bool {
         (self.0 & !Self::FLAGS) >> number & 1 != 0
     }

@@ -170,8 +170,9 @@ impl Lifting<'_> {
 
     fn leave(&mut self, node: &Node, target: Value, returns_to: Option<GuestAddr>) {
         if let Some(target) = self.ir.region.target(target) {
-            self.ir.region[self.block].flags_dead_after =
-                self.graph.are_flags_dead_at(self.job, target, returns_to);
+            let dead = self.graph.dead_at(self.job, target, returns_to);
+            let block = &mut self.ir.region[self.block];
+            (block.dead_after, block.flags_dead_after) = (dead.registers, dead.flags);
         }
         let op = match returns_to {
             Some(address) => {

@@ -12,6 +12,7 @@ mod walk;
 
 use rustc_hash::FxHashMap;
 
+pub use self::lookahead::unsaved_registers;
 use super::branch::{Flow, INSTRUCTION_BYTES};
 use super::decode::{Instruction, Word};
 use super::model::CpuModel;
@@ -21,6 +22,11 @@ use crate::ir::{BlockId, Builder, Mode};
 /// The guest's code, as far as a region may reach into it.
 pub trait CodeSource {
     fn word(&self, pc: GuestAddr) -> Option<Word>;
+
+    /// Whether no store can change it, so that data which lies among the code is constant too.
+    fn is_constant(&self) -> bool {
+        false
+    }
 
     /// Whether the instruction here has been seen to use a tagged pointer.
     fn uses_tags(&self, _pc: GuestAddr) -> bool {
@@ -187,9 +193,9 @@ pub struct Discovery {
     /// In reverse postorder.
     spans: Vec<Span>,
     path: Vec<(Span, u8)>,
-    /// Of the search through a callee, and of the one past an exit.
+    /// Of the search through a callee.
     targets: Vec<GuestAddr>,
-    paths: Vec<lookahead::Path>,
+    lookahead: lookahead::Lookahead,
     steps: Vec<vector_loops::Step>,
 }
 

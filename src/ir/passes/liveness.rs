@@ -7,15 +7,6 @@
 
 use crate::ir::{BlockId, Effects, GuestReg, GuestSet, Region, Value};
 
-/// What a signal's handler may need even if it is dead: sp, and the registers that a call
-/// preserves. Handlers find their stack, frames and thread in these, and one that throws hands them
-/// all to a landing pad that no branch leads to.
-const WATCHED: GuestSet = GuestSet(
-    GuestSet::of(GuestReg::SP).0
-        | between(GuestReg::x(19), GuestReg::x(29))
-        | between(GuestReg::v(8), GuestReg::v(15)),
-);
-
 const fn between(first: GuestReg, last: GuestReg) -> u64 {
     (GuestSet::of(last).0 << 1) - GuestSet::of(first).0
 }
@@ -66,6 +57,15 @@ pub struct Liveness {
 }
 
 impl Liveness {
+    /// What a signal's handler may need even if it is dead: sp, and the registers that a call
+    /// preserves. Handlers find their stack, frames and thread in these, and one that throws hands
+    /// them all to a landing pad that no branch leads to.
+    pub const WATCHED: GuestSet = GuestSet(
+        GuestSet::of(GuestReg::SP).0
+            | between(GuestReg::x(19), GuestReg::x(29))
+            | between(GuestReg::v(8), GuestReg::v(15)),
+    );
+
     pub fn compute(&mut self, region: &Region) {
         let unread = [NextUse::BEYOND; GuestReg::COUNT];
         let empty = BlockLife {
@@ -92,13 +92,17 @@ impl Liveness {
         self.blocks[block.index()].live_in
     }
 
+    pub fn live_out(&self, block: BlockId) -> GuestSet {
+        self.blocks[block.index()].live_out
+    }
+
     /// The registers that are live on a block's likeliest outgoing edge.
     pub fn likely_live_out(&self, region: &Region, id: BlockId) -> GuestSet {
         match region[id].successors() {
             [first, second] => {
                 self.live_in(if region[id].first_share >= 0.5 { *first } else { *second })
             }
-            _ => self.blocks[id.index()].live_out,
+            _ => self.live_out(id),
         }
     }
 
@@ -119,7 +123,9 @@ impl Liveness {
             let leaves = region.terminator(id).has(Effects::LEAVES);
             let has_way_out = leaves
                 || block.successors().iter().any(|next| self.blocks[next.index()].has_way_out);
-            let live_out = if leaves || (endless_needs_all && !has_way_out) {
+            let live_out = if leaves {
+                !block.dead_after | Self::WATCHED
+            } else if endless_needs_all && !has_way_out {
                 GuestSet::ALL
             } else {
                 block
@@ -131,7 +137,7 @@ impl Liveness {
                 block.successors().iter().any(|next| !self.blocks[next.index()].is_visited);
             let life = &mut self.blocks[id.index()];
             life.is_visited = true;
-            let live_in = block.reads | WATCHED | (live_out - block.writes);
+            let live_in = block.reads | Self::WATCHED | (live_out - block.writes);
             changed |= live_in != life.live_in || has_way_out != life.has_way_out;
             (life.live_in, life.live_out, life.has_way_out) = (live_in, live_out, has_way_out);
         }
@@ -175,7 +181,7 @@ impl Liveness {
             }
             if op.has(Effects::SAFEPOINT) {
                 let site = &region.sites[op.site()];
-                guest_needs = site.reads | WATCHED | (guest_needs - site.writes);
+                guest_needs = site.reads | Self::WATCHED | (guest_needs - site.writes);
                 needed |= guest_needs;
             }
         }

@@ -189,6 +189,7 @@ impl Machine<'_> {
             _ => {
                 assert!(op.has(Effects::LEAVES), "{op:?} is not interpreted");
                 let flags = self.flags_at(&Site::default());
+                block.dead_after.iter().for_each(|dead| self.values[dead.index()] = 0);
                 self.observe(GuestAddr(operand), true, (!block.flags_dead_after).then_some(flags));
                 self.scramble();
                 true

@@ -153,11 +153,14 @@ impl Parser {
         self.edges(Words::of(edges))
     }
 
-    /// `block1: 0x1008, runs 2.00`, and perhaps `, flags dead after`.
+    /// `block1: 0x1008, runs 2.00`, and perhaps `, flags dead after` and `, {x1} dead after`.
     fn header(&mut self, id: BlockId, mut words: Words) -> Option<()> {
         self.pc = GuestAddr(number(words.next()?)? as u64);
         let frequency = if words.take("runs") { words.next()?.parse().ok()? } else { 1.0 };
         let flags_dead_after = ["flags", "dead", "after"].into_iter().all(|word| words.take(word));
+        let dead_after: GuestSet =
+            std::iter::from_fn(|| words.one_of(GuestSet::ALL.iter())).collect();
+        (dead_after.is_empty() || words.take("dead") && words.take("after")).then_some(())?;
         let (start, region) = (self.region.ops.len() as u32, &mut self.region);
         region.blocks.resize(region.blocks.len().max(id.index() + 1), Block::default());
         region[id] = Block {
@@ -165,6 +168,7 @@ impl Parser {
             ops: start..start,
             frequency,
             flags_dead_after,
+            dead_after,
             ..Block::default()
         };
         region.order.push(id);

@@ -1,7 +1,5 @@
 //! Random regions, in text, so that a failing one can be pasted into a golden file.
 
-use std::fmt::Write;
-
 use fastrand::Rng;
 
 use crate::ir::{Alternative, Condition};
@@ -87,7 +85,9 @@ pub fn random_region(seed: u64) -> String {
         let (mut maker, other) =
             (Maker { rng: &mut rng, registers, temps: 0 }, others[block as usize]);
         let runs = if block == 0 { 1 } else { 1 << maker.rng.u32(..6) };
-        writeln!(text, "block{block}: {:#x}, runs {runs}", 0x1000 * (block + 1)).unwrap();
+        let dead = if maker.rng.bool() { ", {$X, $U} dead after" } else { "" };
+        let header = format!("block{block}: {:#x}, runs {runs}{dead}", 0x1000 * (block + 1));
+        text += maker.fill(&header).trim_start();
         if others[block as usize..].contains(&block) {
             text += "    Poll\n";
         }

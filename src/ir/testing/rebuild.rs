@@ -12,6 +12,7 @@ impl Region {
             let id = ir.new_block(block.pc, block.frequency);
             ir.region[id].first_share = block.first_share;
             ir.region[id].flags_dead_after = block.flags_dead_after;
+            ir.region[id].dead_after = block.dead_after;
         }
         for &id in &self.order {
             ir.begin_block(id, graph.is_loop_header(id));

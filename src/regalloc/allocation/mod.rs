@@ -7,6 +7,7 @@ use std::fmt;
 use std::ops::Range;
 
 use super::machine::{HostReg, RegMask};
+use super::traffic::BlockTallies;
 use crate::ir::{BlockId, ByEdge, Class, GuestReg, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -141,6 +142,8 @@ pub struct Allocation {
     pub snapshots: Vec<Snapshot>,
     /// Guest registers whose value is a constant that no code has materialized yet.
     pub constants: Vec<(GuestReg, Value)>,
+    /// By block. It is empty unless the code is to count its traffic.
+    pub(super) tallies: Vec<BlockTallies>,
 }
 
 impl Allocation {

@@ -82,15 +82,12 @@ fn needed_at_sites(region: &Region) -> Vec<GuestSet> {
     loop {
         let before = at_entry.clone();
         for &block in region.order.iter().rev() {
-            let outside = if region.terminator(block).has(Effects::LEAVES) {
-                GuestSet::ALL
+            let mut needed = if region.terminator(block).has(Effects::LEAVES) {
+                !region[block].dead_after
             } else {
-                GuestSet::EMPTY
+                let successors = region[block].successors().iter();
+                successors.fold(GuestSet::EMPTY, |set, next| set | at_entry[next.index()])
             };
-            let mut needed = region[block]
-                .successors()
-                .iter()
-                .fold(outside, |set, next| set | at_entry[next.index()]);
             at_entry[block.index()] = region[block].reads | (needed - region[block].writes);
             for op in region.ops_of(block).iter().rev().filter(|op| op.has(Effects::SAFEPOINT)) {
                 let site = &region.sites[op.site()];
@@ -121,7 +118,7 @@ impl<M: Machine> Checker<'_, M> {
                 Step::Move { class, to, from } => self.run_move(&mut symbols, class, to, from),
                 Step::Op { index, result, args } => self
                     .skip_to(&mut symbols, &mut ahead, index as usize)
-                    .and_then(|op| self.run_op(&mut symbols, op, result, args)),
+                    .and_then(|op| self.run_op(&mut symbols, block, op, result, args)),
             };
             outcome.map_err(|fault| Misallocation { block, step: Some(step), fault })?;
         }
@@ -186,6 +183,7 @@ impl<M: Machine> Checker<'_, M> {
     fn run_op(
         &self,
         symbols: &mut Symbols,
+        block: BlockId,
         op: &Op,
         result: Location,
         args: [Location; 3],
@@ -199,7 +197,7 @@ impl<M: Machine> Checker<'_, M> {
             ensure(is_there, Fault::WrongValue { value, location })?;
         }
         if op.has(Effects::LEAVES) {
-            return self.leave(symbols, op, args[0]);
+            return self.leave(symbols, block, args[0]);
         }
         if op.opcode == Opcode::Move {
             symbols.define(op.result, symbols.meaning(op.args[0]));
@@ -245,14 +243,14 @@ impl<M: Machine> Checker<'_, M> {
             })
     }
 
-    fn leave(&self, symbols: &mut Symbols, op: &Op, target: Location) -> Result<(), Fault> {
+    fn leave(&self, symbols: &mut Symbols, block: BlockId, target: Location) -> Result<(), Fault> {
         let convention = self.machine.convention();
-        let is_indirect = op.args[0].is_variable();
+        let is_indirect = self.region.terminator(block).args[0].is_variable();
         ensure(
             !is_indirect || target == Location::Reg(convention.branch_target),
             Fault::Constraint(target),
         )?;
-        for guest in GuestSet::ALL.iter() {
+        for guest in (!self.region[block].dead_after).iter() {
             let location = place_between_regions(convention, guest);
             ensure(symbols.holds(location, Value::guest(guest)), Fault::Convention(guest))?;
         }

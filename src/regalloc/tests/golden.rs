@@ -6,10 +6,10 @@ use crate::ir::{Class, Combine, FlagsPass, Graph, GuestReg, Hoist, Idioms, Op, R
 use crate::regalloc::*;
 
 /// x0 and x1 are its residents. A second operand can be a constant or in memory.
-struct Small(Convention);
+pub struct Small(Convention);
 
 impl Small {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let of_class = |class| (0..4).map(move |number| HostReg::new(class, number));
         let residents: Vec<_> = (0..2).map(GuestReg::x).zip(of_class(Class::Int)).collect();
         let registers = of_class(Class::Int).chain(of_class(Class::Vector)).collect();

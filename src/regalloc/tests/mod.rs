@@ -7,8 +7,11 @@ mod random;
 use fastrand::Rng;
 use random::{FEWEST_REGISTERS, RandomMachine, random_region};
 
+use super::bound::least_traffic;
+use super::traffic::Traffic;
 use super::{Allocation, Allocator, Machine, Policy, check};
-use crate::ir::{FlagsPass, Graph, Liveness, Region, verify};
+use crate::ir::testing::parse;
+use crate::ir::{BlockId, FlagsPass, Graph, Liveness, Region, verify};
 
 const POLICIES: [Policy; 3] = [Policy::LastUse, Policy::NonLocal, Policy::BlockLocal];
 
@@ -86,4 +89,43 @@ fn last_use_touches_memory_less_than_either_baseline() {
         last_use < non_local && non_local < block_local,
         "{last_use}, {non_local}, {block_local}"
     );
+}
+
+fn least_traffic_of(region: &Region, machine: &impl Machine) -> Vec<Traffic> {
+    let mut liveness = Liveness::default();
+    liveness.compute(region);
+    least_traffic(region, &liveness, machine.convention())
+}
+
+#[test]
+fn the_least_traffic_is_what_belady_would_have() {
+    // With x0 and x1 resident, five values are live at once, on a machine that has room for four.
+    let region = parse(
+        "block0: 0x0
+            t0 = Add.64 x0, x9
+            t1 = Add.64 x0, 2
+            t2 = Add.64 x0, 3
+            t3 = Add.64 t0, t1
+            x8 = Add.64 t2, t3
+            Return",
+    );
+    let least = least_traffic_of(&region, &golden::Small::new());
+    assert_eq!(least, [Traffic { spills: 2.0, fills: 2.0 }]);
+}
+
+/// A region of one block has only one trace, so there the bound is no estimate.
+#[test]
+fn no_allocation_has_less_than_the_least_traffic() {
+    let (mut allocator, mut tried) = (Allocator::default(), 0);
+    for seed in 0..crate::fuzz::cases(2000) {
+        let (region, machine) = random_case(seed, 6);
+        if region.order.len() == 1 {
+            let allocation = allocate(&mut allocator, &region, &machine, Policy::LastUse);
+            let real = Traffic::of(allocation.body(BlockId::ENTRY));
+            let least = least_traffic_of(&region, &machine)[0];
+            assert!(least.spills <= real.spills && least.fills <= real.fills, "seed {seed}");
+            tried += 1;
+        }
+    }
+    assert!(tried > 50, "{tried}");
 }

@@ -4,8 +4,8 @@ use fastrand::Rng;
 
 use crate::address::GuestAddr;
 use crate::ir::{
-    Address, Alternative, BlockId, Builder, Class, Condition, Effects, GuestReg, Mode, Op, Opcode,
-    Region, Size, Type, Value,
+    Address, Alternative, BlockId, Builder, Class, Condition, Effects, GuestReg, GuestSet, Mode,
+    Op, Opcode, Region, Size, Type, Value,
 };
 use crate::regalloc::{Constraints, Convention, HostReg, Machine, Operands, RegMask};
 
@@ -107,6 +107,7 @@ pub fn random_region(rng: &mut Rng) -> Region {
     for block in 0..count {
         let id = maker.ir.new_block(GuestAddr(block.into()), 10f32.powi(maker.rng.i32(-2..3)));
         maker.ir.region[id].first_share = [0.0, 0.01, 0.5, 0.9, 1.0][maker.rng.usize(..5)];
+        maker.ir.region[id].dead_after = GuestSet(maker.rng.u64(..) & maker.rng.u64(..));
     }
     for block in reverse_postorder(&edges) {
         maker.ir.begin_block(block, true);

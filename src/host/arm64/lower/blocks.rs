@@ -7,7 +7,7 @@ use crate::host::code::{Code, Link, Symbol};
 use crate::host::context::Context;
 use crate::host::edges::{bare_exit, straight_edge};
 use crate::ir::{BlockId, Counter, Effects, Op, Opcode, Trap, Value};
-use crate::regalloc::{Allocation, Location, Step};
+use crate::regalloc::{Allocation, Location, Step, Tally};
 
 /// A loop header is aligned if it runs at least this often for each run of the block before it.
 const ALIGNED_TURNS: f32 = 8.0;
@@ -57,6 +57,7 @@ impl Emitter<'_> {
     }
 
     fn emit_block(&mut self, allocation: &Allocation, block: BlockId, next: Option<BlockId>) {
+        self.tally(allocation.tally(block, None));
         let (steps, mut at) = (allocation.body(block), 0);
         while let Some(step) = steps.get(at) {
             at += 1;
@@ -90,6 +91,14 @@ impl Emitter<'_> {
     fn emit_move(&mut self, step: &Step) {
         if let Step::Move { class, to, from } = *step {
             self.copy(class, to, from);
+        }
+    }
+
+    fn tally(&mut self, tally: Tally) {
+        for (counter, amount) in tally.amounts() {
+            let sum = Context::tally_offset(counter) as u32;
+            self.load_int(SCRATCH[1], amount.into());
+            emit!(self.asm; ldr x16, [context, sum]; add x16, x16, x17; str x16, [context, sum]);
         }
     }
 
@@ -194,6 +203,7 @@ impl Emitter<'_> {
         edge: usize,
         next: Option<BlockId>,
     ) {
+        self.tally(allocation.tally(block, Some(edge)));
         allocation.edge(block, edge).iter().for_each(|step| self.emit_move(step));
         let successor = self.region[block].successors()[edge];
         match bare_exit(self.region, allocation, successor) {

@@ -10,7 +10,7 @@ use crate::host::x64::encode::integer::*;
 use crate::host::x64::encode::{Base, Gpr, Label, Mem, Rm};
 use crate::host::x64::registers::{SCRATCH, context_field, in_context};
 use crate::ir::{BlockId, Counter, Effects, Modifier, Op, Opcode, Size, Trap, Value};
-use crate::regalloc::{Allocation, Constraints, Location, Operands, RegMask, Step};
+use crate::regalloc::{Allocation, Constraints, Location, Operands, RegMask, Step, Tally};
 
 /// A loop header is aligned if it runs at least this often for each run of the block before it.
 const ALIGNED_TURNS: f32 = 8.0;
@@ -65,6 +65,7 @@ impl Emitter<'_> {
     fn emit_block(&mut self, allocation: &Allocation, block: BlockId, next: Option<BlockId>) {
         let first = self.region[block].op_range().start;
         (self.earlier.last_rounds, self.scratch_address) = (None, None);
+        self.tally(allocation.tally(block, None));
         for step in allocation.body(block) {
             self.end_run_before(step);
             match *step {
@@ -88,6 +89,16 @@ impl Emitter<'_> {
                     }
                 }
             }
+        }
+    }
+
+    /// Leaves the flags alone.
+    fn tally(&mut self, tally: Tally) {
+        for (counter, amount) in tally.amounts() {
+            let sum = in_context(Context::tally_offset(counter));
+            self.asm.op(MOV, Size::D64, SCRATCH, sum);
+            self.asm.op(LEA, Size::D64, SCRATCH, Mem::at(SCRATCH, amount as i32));
+            self.asm.op(MOV_STORE, Size::D64, SCRATCH, sum);
         }
     }
 
@@ -211,6 +222,7 @@ impl Emitter<'_> {
         edge: usize,
         next: Option<BlockId>,
     ) {
+        self.tally(allocation.tally(block, Some(edge)));
         for step in allocation.edge(block, edge) {
             if let Step::Move { class, to, from } = *step {
                 self.copy(class, to, from);
