@@ -60,9 +60,9 @@ enum Subcommand {
 }
 
 /// How dbt was started.
-pub struct Invocation(Starter);
+pub struct Invocation(Origin);
 
-enum Starter {
+enum Origin {
     Binfmt(binfmt::entry::Start),
     CommandLine(StartVectors),
 }
@@ -72,24 +72,24 @@ impl Invocation {
     /// of the program's caller, and must never be read as words for dbt.
     pub fn new(mut start: StartVectors) -> Self {
         Self(match Guest::from_binfmt(&mut start) {
-            Some((guest, privilege)) => Starter::Binfmt(binfmt::entry::Start { guest, privilege }),
-            None => Starter::CommandLine(start),
+            Some((guest, privilege)) => Origin::Binfmt(binfmt::entry::Start { guest, privilege }),
+            None => Origin::CommandLine(start),
         })
     }
 
     /// What must be done to dbt's own environment before [`Self::execute`].
     pub fn variable_changes(&self) -> Vec<Change> {
         match &self.0 {
-            Starter::Binfmt(start) => start.variable_changes(),
-            Starter::CommandLine(start) => variables::drop_empty(&start.envp),
+            Origin::Binfmt(start) => start.variable_changes(),
+            Origin::CommandLine(start) => variables::drop_empty(&start.envp),
         }
     }
 
     /// Returns the exit status, unless the process becomes a guest.
     pub fn execute(self) -> i32 {
         let result = match self.0 {
-            Starter::Binfmt(start) => start.run(),
-            Starter::CommandLine(start) => dispatch(start),
+            Origin::Binfmt(start) => start.run(),
+            Origin::CommandLine(start) => dispatch(start),
         };
         match result.and_then(|()| Ok(io::stdout().flush()?)) {
             Ok(()) => 0,

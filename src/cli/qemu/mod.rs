@@ -1,5 +1,7 @@
 //! The command line of qemu-aarch64, turned into a guest and the options of `dbt run`.
 
+mod cpu;
+
 use std::ffi::{CStr, CString};
 use std::io::{self, Write};
 use std::ops::ControlFlow;
@@ -10,8 +12,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use super::run::{self, NextExec};
 use super::variables::{self, name_of, value_of};
 use super::{Failure, os_str};
-use crate::guest::model::{CpuModel, Feature, MODELS};
-use crate::guest::scalable::{GRANULE_BYTES, VectorLength};
+use crate::guest::model::CpuModel;
 use crate::linux::{Guest, Program, StartVectors};
 
 struct QemuOption {
@@ -228,9 +229,9 @@ impl Request {
                 self.set("--stack-size", leak(bytes.to_string().as_bytes()));
             }
             Meaning::Cpu if value == c"help" => {
-                return Ok(ControlFlow::Break(model_names().join("\n") + "\n"));
+                return Ok(ControlFlow::Break(cpu::model_names().join("\n") + "\n"));
             }
-            Meaning::Cpu => self.options.extend(cpu_options(value)?),
+            Meaning::Cpu => self.options.extend(cpu::options(value)?),
             Meaning::SetVariables => {
                 for entry in items(value) {
                     if !entry.contains(&b'=') {
@@ -330,64 +331,6 @@ fn stack_bytes(size: &CStr) -> Option<u64> {
         _ => 0,
     };
     Some(number.checked_mul(1 << shift).filter(|&bytes| bytes > 0)?.max(LEAST_BYTES))
-}
-
-/// Turns `MODEL[,PROPERTY...]` into options of `dbt run`.
-fn cpu_options(choice: &CStr) -> Result<Vec<&'static CStr>, Failure> {
-    let choice = choice.to_string_lossy();
-    let mut words = choice.split(',');
-    let name = words.next().unwrap_or_default();
-    let mut model = CpuModel::named(if name == "any" { "max" } else { name }).ok_or_else(|| {
-        Failure::new(format_args!("no CPU model {name:?}; dbt has {}", model_names().join(", ")))
-    })?;
-    let (mut first, mut longest_on, mut limit) = (None, None, None);
-    for property in words {
-        let refusal =
-            || Failure::new(format_args!("dbt does not have the CPU property {property:?}"));
-        let (key, value) = property.split_once('=').unwrap_or((property, "on"));
-        let number =
-            |unit: usize| value.parse::<usize>().ok().and_then(|count| count.checked_mul(unit));
-        let named_bytes = key
-            .strip_prefix("sve")
-            .and_then(|bits| bits.parse::<usize>().ok())
-            .map(|bits| bits / 8);
-        let at_most =
-            |bytes| Some(VectorLength::at_most(bytes).min(limit.unwrap_or(VectorLength::LONGEST)));
-        match (key, value, named_bytes) {
-            // The newest model that has neither.
-            ("sve" | "pauth", "off", _) if model.has(Feature::Sve) => model = CpuModel::DEFAULT,
-            ("sve" | "pauth", "on", _) if model.has(Feature::Sve) => {}
-            (_, "on", Some(bytes)) if model.has(Feature::Sve) => {
-                longest_on =
-                    longest_on.max(Some(VectorLength::of_bytes(bytes).ok_or_else(refusal)?));
-            }
-            (_, "off", Some(bytes)) if bytes.is_power_of_two() => limit = at_most(bytes / 2),
-            ("sve-max-vq", ..) => limit = at_most(number(GRANULE_BYTES).ok_or_else(refusal)?),
-            ("sve-default-vector-length", "-1", _) => first = Some(VectorLength::LONGEST),
-            ("sve-default-vector-length", ..) => {
-                first = Some(VectorLength::at_most(number(1).ok_or_else(refusal)?))
-            }
-            // dbt has one algorithm for signatures, and none of these extensions.
-            _ if key.starts_with("pauth-") => {}
-            (_, "off", _)
-                if ["sve", "sme", "pauth", "lpa2"]
-                    .iter()
-                    .any(|lacking| key.starts_with(lacking)) => {}
-            _ => return Err(refusal()),
-        }
-    }
-    let longest = longest_on.into_iter().chain(limit).min();
-    let lengths = [("--sve-bits", first), ("--sve-max-bits", longest)]
-        .into_iter()
-        .filter_map(|(option, length)| Some(format!("{option}={}", length?.bytes() * 8)));
-    Ok(lengths
-        .chain([format!("--cpu={}", model.name)])
-        .map(|option| leak(option.as_bytes()))
-        .collect())
-}
-
-fn model_names() -> Vec<&'static str> {
-    MODELS.iter().map(|model| model.name).collect()
 }
 
 fn items(list: &CStr) -> impl Iterator<Item = &[u8]> {

@@ -1,117 +1,25 @@
-//! `dbt cache`, and where the translation store is.
+//! `dbt cache`.
+
+mod settings;
 
 use std::cmp::Reverse;
-use std::env;
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use clap::ValueHint;
 use indicatif::{HumanBytes, HumanDuration};
-use rustix::process::geteuid;
 use tempfile::NamedTempFile;
 
-use super::{Failure, size, warm};
+use self::settings::user_settings;
+pub use self::settings::{FOLDER_VARIABLE, Size, Starter, StoreOptions};
+use super::{Failure, warm};
 use crate::store::pack::Pack;
 use crate::store::places::Location;
 use crate::store::travel::{self, Moved};
 use crate::store::upkeep::{self, Removed, Summary};
-use crate::store::{Building, Folder, IfMissing, Settings};
-
-pub const FOLDER_VARIABLE: &str = "DBT_CACHE_DIR";
-
-#[derive(clap::Args)]
-pub struct Size {
-    /// How large the translation store may grow before what was least recently used is dropped
-    #[arg(long, env = "DBT_CACHE_SIZE", value_name = "SIZE", default_value = "2G")]
-    #[arg(value_parser = size::parse)]
-    cache_size: u64,
-}
-
-#[derive(clap::Args)]
-pub struct StoreOptions {
-    #[command(flatten)]
-    size: Size,
-
-    /// When stored code is built from what a run has counted
-    #[arg(long, env = "DBT_CACHE_BUILD", value_name = "WHEN", value_enum, default_value = "auto")]
-    cache_build: BuildTime,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum BuildTime {
-    Auto,
-    AtExit,
-    Never,
-}
-
-/// Who started this dbt to run a guest.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Starter {
-    User,
-    /// Another dbt, whose guest called exec.
-    Guest,
-    /// binfmt_misc.
-    Kernel,
-}
-
-impl Size {
-    /// The settings of a command that writes to the store.
-    pub fn settings(&self) -> Settings {
-        Settings { most_bytes: self.cache_size, ..user_settings() }
-    }
-}
-
-impl StoreOptions {
-    /// The settings of a run that the user started.
-    pub fn settings(&self, may_write: bool) -> Option<Settings> {
-        let building = match self.cache_build {
-            BuildTime::Auto => Building::InBackground,
-            BuildTime::AtExit => Building::Always,
-            BuildTime::Never => Building::Never,
-        };
-        Some(Settings { may_write, building, ..self.size.settings() })
-    }
-}
-
-impl Starter {
-    /// Fits a run's settings to the way that it was started.
-    pub fn adapt(self, settings: &mut Settings) {
-        // A builder that outlived the run could become the child of a guest further up, or keep a
-        // container's root from being unmounted. And it would die with a namespace's first process.
-        let may_outlive = || self == Self::User && std::process::id() != 1;
-        if settings.building == Building::InBackground && !may_outlive() {
-            settings.building = Building::WhenWorthWaiting;
-        }
-        settings.is_interpreter = self == Self::Kernel;
-        if settings.is_interpreter && variable(FOLDER_VARIABLE).is_none() {
-            settings.if_missing = IfMissing::Leave;
-        }
-    }
-}
-
-fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
-fn user_settings() -> Settings {
-    let (named, is_root) = (variable(FOLDER_VARIABLE), geteuid().is_root());
-    // `sudo` may keep a user's HOME, where a store of root's would be in the way of the user's own.
-    let is_usable = |home: &PathBuf| home.metadata().is_ok_and(|home| !is_root || home.uid() == 0);
-    let home = || variable("HOME").filter(|home| home.is_absolute() && is_usable(home));
-    let caches = || variable("XDG_CACHE_HOME").filter(|caches| caches.is_absolute());
-    let usual = || Some(caches().or_else(|| Some(home()?.join(".cache")))?.join("dbt"));
-    let is_for_all = is_root && named.is_some();
-    Settings {
-        folder: named.map_or_else(usual, |named| path::absolute(named).ok()),
-        if_missing: if is_for_all { IfMissing::MakePublic } else { IfMissing::MakePrivate },
-        is_interpreter: false,
-        may_write: true,
-        most_bytes: u64::MAX,
-        building: Building::Never,
-    }
-}
+use crate::store::{Folder, Settings};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -119,6 +27,9 @@ Examples:
   dbt cache status
   dbt cache prune --cache-size 100M
   dbt cache export store.dbt                   and on another machine: dbt cache import store.dbt
+
+Stored code serves one CPU model. For runs as qemu-aarch64 or through binfmt, warm the store with
+--cpu neoverse-v2.
 
 The store is in $DBT_CACHE_DIR, or else in dbt under $XDG_CACHE_HOME or ~/.cache.
 Each command first waits for any code that is being built in the background.";
