@@ -1,6 +1,8 @@
 //! Checks an ELF file and maps it. Like the kernel, it reads only the header and the program
 //! headers.
 
+mod race_detectors;
+
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::ops::Range;
@@ -8,22 +10,19 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use goblin::container::{Container, Ctx, Endian};
-use goblin::elf::dynamic::{DT_PREINIT_ARRAY, DT_STRSZ, DT_STRTAB};
 use goblin::elf::header::{self, Header};
 use goblin::elf::program_header::{
     PT_DYNAMIC, PT_GNU_PROPERTY, PT_GNU_STACK, PT_INTERP, PT_LOAD, PT_NOTE, ProgramHeader,
 };
 use goblin::elf64::program_header::SIZEOF_PHDR;
 use libc::{MAP_FIXED, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::IntoBytes;
 
 use super::Refusal;
 use crate::address::{GuestAddr, GuestRange};
 use crate::guest::model::{CpuModel, Feature};
 use crate::linux::abi::TASK_SIZE;
-use crate::linux::memory::{
-    AddressBits, AddressSpace, Mapping, PROT_BTI, host_page_end, page_end, page_size,
-};
+use crate::linux::memory::{AddressSpace, Mapping, PROT_BTI, host_page_end, page_end, page_size};
 use crate::linux::sys::kernel::Errno;
 use crate::linux::sys::user;
 
@@ -32,11 +31,6 @@ const MAX_HEADER_BYTES: usize = 64 << 10;
 
 /// Greater alignments are not honoured, so that an image stays inside its slot.
 const MAX_ALIGNMENT: u64 = 64 << 20;
-
-/// The type and the owner in the note that holds a Go program's build id.
-const GO_ID: &[u8] = b"\x04\0\0\0Go\0\0";
-/// What Go's race detector imports, and the rest of its runtime does not.
-const GO_RACE_IMPORTS: [&str; 3] = ["__sched_cpucount", "dl_iterate_phdr", "syslog"];
 
 /// An AArch64 program whose headers make sense.
 pub struct Elf {
@@ -106,10 +100,7 @@ impl Elf {
         let properties =
             segments.iter().find(|note| note.p_type == PT_GNU_PROPERTY).map(|note| note.p_offset);
         let has_go_id = |notes: &ProgramHeader| {
-            // Go's own note is this long, and the usual ones are shorter.
-            (100..1024).contains(&notes.p_filesz)
-                && read(notes.p_offset, notes.p_filesz as usize)
-                    .is_ok_and(|bytes| bytes.windows(GO_ID.len()).any(|part| part == GO_ID))
+            race_detectors::has_go_id(notes, |length| read(notes.p_offset, length).ok())
         };
         let is_dynamic_go = interpreter.is_some()
             && segments.iter().filter(|notes| notes.p_type == PT_NOTE).any(has_go_id);
@@ -129,40 +120,6 @@ impl Elf {
             dynamic,
             is_dynamic_go,
         })
-    }
-
-    /// The size of address space that the program's race detector needs, if it has one. A wrong
-    /// guess costs speed or room. A C program with one has a pre-initializer, which few others do,
-    /// so for most this takes one read.
-    pub fn needed_address_bits(&self) -> Option<AddressBits> {
-        const MAX_BYTES: u64 = 16 << 20;
-        let read = |offset, length: u64| {
-            let mut bytes = vec![0; Some(length).filter(|&length| length <= MAX_BYTES)? as usize];
-            self.file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
-        };
-        let names = || {
-            let dynamic = self.dynamic.as_ref().filter(|_| self.interpreter.is_some())?;
-            let table = read(dynamic.p_offset, dynamic.p_filesz)?;
-            let entries =
-                || table.chunks(size_of::<[u64; 2]>()).flat_map(<[u64; 2]>::read_from_bytes);
-            let value = |wanted| entries().find(|[tag, _]| *tag == wanted).map(|[_, value]| value);
-            let is_suspect = self.is_dynamic_go || value(DT_PREINIT_ARRAY).is_some();
-            let address = value(DT_STRTAB).filter(|_| is_suspect)?;
-            let holder = self
-                .segments
-                .iter()
-                .find(|segment| segment.vm_range().contains(&(address as usize)))?;
-            read(holder.p_offset.checked_add(address - holder.p_vaddr)?, value(DT_STRSZ)?)
-        };
-        let names = names()?;
-        let has = |wanted: &str| {
-            names.split(|&byte| byte == 0).any(|name| name.ends_with(wanted.as_bytes()))
-        };
-        if self.is_dynamic_go && GO_RACE_IMPORTS.into_iter().all(has) {
-            Some(AddressBits::Bits48)
-        } else {
-            has("__tsan_init").then_some(AddressBits::Bits42)
-        }
     }
 
     /// Whether its properties say that all of its code has BTI's landing pads.
