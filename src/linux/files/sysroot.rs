@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::linux::sys::kernel::{self, Errno};
 use crate::linux::sys::user::c_string;
@@ -28,6 +29,10 @@ pub const MAX_LINKS: u32 = 40;
 
 /// With this many names left, one `openat2` and a `close` cost less than a `readlink` for each.
 const SKIPPED_NAMES: usize = 3;
+
+/// Set once a top folder has proved to be a link, as `lib` is in most whole roots. Until then a long
+/// path is tried whole from the start. It changes only how many calls a search takes.
+static HAS_TOP_LINKS: AtomicBool = AtomicBool::new(false);
 
 /// What to do if the last name in a path is a symbolic link.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -106,7 +111,22 @@ impl Sysroot {
         let mut ahead: Vec<Vec<u8>> = names(path).rev().map(Into::into).collect();
         let (mut found, mut links) = (self.root.clone(), 0);
         let mut may_skip = true;
-        while let Some(name) = ahead.pop() {
+        loop {
+            // Links are rare, at least below the top folder, so a long path is first tried whole.
+            let is_at_top = found.len() == self.root.len();
+            let is_worth_trying = ahead.len() >= SKIPPED_NAMES
+                && !(is_at_top && HAS_TOP_LINKS.load(Ordering::Relaxed))
+                && ahead.iter().all(|name| name != b"..");
+            if is_worth_trying && std::mem::take(&mut may_skip) {
+                let rest = ahead.iter().rev().flat_map(|name| [&b"/"[..], name]).flatten();
+                let whole = c_string(found.iter().chain(rest).copied().collect::<Vec<_>>());
+                match kernel::check_no_links(&whole) {
+                    Ok(()) => (found, ahead) = (whole.into_bytes(), Vec::new()),
+                    Err(Errno::ENOENT) => return None,
+                    Err(_) => {}
+                }
+            }
+            let Some(name) = ahead.pop() else { break };
             if name == b".." {
                 let parent = found.iter().rposition(|&byte| byte == b'/')?;
                 found.truncate(parent.max(self.root.len()));
@@ -122,6 +142,7 @@ impl Sysroot {
             match kernel::read_link(libc::AT_FDCWD, &candidate) {
                 Ok(target) if !ahead.is_empty() || last == LastLink::Follow || names_folder => {
                     links = Some(links + 1).filter(|&links| links <= MAX_LINKS)?;
+                    HAS_TOP_LINKS.fetch_or(is_at_top, Ordering::Relaxed);
                     if target.starts_with(b"/") {
                         found.truncate(self.root.len());
                     }
@@ -129,17 +150,6 @@ impl Sysroot {
                 }
                 Ok(_) | Err(Errno::EINVAL) => found = candidate.into_bytes(),
                 Err(_) => return None,
-            }
-            // Links are rare below the top folder, so the rest of a long path is first tried whole.
-            let is_plain = found.len() > self.root.len() && ahead.iter().all(|name| name != b"..");
-            if ahead.len() >= SKIPPED_NAMES && is_plain && std::mem::take(&mut may_skip) {
-                let rest = ahead.iter().rev().flat_map(|name| [&b"/"[..], name]).flatten();
-                let whole = c_string(found.iter().chain(rest).copied().collect::<Vec<_>>());
-                match kernel::check_no_links(&whole) {
-                    Ok(()) => (found, ahead) = (whole.into_bytes(), Vec::new()),
-                    Err(Errno::ENOENT) => return None,
-                    Err(_) => {}
-                }
             }
         }
         found.extend(names_folder.then_some(b'/'));
