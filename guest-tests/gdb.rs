@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::harness::{Build, End, Folder, Outcome, Run, Running, SYSROOT, wait_for};
+use crate::harness::{
+    Build, End, Folder, Outcome, Run, Running, SYSROOT, dbt_binary, dbt_runner, wait_for,
+};
 
 fn debuggee() -> PathBuf {
     let library = Build::file("cli/libscale.c").shared_library().flags(["-g", "-O0"]).finish();
@@ -230,6 +232,49 @@ fn gdb_knows_every_signal_by_its_name() {
     commands.extend(vec!["signal 0"; lines.len() + 1]);
     let transcript: Vec<_> = lines.iter().map(String::as_str).collect();
     Session::start("every-signal", &commands).shows(&transcript).succeeds().prints("");
+}
+
+#[test]
+fn a_signal_ends_the_wait_for_gdb() {
+    let folder = Folder::new();
+    let script = format!("exec dbt --gdb socket '{}' 2>messages", debuggee().display());
+    let dbt = folder.shell(&script).start();
+    let catches_sigterm = || {
+        let status = fs::read_to_string(format!("/proc/{}/status", dbt.pid)).ok()?;
+        let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:\t"))?;
+        Some(u64::from_str_radix(caught, 16).ok()? >> (libc::SIGTERM - 1) & 1 != 0)
+    };
+    wait_for("dbt to listen", || folder.join("socket").exists().then_some(()));
+    wait_for("dbt to catch signals", || catches_sigterm()?.then_some(()));
+    // SAFETY: kill takes no pointers, and the process is the test's own dbt.
+    unsafe { libc::kill(dbt.pid, libc::SIGTERM) };
+    dbt.finish().ends(End::Signal(libc::SIGTERM));
+    // An emulator under dbt catches every signal before dbt does.
+    assert!(!folder.join("socket").exists() || !dbt_runner().is_empty());
+}
+
+#[test]
+fn code_can_be_changed_under_a_breakpoint_that_stays_in_memory() {
+    const ADD_2_TO_X9: &str = "set *(int *)inspect = 0x91000929";
+    let setup = ["set breakpoint always-inserted on", "break main", "continue", "break *inspect"];
+    let commands = [&setup[..], &[ADD_2_TO_X9, "continue", "continue"]].concat();
+    let transcript = ["Breakpoint 2, ", "exited normally"];
+    Session::start("registers", &commands).shows(&transcript).succeeds().prints("7 3\n");
+}
+
+#[test]
+fn the_guests_own_brk_is_a_signal_whatever_its_immediate() {
+    let commands =
+        ["break main", "continue", "set *(int *)inspect = 0xd42c8c40", "continue", "kill"];
+    Session::start("registers", &commands).shows(&["received signal SIGTRAP", "killed"]);
+}
+
+#[test]
+fn gdb_lists_the_guests_mappings_and_none_of_dbts() {
+    let gdb = Session::start("registers", &["info proc mappings", "kill"]).gdb.finish();
+    let dbt = dbt_binary().canonicalize().unwrap();
+    assert!(!gdb.stdout.contains(dbt.to_str().unwrap()), "{gdb}");
+    gdb.stdout_has("/debuggee\n").stdout_has("[vdso]\n").stdout_has("[stack]\n");
 }
 
 #[test]

@@ -160,8 +160,10 @@ fn absolute_links_stay_inside_the_sysroot() {
             .unwrap();
     }
     symlink("/elsewhere", root.path().join("lib")).unwrap();
-    let program = Build::text("seven.c", "int main(void) { return 7; }").dynamic().finish();
-    Run::dbt(program).options(["-L".as_ref(), root.path()]).finish().ends(End::Exit(7));
+    let source = r#"#include <sys/inotify.h>
+        int main(void) { return inotify_add_watch(inotify_init(), "/lib", IN_OPEN | IN_ONLYDIR) < 0; }"#;
+    let program = Build::text("watcher.c", source).dynamic().finish();
+    Run::dbt(program).options(["-L".as_ref(), root.path()]).finish().succeeds();
 }
 
 #[test]

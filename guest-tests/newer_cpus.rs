@@ -56,7 +56,8 @@ fn lengths_frames_faults_signatures_and_landing_pads() {
     let program = Build::file("newer/system.c").finish();
     for host_features in ["native", "baseline"] {
         let run = Run::dbt(&program).options(["--cpu", "max"]);
-        run.env("DBT_HOST_FEATURES", host_features).finish().succeeds().prints("ok\n");
+        let outcome = run.env("DBT_HOST_FEATURES", host_features).finish().succeeds();
+        outcome.prints("ok\n").stderr_has("authentication failed").stderr_has("no landing pad");
     }
 }
 

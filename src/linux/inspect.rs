@@ -5,13 +5,12 @@
 
 use std::ffi::{CStr, OsStr};
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use std::path::{Path, PathBuf};
-
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::files::sysroot::LastLink;
 use super::procfs;
@@ -58,8 +57,13 @@ pub fn images() -> Vec<Image> {
 }
 
 /// The guest's auxiliary vector, as /proc/self/auxv has it.
-pub fn auxv() -> &'static [u8] {
-    process().stack.auxv.as_bytes()
+pub fn auxv() -> &'static [[u64; 2]] {
+    &process().stack.auxv
+}
+
+/// If `file` is this process's `maps` or `smaps`, what the guest would read there.
+pub fn guests_maps(file: BorrowedFd) -> Option<Vec<u8>> {
+    procfs::own_maps(process(), file.as_raw_fd())
 }
 
 pub fn executable_path() -> PathBuf {
@@ -84,10 +88,16 @@ pub fn peek(address: GuestAddr, bytes: &mut [u8]) -> bool {
         .is_ok()
 }
 
+/// Reads one value as [`peek`] does.
+pub fn peek_value<T: FromBytes + IntoBytes>(address: GuestAddr) -> Option<T> {
+    let mut value = T::new_zeroed();
+    peek(address, value.as_mut_bytes()).then_some(value)
+}
+
 /// Writes guest memory as a debugger does: even if it is read-only, and so that changed code is
 /// noticed.
 pub fn poke(address: GuestAddr, bytes: &[u8]) -> bool {
-    process().space().force_write(address.untagged(), bytes)
+    process().breakpoints().write(&process().space(), address.untagged(), bytes)
 }
 
 /// A thread that is about to run the instruction at `address` will first reach

@@ -62,12 +62,14 @@ mod procfs;
 
 /// The guest's core file.
 mod coredump;
+
 /// The syscall gate, the table and the handlers.
 mod syscalls;
 
-/// The loop that runs a thread.
+/// `--strict` and `--weak-memory`.
 mod checks;
 
+/// The loop that runs a thread.
 mod run;
 
 /// What tools may see of a running guest.
@@ -81,8 +83,8 @@ mod tests;
 
 pub use abi::signal::{SigInfo, signal_name};
 pub use inspect::{
-    Image, auxv, clear_breakpoint, executable_path, host_path, images, kill_process,
-    pause_on_input, pause_thread, peek, poke, set_breakpoint, signal_thread, thread_id,
+    Image, auxv, clear_breakpoint, executable_path, guests_maps, host_path, images, kill_process,
+    pause_on_input, pause_thread, peek, peek_value, poke, set_breakpoint, signal_thread, thread_id,
 };
 pub use launch::{Launch, LaunchError, run};
 pub use loader::guest::{Guest, Privilege, Program, Relaunch};
@@ -93,6 +95,7 @@ pub use observe::{
     Rule, ThreadView, Tracer,
 };
 pub use sys::heap::Heap;
+pub use sys::inbox::await_input;
 pub use sys::kernel::is_readable;
 pub use sys::startup::StartVectors;
 pub use task::inheritance::{inherited_options, inherited_session, is_inheritance};

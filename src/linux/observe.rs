@@ -31,7 +31,7 @@ pub trait Tracer: Sync {
 }
 
 pub trait CrashReporter: Sync {
-    /// The guest is about to die of its own fault or `abort`. This replaces the one-line message.
+    /// The guest is about to die of its own fault or `abort`.
     fn report(&self, info: &SigInfo, state: &CpuState, stale: StaleRegisters, cpu: &CpuModel);
 
     /// Under `--strict`, the instruction at `pc` has broken a rule.
@@ -105,6 +105,8 @@ pub enum Resume {
     Run,
     /// Run one instruction, which may be a syscall.
     Step,
+    /// Run nothing yet. A signal has come, and the debugger is asked again once that is delivered.
+    AfterSignals,
 }
 
 pub struct Call {

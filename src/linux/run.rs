@@ -29,6 +29,9 @@ pub fn run_task(task: &mut Task) -> i32 {
         let debugger = task.debugger();
         let is_traced_step = task.tracee.is_some() && resume_tracee(task);
         let resume = debugger.map(|debugger| debugger.before_resume(task.view()));
+        if resume == Some(Resume::AfterSignals) {
+            continue;
+        }
         let stop = if is_traced_step || resume == Some(Resume::Step) {
             task.vcpu.step()
         } else {
@@ -41,7 +44,7 @@ pub fn run_task(task: &mut Task) -> i32 {
             }
             Stop::Syscall => gate::serve(task),
             Stop::Undefined => faults::undefined(task),
-            Stop::Breakpoint(breakpoints::IMMEDIATE) if task.debugger().is_some() => {}
+            Stop::Breakpoint(breakpoints::IMMEDIATE) if is_at_debuggers_breakpoint(task) => {}
             Stop::Breakpoint(_) => faults::breakpoint(task),
             Stop::Fault(fault) if large_pages::fill_past_file_end(task.process, &fault) => {}
             Stop::Fault(fault) if task.process.cpu.checks.is_strict => {
@@ -60,6 +63,10 @@ pub fn run_task(task: &mut Task) -> i32 {
             deliver::force_now(task, SigInfo::new(libc::SIGTRAP, libc::TRAP_TRACE, pc));
         }
     }
+}
+
+fn is_at_debuggers_breakpoint(task: &Task) -> bool {
+    task.debugger().is_some() && !task.process.breakpoints().is_guests_own(task.vcpu.state().pc)
 }
 
 /// Returns whether the tracer wants only one instruction to run.

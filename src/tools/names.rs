@@ -11,7 +11,7 @@ pub fn fault(info: &SigInfo) -> Option<&'static str> {
     let causes: &[&str] = match info.signal {
         libc::SIGSEGV => &["address not mapped", "access not permitted"],
         libc::SIGBUS => &["misaligned address", "no memory behind the address"],
-        libc::SIGILL => &["undefined instruction"],
+        libc::SIGILL => &["undefined instruction", "pointer authentication failed"],
         libc::SIGTRAP => &["breakpoint instruction"],
         _ => &[],
     };

@@ -1,6 +1,7 @@
 // Every way in which the code at an address can become other code.
 #include "check.h"
 #include <sys/shm.h>
+#include <sys/uio.h>
 
 enum { RX = PROT_READ | PROT_EXEC };
 
@@ -46,6 +47,7 @@ int main(void) {
     uint32_t patch[2];
     CHECK(call(code) == 7 && (emit(patch, 11), pwrite(memory, patch, 4, (long)code) == 4) && call(code) == 11);
     CHECK(lseek(memory, (long)code, SEEK_SET) > 0 && (emit(patch, 12), write(memory, patch, 4) == 4) && call(code) == 12);
+    CHECK((emit(patch, 13), pwritev2(memory, &(struct iovec){patch, 4}, 1, (long)code, 0) == 4) && call(code) == 13);
 
     int id = shmget(IPC_PRIVATE, PAGE, 0700);
     char *writable = shmat(id, NULL, 0);

@@ -44,6 +44,7 @@ static void another_program(void) {
     CHECK(strstr(contents(path), link) && strstr(contents(path), "[stack]") && strstr(contents(path), "[vdso]"));
     for (char *line = strtok(contents(path), "\n"); line; line = strtok(NULL, "\n")) CHECK(!strchr(line, '/') || strstr(line, link));
     FAILS(open("other", O_WRONLY | O_TRUNC), ETXTBSY);
+    FAILS(open("other", O_RDONLY | O_TRUNC), ETXTBSY);
     FAILS(open("other", O_RDWR), ETXTBSY);
     FAILS(truncate("other", 0), ETXTBSY);
     close(input[1]);

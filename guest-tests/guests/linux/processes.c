@@ -3,6 +3,7 @@
 #include <linux/sched.h>
 #include <spawn.h>
 #include <sys/auxv.h>
+#include <sys/prctl.h>
 
 static char self[4096];
 
@@ -77,13 +78,15 @@ static void vfork_shares_memory_alone(void) {
 static int take_turns(void *unused) {
     while (shared != 2) sched_yield();
     shared = 3;
-    return 8;
+    stack_t alternate;
+    return !sigaltstack(NULL, &alternate) && alternate.ss_flags == SS_DISABLE ? 8 : 1;
 }
 
 static void cloning(void) {
     static _Alignas(16) char stack[1 << 16];
     int pidfd = -1, tid = 0;
     siginfo_t info;
+    CHECK(!sigaltstack(&(stack_t){malloc(1 << 16), 0, 1 << 16}, NULL));
     pid_t child = clone(take_turns, stack + sizeof stack, CLONE_VM | CLONE_PARENT_SETTID | SIGCHLD, NULL, &tid);
     shared = 2;
     CHECK(child > 0 && child == tid && status_of(child) == EXITED(8) && shared == 3);
@@ -99,6 +102,8 @@ static void cloning(void) {
 int main(int count, char **words) {
     if (getenv("STARTED")) return started(count, words);
     CHECK(readlink("/proc/self/exe", self, sizeof self) > 0 && !close_range(3, ~0U, 0));
+    int counter = 0;
+    CHECK(!prctl(PR_SET_TSC, PR_TSC_ENABLE) && !prctl(PR_GET_TSC, &counter) && counter == PR_TSC_ENABLE);
     executing();
     vfork_shares_memory_alone();
     cloning();

@@ -176,6 +176,9 @@ static void landing_pads(void) {
     CHECK(IN_CHILD(plain()) == SIGILL);
     CHECK(IN_CHILD(for_jumps()) == SIGILL);
     CHECK(IN_CHILD(jump_to(for_calls)) == SIGILL);
+    // A signal handler is entered as if by a call.
+    CHECK(IN_CHILD(signal(SIGUSR1, (sighandler_t)for_calls), raise(SIGUSR1)) == EXITED(0));
+    CHECK(IN_CHILD(signal(SIGUSR1, (sighandler_t)for_jumps), raise(SIGUSR1)) == SIGILL);
     // A jump from a page that is not guarded may be a tail call.
     __asm__ volatile("adr x30, 1f\nbr %0\n1:" : : "r"(for_calls) : "x30");
 }

@@ -62,6 +62,7 @@ impl Entry {
     /// Reads an entry's file. `None` unless its magic matches AArch64 programs.
     fn parse(name: String, text: &str) -> Option<Self> {
         let field = |key: &str| text.lines().find_map(|line| line.strip_prefix(key));
+        let hex_bytes = |digits| hex::decode(digits).ok();
         let (offset, magic) = (field("offset ")?.parse().ok()?, hex_bytes(field("magic ")?)?);
         let mask = field("mask ").map_or_else(|| Some(vec![0xff; magic.len()]), hex_bytes)?;
         let mut compared = MAGIC.get(offset..)?.get(..magic.len())?.iter().zip(magic).zip(mask);
@@ -82,11 +83,6 @@ impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}: {}", self.name, self.summary)
     }
-}
-
-fn hex_bytes(digits: &str) -> Option<Vec<u8>> {
-    let byte = |start| u8::from_str_radix(digits.get(start..start + 2)?, 16).ok();
-    (0..digits.len()).step_by(2).map(byte).collect()
 }
 
 /// The kernel lists its entries from the newest to the oldest, and tries them in the same order.

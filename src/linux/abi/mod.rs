@@ -2,6 +2,7 @@
 
 pub mod elf;
 pub mod host;
+pub mod prctl;
 pub mod signal;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -28,12 +29,6 @@ pub const SEGV_ACCERR: i32 = 2;
 pub const ILL_ILLOPC: i32 = 1;
 
 pub const CLONE_CLEAR_SIGHAND: u64 = 1 << 32;
-
-pub const PR_SET_TAGGED_ADDR_CTRL: i32 = 55;
-pub const PR_GET_TAGGED_ADDR_CTRL: i32 = 56;
-pub const PR_TAGGED_ADDR_ENABLE: u64 = 1;
-pub const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
-pub const PR_GET_AUXV: i32 = 0x4155_5856;
 
 #[derive(Default, IntoBytes, Immutable)]
 #[repr(C)]
@@ -115,4 +110,16 @@ pub struct CloneArgs {
     pub set_tid: u64,
     pub set_tid_size: u64,
     pub cgroup: u64,
+}
+
+/// `struct new_utsname`.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct SystemNames {
+    pub sysname: [u8; 65],
+    pub nodename: [u8; 65],
+    pub release: [u8; 65],
+    pub version: [u8; 65],
+    pub machine: [u8; 65],
+    pub domainname: [u8; 65],
 }

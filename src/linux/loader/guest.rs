@@ -6,6 +6,7 @@ use std::os::fd::{OwnedFd, RawFd};
 use rustix::process::{DumpableBehavior, dumpable_behavior};
 
 use super::handover::{self, Carrier};
+use crate::linux::sys::kernel;
 use crate::linux::sys::startup::{self, StartVectors};
 
 /// How far a program's rights exceed those of whoever started it.
@@ -64,12 +65,10 @@ impl Guest {
     /// The guest, if binfmt_misc started dbt for one with the P or O flag. With neither flag, the
     /// command line is an ordinary one.
     pub fn from_binfmt(start: &mut StartVectors) -> Option<(Self, Privilege)> {
-        /// From `linux/binfmts.h`.
-        const AT_FLAGS_PRESERVE_ARGV0: u64 = 1;
-        let keeps_argv0 =
-            startup::auxiliary(libc::AT_FLAGS).unwrap_or(0) & AT_FLAGS_PRESERVE_ARGV0 != 0;
         let file =
             startup::auxiliary(libc::AT_EXECFD).and_then(|number| start.adopt(number as RawFd));
+        let flags = startup::auxiliary(libc::AT_FLAGS).unwrap_or(0);
+        let keeps_argv0 = has_flag_p(flags, || file.as_ref().and_then(|_| kernel::release()));
         let path = *start.argv.get(1).filter(|_| keeps_argv0 || file.is_some())?;
         let program = match (file, Carrier::take(start)) {
             (file, None) => Program { path: path.into(), file },
@@ -89,5 +88,31 @@ impl Guest {
             handover::pin_as_own_file(file, name);
         }
         Some(received)
+    }
+}
+
+/// Whether the entry in binfmt_misc has the flag P, with which the kernel adds an argument. Linux
+/// has said so in `AT_FLAGS` only since 5.12. Before that, an entry with the flag O is taken to be
+/// dbt's own, which has both. `release` gives the kernel's release if the entry has that flag.
+fn has_flag_p(flags: u64, release: impl FnOnce() -> Option<String>) -> bool {
+    const AT_FLAGS_PRESERVE_ARGV0: u64 = 1;
+    let is_silent = |release: String| {
+        let numbers =
+            release.split(|letter: char| !letter.is_ascii_digit()).flat_map(str::parse::<u32>);
+        numbers.take(2).lt([5, 12])
+    };
+    flags & AT_FLAGS_PRESERVE_ARGV0 != 0 || release().is_some_and(is_silent)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::has_flag_p;
+
+    #[test]
+    fn only_a_kernel_that_cannot_name_the_flag_p_is_taken_to_have_it() {
+        let assumes = |release: &str| has_flag_p(0, || Some(release.into()));
+        assert_eq!(["5.4.0-216-generic", "5.11.22"].map(assumes), [true; 2]);
+        assert_eq!(["5.12-rc1", "6.1.0", "10.0"].map(assumes), [false; 3]);
+        assert!(has_flag_p(1, || None) && !has_flag_p(0, || None));
     }
 }

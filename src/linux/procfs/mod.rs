@@ -81,6 +81,12 @@ pub fn is_memory(descriptor: RawFd) -> bool {
     Entry::of(descriptor).is_some_and(|entry| entry.name == "mem")
 }
 
+/// If a descriptor is that of this process's `maps` or `smaps`, the guest's version of it.
+pub fn own_maps(process: &Process, descriptor: RawFd) -> Option<Vec<u8>> {
+    let entry = Entry::of(descriptor).filter(Entry::is_own)?;
+    matches!(&*entry.name, "maps" | "smaps").then(|| maps::text(process, &entry.name))
+}
+
 /// Set once the guest has opened its own `mem` for writing.
 static WRITES_OWN_MEMORY: AtomicBool = AtomicBool::new(false);
 

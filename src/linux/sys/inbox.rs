@@ -16,10 +16,10 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering, compiler_fence};
 
-use super::kernel::{self, Argument, SysResult, Sysno, Time, syscall};
+use super::kernel::{self, Argument, Errno, SysResult, Sysno, Time, syscall};
 use crate::address::GuestAddr;
 use crate::engine::{self, ENGINE_SIGNALS};
 use crate::host::sys::{self, OWN_SIGNAL};
@@ -133,6 +133,15 @@ pub(super) unsafe fn call_unless_signalled(number: Sysno, args: &[u64; 6]) -> Sy
     kernel::decode(
         ATTENTION.with(|flag| unsafe { sys::cancellable_syscall(flag, number.id() as u64, args) }),
     )
+}
+
+/// Sleeps until a descriptor has input. False if a signal comes first.
+pub fn await_input(descriptor: RawFd) -> bool {
+    let mut request = libc::pollfd { fd: descriptor, events: libc::POLLIN, revents: 0 };
+    let args = kernel::registers([(&mut request).register(), 1]);
+    // SAFETY: `request` is the one entry that the call is told of.
+    let result = unsafe { call_unless_signalled(Sysno::ppoll, &args) };
+    !matches!(result, Err(kernel::RESTART | Errno::EINTR))
 }
 
 pub fn set_host_mask(mask: SigSet) {
@@ -301,9 +310,10 @@ unsafe extern "C" fn handler(
         SUMMONED.with(|flag| flag.store(true, Ordering::Release));
     } else if !is_pause(&info) && !store::claim_lease_signal(signal, info.code) {
         with_held(|held| {
-            Some(held.place(signal))
-                .filter(|place| place.get().signal == 0)
-                .map(|place| place.set(info))
+            let place = held.place(signal);
+            if place.get().signal == 0 {
+                place.set(info);
+            }
         });
     }
     if !is_engines {

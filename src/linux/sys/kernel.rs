@@ -7,10 +7,11 @@ use std::sync::atomic::AtomicBool;
 use std::{io, mem};
 
 pub use syscalls::{Errno, Sysno};
+use zerocopy::FromZeros;
 
 use crate::address::GuestAddr;
 use crate::host::sys;
-use crate::linux::abi::{OpenHow, host};
+use crate::linux::abi::{OpenHow, SystemNames, host};
 
 pub type SysResult<T = u64> = Result<T, Errno>;
 
@@ -398,6 +399,14 @@ pub fn segment_length(id: i32) -> SysResult<u64> {
 pub fn host_break() -> u64 {
     // SAFETY: this only reads the break.
     unsafe { libc::sbrk(0) as u64 }
+}
+
+/// What `uname -r` prints on the host.
+pub fn release() -> Option<String> {
+    let mut names = SystemNames::new_zeroed();
+    // SAFETY: the kernel writes one `utsname`.
+    unsafe { syscall!(uname, &mut names) }.ok()?;
+    Some(CStr::from_bytes_until_nul(&names.release).ok()?.to_str().ok()?.into())
 }
 
 pub fn name_thread(name: &CStr) {

@@ -2,7 +2,7 @@
 
 use std::os::fd::AsRawFd;
 
-use super::{paths, ptrace, seccomp, userfaults};
+use super::{paths, seccomp, userfaults};
 use crate::address::GuestAddr;
 use crate::linux::abi::host::{open_flags_to_guest, open_flags_to_host};
 use crate::linux::abi::{OpenHow, Stat};
@@ -40,11 +40,15 @@ fn open(
     let has = |flag: i32| flags & flag as u64 != 0;
     let mut owes_truncation = false;
     let mut open = |request: Request| {
-        // A program that may be running is truncated only once it has proved not to be.
+        // A program that may be running is truncated only once it has proved not to be. That is
+        // done through the new descriptor, unless it is read-only.
+        let truncates = has(libc::O_TRUNC) && !has(libc::O_PATH);
+        if truncates && !has(libc::O_ACCMODE) {
+            refuse_if_running(request.int(0), request.address(1))?;
+        }
         let status = || kernel::status(request.int(0), &user::read_path(request.address(1))?);
-        owes_truncation = has(libc::O_TRUNC)
+        owes_truncation = truncates
             && has(libc::O_ACCMODE)
-            && !has(libc::O_PATH)
             && status().is_ok_and(|status| busy::could_be_running(&status));
         call(request, if owes_truncation { flags & !(libc::O_TRUNC as u64) } else { flags })
     };
@@ -75,44 +79,47 @@ fn open(
 
 pub fn truncate(task: &mut Task, request: Request) -> SysResult {
     paths::with_redirected(task, request, LastLink::Follow, |request| {
-        let is_running = || {
-            let path = user::read_path(request.address(0)).ok()?;
-            kernel::status(libc::AT_FDCWD, &path).ok().filter(busy::could_be_running)?;
-            kernel::access(libc::AT_FDCWD, &path, libc::W_OK).ok()?;
-            let file = kernel::open(libc::AT_FDCWD, &path, libc::O_RDONLY).ok()?;
-            Some(busy::is_running(file.as_raw_fd()))
-        };
-        if is_running() == Some(true) { Err(Errno::ETXTBSY) } else { request.forward() }
+        refuse_if_running(libc::AT_FDCWD, request.address(0))?;
+        request.forward()
     })
+}
+
+/// Fails with ETXTBSY if `path` names a running program that could otherwise be truncated.
+fn refuse_if_running(folder: i32, path: GuestAddr) -> SysResult<()> {
+    let is_running = || {
+        let path = user::read_path(path).ok()?;
+        kernel::status(folder, &path).ok().filter(busy::could_be_running)?;
+        kernel::access(folder, &path, libc::W_OK).ok()?;
+        Some(busy::is_running(kernel::open(folder, &path, libc::O_RDONLY).ok()?.as_raw_fd()))
+    };
+    if is_running() == Some(true) { Err(Errno::ETXTBSY) } else { Ok(()) }
 }
 
 /// `write` and `writev`.
 pub fn write(task: &mut Task, request: Request) -> SysResult {
-    let written = request.forward()?;
-    note_write(task, request.int(0), written, || kernel::position(request.int(0)))
+    request.forward().inspect(|&written| note_write(task, request.int(0), None, written))
 }
 
-/// `pwrite64` and `pwritev`.
+/// `pwrite64`, `pwritev` and `pwritev2`, for the last of which -1 means the file's position.
 pub fn write_at(task: &mut Task, request: Request) -> SysResult {
-    let written = ptrace::pwrite64(task, request)?;
-    note_write(task, request.int(0), written, || Ok(request.args[3].wrapping_add(written)))
+    let offset = Some(request.args[3]).filter(|&offset| offset != u64::MAX);
+    request.forward().inspect(|&written| note_write(task, request.int(0), offset, written))
 }
 
-/// The kernel flushes the instruction cache after a write to /proc/self/mem, so a program that
-/// patches its code that way need not. `end` gives the offset after the write.
-fn note_write(
-    task: &Task,
-    descriptor: i32,
-    written: u64,
-    end: impl FnOnce() -> SysResult,
-) -> SysResult {
-    if procfs::is_own_writable_memory(descriptor)
-        && let Ok(end) = end()
-    {
-        let range = GuestAddr(end.saturating_sub(written))..GuestAddr(end);
-        task.process.space().contents_changed(&range);
+/// The kernel flushes the instruction cache after a write to /proc/PID/mem, so a program that patches
+/// its own code or a tracee's that way need not. With no `offset`, the write moved the position.
+fn note_write(task: &Task, descriptor: i32, offset: Option<u64>, written: u64) {
+    let process = task.process;
+    let is_own = procfs::is_own_writable_memory(descriptor);
+    if is_own || process.tracees.is_used() && procfs::is_memory(descriptor) {
+        let moved = || Some(kernel::position(descriptor).ok()?.wrapping_sub(written));
+        let start = GuestAddr(offset.or_else(moved).unwrap_or_default()).untagged();
+        if is_own {
+            process.space().contents_changed(&(start..start + written));
+        } else {
+            process.tracees.note_write(start..start + written);
+        }
     }
-    Ok(written)
 }
 
 pub fn ioctl(task: &mut Task, request: Request) -> SysResult {

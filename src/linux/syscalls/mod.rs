@@ -10,6 +10,7 @@ mod locking;
 mod memory;
 mod paths;
 mod poll;
+mod prctl;
 mod process;
 mod ptrace;
 mod seccomp;

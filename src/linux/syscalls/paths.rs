@@ -26,6 +26,14 @@ pub fn by_flags<const FLAGS: usize>(task: &mut Task, request: Request) -> SysRes
     forward(task, request, last_link(request.int(FLAGS), libc::AT_SYMLINK_NOFOLLOW))
 }
 
+/// For a call that has a bit of its own for `AT_SYMLINK_NOFOLLOW`, in its argument `FLAGS`.
+pub fn follow_unless<const FLAGS: usize, const NO_FOLLOW: u32>(
+    task: &mut Task,
+    request: Request,
+) -> SysResult {
+    forward(task, request, last_link(request.int(FLAGS), NO_FOLLOW as i32))
+}
+
 /// For those few that follow a link only if they are told to.
 pub fn follow_if_asked<const FLAGS: usize>(task: &mut Task, request: Request) -> SysResult {
     forward(task, request, last_link(!request.int(FLAGS), libc::AT_SYMLINK_FOLLOW))

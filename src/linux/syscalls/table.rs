@@ -4,8 +4,8 @@
 use syscalls::aarch64::Sysno;
 
 use super::{
-    Handler, clone, exec, files, io_uring, locking, memory, paths, poll, process, ptrace, seccomp,
-    signals, time, userfaults,
+    Handler, clone, exec, files, io_uring, locking, memory, paths, poll, prctl, process, ptrace,
+    seccomp, signals, time, userfaults,
 };
 use crate::linux::abi::host::numbers;
 use crate::linux::observe::{Arg, Returns, Signature};
@@ -62,7 +62,7 @@ table! {
     preadv(Fd, Iov, Int, Long);
     pwritev(Fd, Iov, Int, Long) => files::write_at;
     preadv2(Fd, Iov, Int, Long, Long, Hex);
-    pwritev2(Fd, Iov, Int, Long, Long, Hex);
+    pwritev2(Fd, Iov, Int, Long, Long, Hex) => files::write_at;
     lseek(Fd, Long, Int);
     sendfile(Fd, Fd, Ptr, Size);
     splice(Fd, Ptr, Fd, Ptr, Size, Hex);
@@ -149,10 +149,10 @@ table! {
     epoll_pwait(Fd, Ptr, Int, Int, Ptr, Size) => poll::epoll_pwait;
     epoll_pwait2(Fd, Ptr, Int, Ptr, Ptr, Size) => poll::epoll_pwait;
     inotify_init1(Hex);
-    inotify_add_watch(Fd, Path, Hex) => paths::keep_link;
+    inotify_add_watch(Fd, Path, Hex) => paths::follow_unless::<2, { libc::IN_DONT_FOLLOW }>;
     inotify_rm_watch(Fd, Int);
     fanotify_init(Hex, OpenFlags) => files::with_open_flags::<1>;
-    fanotify_mark(Fd, Hex, Hex, Dir, Path) => paths::keep_link;
+    fanotify_mark(Fd, Hex, Hex, Dir, Path) => paths::follow_unless::<1, { libc::FAN_MARK_DONT_FOLLOW }>;
     io_uring_setup(Int, Ptr) => io_uring::setup;
     io_uring_enter(Fd, Int, Int, Hex, Ptr, Size) => io_uring::enter;
     io_uring_register(Fd, Int, Ptr, Int) => io_uring::register;
@@ -254,7 +254,7 @@ table! {
     setpgid(Int, Int);
     getsid(Int);
     setsid();
-    prctl(Int, Ptr, Hex, Hex, Hex) => process::prctl;
+    prctl(Int, Ptr, Hex, Hex, Hex) => prctl::prctl;
     ptrace(Int, Int, Hex, Hex) => ptrace::ptrace;
     personality(Hex) => process::personality;
     unshare(CloneFlags) => clone::unshare;

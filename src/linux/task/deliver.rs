@@ -1,18 +1,17 @@
 //! Acts on a signal: starts the guest's handler, or takes the default action.
 
-use std::io::{self, Write};
-
 use super::Task;
 use super::tracee::{self, Tracee};
 use crate::address::GuestAddr;
+use crate::guest::branch::BranchKind;
+use crate::guest::model::Feature;
 use crate::linux::abi::SA_RESTORER;
-use crate::linux::abi::signal::{Action, SigInfo, SigSet, signal_name};
+use crate::linux::abi::signal::{Action, SigInfo, SigSet};
 use crate::linux::loader::vdso;
 use crate::linux::signals::Signals;
 use crate::linux::signals::frame::{self, Syndrome};
 use crate::linux::sys::inbox::{self, Disposition};
 use crate::linux::sys::kernel::{self, SysResult};
-use crate::linux::sys::user;
 
 /// Delivers every held signal that the guest does not block.
 #[inline]
@@ -147,7 +146,8 @@ fn enter_handler(
         vdso::signal_return(&task.process.vdso).0
     };
     (state.sp, state.pc, state.exclusive_address) = (pushed.info, GuestAddr(action.handler), 0);
-    state.set_branch_kind(None);
+    // The kernel enters a handler as `blr` would, so one in a guarded page needs a landing pad.
+    state.set_branch_kind(task.process.cpu.has(Feature::Bti).then_some(BranchKind::Call));
     task.vcpu.expect_return();
 
     signals.enter_handler(info.signal, action);
@@ -155,15 +155,9 @@ fn enter_handler(
 }
 
 fn report_crash(task: &Task, info: &SigInfo) {
-    let state = task.vcpu.state();
     if let Some(reporter) = task.process.observers.crash_reporter {
-        return reporter.report(info, state, task.vcpu.stale_registers(), task.process.cpu);
+        reporter.report(info, task.vcpu.state(), task.vcpu.stale_registers(), task.process.cpu);
     }
-    let word =
-        user::read::<u32>(state.pc).map_or("unreadable".into(), |word| format!("{word:08x}"));
-    let name = signal_name(info.signal).unwrap_or_default();
-    let _ = io::stderr()
-        .write_all(format!("dbt: {name} at pc {}, instruction {word}\n", state.pc).as_bytes());
 }
 
 /// Ends the process by `signal`.

@@ -47,10 +47,8 @@ impl Inheritance {
     }
 
     pub fn variables(&self) -> Vec<CString> {
-        let variable = |name: &str, bytes: &[u8]| {
-            let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-            c_string(format!("{PREFIX}{name}={digits}"))
-        };
+        let variable =
+            |name: &str, bytes: &[u8]| c_string(format!("{PREFIX}{name}={}", hex::encode(bytes)));
         let filters = self.filters.iter().map(|filter| variable("FILTER", filter.code.as_bytes()));
         let denial = self.denies_write_execute.then(|| variable("MDWE", &[]));
         let tracing = self.tracing.as_ref().map(|tracing| variable("TRACING", tracing.as_bytes()));
@@ -120,6 +118,5 @@ pub fn is_inheritance(entry: &CStr) -> bool {
 
 fn parse(entry: &CStr) -> Option<(&str, Vec<u8>)> {
     let (name, digits) = entry.to_str().ok()?.strip_prefix(PREFIX)?.split_once('=')?;
-    let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
-    Some((name, digits.as_bytes().chunks(2).map(byte).collect::<Option<_>>()?))
+    Some((name, hex::decode(digits).ok()?))
 }

@@ -45,7 +45,7 @@ pub struct Process {
     /// The loop that runs a thread until it calls `exit`, and returns its status. That loop serves
     /// `clone`, which needs it in turn for each new thread.
     pub run_task: fn(&mut Task) -> i32,
-    /// Writes the core file, which takes /proc, a later part than this.
+    /// Writes the core file. It is a pointer because `coredump` may import `task`, and not the reverse.
     pub dump_core: fn(&Task, &SigInfo),
     pub freezer: Freezer,
 }

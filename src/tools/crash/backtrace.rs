@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::address::GuestAddr;
 use crate::guest::branch::INSTRUCTION_BYTES;
@@ -42,8 +42,7 @@ pub fn walk(state: &CpuState, symbols: &Symbols) -> Vec<GuestAddr> {
 }
 
 fn record_at(address: u64) -> Option<FrameRecord> {
-    let mut record = FrameRecord::new_zeroed();
-    linux::peek(GuestAddr(address), record.as_mut_bytes()).then_some(record)
+    linux::peek_value(GuestAddr(address))
 }
 
 /// The address of the call instruction. The return address itself would name the wrong function

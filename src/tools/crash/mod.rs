@@ -10,6 +10,7 @@ use super::symbols::Symbols;
 use super::{disassemble, names};
 use crate::address::GuestAddr;
 use crate::engine::StaleRegisters;
+use crate::guest::branch::INSTRUCTION_BYTES;
 use crate::guest::decode::{Word, extension_of};
 use crate::guest::model::CpuModel;
 use crate::guest::state::CpuState;
@@ -80,27 +81,32 @@ fn headline(text: &mut String, info: &SigInfo, state: &CpuState, cpu: &CpuModel)
         program.to_string_lossy().escape_debug(),
         names::signal(info.signal)
     )?;
+    let has_missed_pad = info.signal == libc::SIGILL && state.branch_kind().is_some();
     match names::fault(info) {
+        Some(_) if has_missed_pad => write!(text, " (indirect branch to no landing pad)")?,
         Some(cause) if info.address() == state.pc => write!(text, " ({cause})")?,
         Some(cause) => write!(text, " ({cause}: {})", info.address())?,
         None if info.signal == libc::SIGABRT => write!(text, " (aborted)")?,
         None => {}
     }
-    write!(text, " at pc {}", state.pc)?;
-    let mut bytes = [0; size_of::<u32>()];
-    if linux::peek(state.pc, &mut bytes) {
-        let word = u32::from_le_bytes(bytes);
-        write!(text, ": {word:08x}")?;
-        if let Some(instruction) = disassemble::guest_instruction(word, state.pc) {
-            write!(text, "  {instruction}")?;
-        }
-        let lacking = extension_of(Word(word)).filter(|(feature, _)| !cpu.has(*feature));
-        if let Some((feature, model)) = lacking.filter(|_| info.signal == libc::SIGILL) {
-            let (name, model) = (format!("{feature:?}").to_uppercase(), model.name);
-            write!(text, " (needs {name}: try --cpu {model})")?;
-        }
+    write!(text, " at {}", instruction_at(state.pc))?;
+    let extension = linux::peek_value(state.pc).and_then(|word| extension_of(Word(word)));
+    let lacking = extension.filter(|(feature, _)| !cpu.has(*feature));
+    if let Some((feature, model)) = lacking.filter(|_| info.signal == libc::SIGILL) {
+        let (name, model) = (format!("{feature:?}").to_uppercase(), model.name);
+        write!(text, " (needs {name}: try --cpu {model})")?;
     }
     writeln!(text)
+}
+
+/// The pc, and as much as is known of the instruction there: its word, and then its text.
+fn instruction_at(pc: GuestAddr) -> String {
+    let mut text = format!("pc {pc}");
+    if let Some(word) = linux::peek_value(pc).filter(|_| pc.0.is_multiple_of(INSTRUCTION_BYTES)) {
+        text += &format!(": {word:08x}");
+        text.extend(disassemble::guest_instruction(word, pc).map(|known| format!("  {known}")));
+    }
+    text
 }
 
 fn registers(text: &mut String, state: &CpuState, stale: StaleRegisters) -> fmt::Result {

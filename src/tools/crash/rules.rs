@@ -2,7 +2,6 @@
 
 use crate::address::GuestAddr;
 use crate::linux::{self, Rule};
-use crate::tools::disassemble;
 use crate::tools::symbols::Symbols;
 
 /// Names the rule, and the instruction at `pc` that broke it.
@@ -22,15 +21,7 @@ pub fn describe(pc: GuestAddr, rule: Rule) -> String {
                 .into()
         }
     };
-    let mut text =
-        format!("dbt: --strict: {rule}\n  at pc {pc}{}\n", instruction(pc).unwrap_or_default());
+    let mut text = format!("dbt: --strict: {rule}\n  at {}\n", super::instruction_at(pc));
     text.extend(Symbols::new(linux::images()).locate(pc).map(|place| format!("  in {place}\n")));
     text
-}
-
-fn instruction(pc: GuestAddr) -> Option<String> {
-    let mut bytes = [0; size_of::<u32>()];
-    let is_read = pc.0.is_multiple_of(bytes.len() as u64) && linux::peek(pc, &mut bytes);
-    let word = is_read.then(|| u32::from_le_bytes(bytes))?;
-    Some(format!(": {word:08x}  {}", disassemble::guest_instruction(word, pc).unwrap_or_default()))
 }

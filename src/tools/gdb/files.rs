@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -31,7 +32,7 @@ impl Files {
             "open" => {
                 let (name, rest) = arguments.split_once(',')?;
                 let [flags, _mode] = syntax::numbers(rest)?;
-                self.open(&syntax::from_hex(name)?, flags)
+                self.open(&hex::decode(name).ok()?, flags)
                     .map(|number| format!("F{number:x}").into())
             }
             "close" => self.path(syntax::number(arguments)?).map(|_| "F0".into()),
@@ -65,8 +66,13 @@ impl Files {
 
     fn read(&self, [number, count, offset]: [u64; 3]) -> io::Result<Vec<u8>> {
         // Escapes can double the length.
-        let mut data = vec![0; (count as usize).min(PACKET_BYTES / 2)];
-        let length = File::open(self.path(number)?)?.read_at(&mut data, offset)?;
+        let (count, file) =
+            ((count as usize).min(PACKET_BYTES / 2), File::open(self.path(number)?)?);
+        if let Some(maps) = linux::guests_maps(file.as_fd()) {
+            return Ok(maps.into_iter().skip(offset as usize).take(count).collect());
+        }
+        let mut data = vec![0; count];
+        let length = file.read_at(&mut data, offset)?;
         data.truncate(length);
         Ok(data)
     }

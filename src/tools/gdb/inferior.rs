@@ -158,7 +158,8 @@ impl Inferior {
         let action = |tid| actions.iter().find(|action| action.threads.contains(pid, tid));
         for (&tid, thread) in &mut self.threads {
             thread.order = action(tid).map_or(Order::Hold, |action| action.order);
-            thread.signal = action(tid).and_then(|action| action.signal);
+            // Another thread may have stopped the guest before this one woke to take its last signal.
+            thread.signal = action(tid).and_then(|action| action.signal).or(thread.signal);
         }
         let names_all = actions.iter().any(|action| action.threads.tid.is_none());
         self.others = if names_all { Order::Run } else { Order::Hold };
@@ -173,5 +174,20 @@ impl Inferior {
             self.breakpoints.insert(address);
         }
         self.breakpoints.contains(&address) == is_wanted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Action, Inferior};
+
+    #[test]
+    fn a_signal_waits_for_a_thread_that_was_stopped_again_before_it_woke() {
+        let mut inferior = Inferior::default();
+        inferior.thread(2);
+        for action in ["C0e:2", "c"] {
+            inferior.give_orders(1, &[Action::parse(action).unwrap()]);
+        }
+        assert_eq!([inferior.deliver(2), inferior.deliver(2)], [Some(libc::SIGALRM), None]);
     }
 }

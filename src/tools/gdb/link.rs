@@ -10,7 +10,7 @@ use std::{fmt, fs};
 
 use rustix::io::DupFlags;
 
-use super::syntax::{self, Dialect, PACKET_BYTES};
+use super::syntax::{Dialect, PACKET_BYTES};
 use crate::linux;
 use crate::tools::descriptor;
 
@@ -198,7 +198,7 @@ impl Link {
 }
 
 fn checksum(body: &[u8]) -> String {
-    syntax::to_hex(&[body.iter().fold(0, |sum: u8, &byte| sum.wrapping_add(byte))])
+    hex::encode([body.iter().fold(0, |sum: u8, &byte| sum.wrapping_add(byte))])
 }
 
 #[cfg(test)]

@@ -128,6 +128,9 @@ impl Debugger for Gdb {
 
     fn before_resume(&self, mut thread: ThreadView) -> Resume {
         let mut session = self.obey(self.lock(), &mut thread);
+        if !session.await_connection() {
+            return Resume::AfterSignals;
+        }
         while let Some(event) = session.next_event(&thread) {
             session = self.obey(self.serve(session, &mut thread, event), &mut thread);
         }

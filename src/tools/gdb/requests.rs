@@ -79,7 +79,7 @@ impl<'a> Conversation<'a> {
             }
             Event::Fork(pid) => format!("fork:{};", self.dialect.thread(pid, pid)),
             Event::Exec => {
-                format!("exec:{};", syntax::to_hex(linux::executable_path().as_os_str().as_bytes()))
+                format!("exec:{};", hex::encode(linux::executable_path().as_os_str().as_bytes()))
             }
             _ => String::new(),
         };
@@ -149,22 +149,22 @@ impl<'a> Conversation<'a> {
                 Some(ok())
             }
             "T" => self.registers(Threads::parse(rest)?).map(|_| ok()),
-            "g" => Some(syntax::to_hex(&self.registers(self.viewed)?.packet()).into()),
+            "g" => Some(hex::encode(self.registers(self.viewed)?.packet()).into()),
             "m" => {
                 let [address, length] = syntax::numbers(rest)?;
                 let mut bytes = vec![0; (length as usize).min(PACKET_BYTES / 2)];
-                linux::peek(GuestAddr(address), &mut bytes).then(|| syntax::to_hex(&bytes).into())
+                linux::peek(GuestAddr(address), &mut bytes).then(|| hex::encode(&bytes).into())
             }
             "G" | "M" if self.is_child(self.viewed) => None,
             "G" => {
-                let changed = self.registers(self.viewed)?.changed_by(&syntax::from_hex(rest)?)?;
+                let changed = self.registers(self.viewed)?.changed_by(&hex::decode(rest).ok()?)?;
                 self.inferior.thread(self.viewed.tid.unwrap_or(self.tid)).parked = Some(changed);
                 Some(ok())
             }
             "M" => {
                 let (range, digits) = rest.split_once(':')?;
                 let [address, _] = syntax::numbers(range)?;
-                linux::poke(GuestAddr(address), &syntax::from_hex(digits)?).then(ok)
+                linux::poke(GuestAddr(address), &hex::decode(digits).ok()?).then(ok)
             }
             "Z" | "z" if rest.starts_with("0,") => {
                 if self.is_child(self.viewed) {
@@ -192,7 +192,7 @@ impl<'a> Conversation<'a> {
                 return Some(ok());
             }
             ["vCont?"] => "vCont;c;C;s;S".into(),
-            // When gdb quits it detaches from such a process, and does not kill it.
+            // This says that gdb has attached to the process, so it detaches when it quits.
             ["qAttached", ..] => "1".into(),
             ["qC"] => format!("QC{}", self.dialect.thread(self.pid, self.tid)),
             ["qfThreadInfo"] => format!("m{}", self.thread_names().join(",")),
@@ -210,7 +210,7 @@ impl<'a> Conversation<'a> {
         let whole: Vec<u8> = match object {
             "features" => description::xml(self.inferior.parked(self.tid)?.cpu).into(),
             // This tells gdb where a PIE and its loader are.
-            "auxv" => linux::auxv().into(),
+            "auxv" => linux::auxv().as_bytes().into(),
             "exec-file" => linux::executable_path().as_os_str().as_bytes().into(),
             "siginfo" => is_viewing_stop.then(|| self.signal_info().as_bytes().into())?,
             _ => return Some(Vec::new()),

@@ -50,6 +50,13 @@ impl Session {
         }
     }
 
+    /// Sleeps until gdb connects, if the guest is to wait for that. False if a signal such as
+    /// Ctrl-C comes first.
+    pub fn await_connection(&self) -> bool {
+        let Phase::Accepting(listener) = &self.phase else { return true };
+        linux::await_input(listener.socket.descriptor())
+    }
+
     /// The event, if any, that this thread must report before it runs.
     pub fn next_event(&mut self, thread: &ThreadView) -> Option<Event> {
         match &self.phase {
@@ -68,7 +75,7 @@ impl Session {
         }
     }
 
-    /// This waits for the guest's first thread, since no signal can pause a thread before that.
+    /// Has a connection pause the guest. That takes a signal, so the guest's first thread must exist.
     fn start_listening(&mut self) {
         if let Phase::Starting(listener) = mem::take(&mut self.phase) {
             match listener.socket.signal_input(true) {
@@ -147,8 +154,10 @@ impl Session {
                 let _ = link.socket.signal_input(false);
                 let _ = link.send((reply + &process.unwrap_or_default()).as_bytes());
             }
-            Phase::Listening(listener) => listener.remove_file(),
-            _ => {}
+            Phase::Starting(listener) | Phase::Listening(listener) | Phase::Accepting(listener) => {
+                listener.remove_file()
+            }
+            Phase::Over => {}
         }
     }
 }

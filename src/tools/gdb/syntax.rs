@@ -100,15 +100,6 @@ pub fn numbers<const N: usize>(text: &str) -> Option<[u64; N]> {
     text.split(',').map(number).collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
-pub fn to_hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-pub fn from_hex(digits: &str) -> Option<Vec<u8>> {
-    let (pairs, []) = digits.as_bytes().as_chunks::<2>() else { return None };
-    pairs.iter().map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok()).collect()
-}
-
 /// `prefix`, and then binary data with the bytes that would end a packet escaped.
 pub fn binary(prefix: &str, data: &[u8]) -> Vec<u8> {
     let mut reply = Vec::from(prefix);

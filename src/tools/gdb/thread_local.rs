@@ -33,10 +33,7 @@ pub fn block(thread_pointer: u64, module: u64) -> Option<u64> {
 }
 
 fn program_alignment() -> Option<u64> {
-    let entries = linux::auxv().chunks_exact(size_of::<[u64; 2]>());
-    let entries: Vec<_> =
-        entries.filter_map(|entry| <[u64; 2]>::read_from_bytes(entry).ok()).collect();
-    let value = |kind| entries.iter().find(|entry| entry[0] == kind).map(|entry| entry[1]);
+    let value = |kind| linux::auxv().iter().find(|entry| entry[0] == kind).map(|entry| entry[1]);
     let (table, count) = (value(libc::AT_PHDR)?, value(libc::AT_PHNUM)?);
     let mut headers = (0..count).map(|index| table + index * SIZEOF_PHDR as u64);
     let header = headers.find(|&header| read(header, 0) == Some(PT_TLS))?;
@@ -56,6 +53,5 @@ fn module_id_offset() -> Option<u64> {
 }
 
 fn read<T: FromBytes + IntoBytes>(base: u64, offset: u64) -> Option<T> {
-    let mut value = T::new_zeroed();
-    linux::peek(GuestAddr(base) + offset, value.as_mut_bytes()).then_some(value)
+    linux::peek_value(GuestAddr(base) + offset)
 }

@@ -99,10 +99,7 @@ fn list(items: impl Iterator<Item = Option<String>>) -> Option<String> {
 
 /// An array with no known end. An element that cannot be read is `None`.
 fn elements<T: FromBytes + IntoBytes>(address: GuestAddr) -> impl Iterator<Item = Option<T>> {
-    (0..).step_by(size_of::<T>()).map(move |offset| {
-        let mut element = T::new_zeroed();
-        linux::peek(address + offset, element.as_mut_bytes()).then_some(element)
-    })
+    (0..).step_by(size_of::<T>()).map(move |offset| linux::peek_value(address + offset))
 }
 
 fn quote(bytes: &[u8], has_more: bool) -> String {

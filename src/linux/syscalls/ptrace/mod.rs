@@ -21,7 +21,6 @@ use libc::*;
 use zerocopy::IntoBytes;
 
 use crate::linux::abi::signal::SigSet;
-use crate::linux::procfs;
 use crate::linux::sys::kernel::{Errno, SysResult};
 use crate::linux::sys::request::Request;
 use crate::linux::sys::{tracing, user};
@@ -151,14 +150,4 @@ fn interrupt(traced: &mut Traced, request: Request) -> SysResult {
     traced.wants_interrupt = true;
     traced.summon();
     Ok(0)
-}
-
-/// `pwrite64`, through which a debugger sets breakpoints in /proc/PID/mem.
-pub fn pwrite64(task: &mut Task, request: Request) -> SysResult {
-    let written = request.forward()?;
-    if task.process.tracees.is_used() && procfs::is_memory(request.int(0)) {
-        let start = request.address(3).untagged();
-        task.process.tracees.note_write(start..start + written);
-    }
-    Ok(written)
 }

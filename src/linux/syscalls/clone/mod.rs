@@ -4,12 +4,13 @@
 //! kernel deals with pidfds, namespaces and exit signals, and a vfork child really shares memory
 //! with a parent that waits.
 
-use std::sync::atomic::Ordering;
+mod debugged;
+
 use std::sync::{Arc, OnceLock};
 
 use crate::address::GuestAddr;
 use crate::guest::state::CpuState;
-use crate::linux::abi::signal::SigSet;
+use crate::linux::abi::signal::{LAST_SIGNAL, SigSet};
 use crate::linux::abi::{CLONE_CLEAR_SIGHAND, CloneArgs};
 use crate::linux::signals::frame::AltStack;
 use crate::linux::sys::kernel::{self, Errno, SysResult};
@@ -57,8 +58,8 @@ pub fn clone3(task: &mut Task, request: Request) -> SysResult {
     }
     let child = HostClone { args, is_clone3: true };
     let CloneArgs { flags, stack, stack_size, exit_signal, .. } = child.args;
-    let is_signal_right = exit_signal == 0
-        || (SigSet::ALL.contains(exit_signal as i32) && !child.has(libc::CLONE_THREAD));
+    let is_signal_right =
+        exit_signal == 0 || (exit_signal <= LAST_SIGNAL as u64 && !child.has(libc::CLONE_THREAD));
     if (stack == 0) != (stack_size == 0)
         || !is_signal_right
         || (flags & CLONE_CLEAR_SIGHAND != 0 && child.has(libc::CLONE_SIGHAND))
@@ -93,11 +94,11 @@ fn start(parent: &mut Task, child: HostClone) -> SysResult {
     let result = if child.has(libc::CLONE_THREAD) {
         spawn_thread(parent, &child)
     } else if !child.has(libc::CLONE_VM) {
-        fork_under_debugger(parent, &child)
+        debugged::fork(parent, &child)
     } else if !child.has(libc::CLONE_VFORK) {
         spawn_sibling(parent, &child)
     } else {
-        vfork_under_debugger(parent, &child)
+        debugged::vfork(parent, &child)
     };
     parent.signals.unblock_host();
     if let Ok(id @ 1..) = result {
@@ -130,76 +131,6 @@ fn inherit_tracer(parent: &Task, child: &HostClone) -> Option<Tracee> {
     (is_followed || child.has(libc::CLONE_PTRACE)).then(|| tracee.for_child())
 }
 
-/// Whether the debugger could go on in this child. The child needs descriptors of its own, and the
-/// id by which its parent knows it.
-fn can_be_followed(parent: &Task, child: &HostClone) -> bool {
-    !child.has(libc::CLONE_FILES)
-        && !child.has(libc::CLONE_NEWPID)
-        && !parent.may_have_left_pid_namespace
-}
-
-fn fork_under_debugger(parent: &mut Task, child: &HostClone) -> SysResult {
-    let (process, mut result) = (parent.process, Ok(0));
-    // The child waits until its parent has talked to the debugger, so the parent must not wait too.
-    let is_followable = can_be_followed(parent, child) && !child.has(libc::CLONE_VFORK);
-    let follower = parent.debugger().filter(|_| is_followable);
-    let mut make = || {
-        result = without_breakpoints(parent, |parent| fork(parent, child));
-        result.ok().map(|pid| pid as i32)
-    };
-    let is_debugged = match follower {
-        Some(debugger) => debugger.fork(&mut make),
-        None if make() == Some(0) => {
-            let unshared = process.debugger().filter(|_| !child.has(libc::CLONE_FILES));
-            unshared.inspect(|debugger| kernel::close(debugger.descriptor()));
-            false
-        }
-        None => true,
-    };
-    if !is_debugged && process.debugger().is_some() {
-        process.has_lost_debugger.store(true, Ordering::Relaxed);
-    }
-    result
-}
-
-fn vfork_under_debugger(parent: &mut Task, child: &HostClone) -> SysResult {
-    let follower = parent.debugger().filter(|_| can_be_followed(parent, child));
-    let mut result = Ok(0);
-    let mut make = |bequest| {
-        let mut has_heir = false;
-        result = without_breakpoints(parent, |parent| {
-            let mut task = Task { bequest, ..new_task(parent, child)? };
-            let result = vfork(parent, &mut task, child);
-            has_heir = task.exec.as_ref().is_some_and(|exec| !exec.bequeathed.is_empty());
-            drop(task);
-            parent.vcpu.attach();
-            result
-        });
-        result.ok().filter(|_| has_heir).map(|pid| pid as i32)
-    };
-    match follower {
-        Some(debugger) => debugger.vfork(&mut make),
-        None => _ = make(None),
-    }
-    result
-}
-
-/// Takes the debugger's breakpoints out while a process is made, because the child starts with
-/// none. `make` returns 0 in a forked child.
-fn without_breakpoints(parent: &mut Task, make: impl FnOnce(&mut Task) -> SysResult) -> SysResult {
-    let process = parent.process;
-    if parent.debugger().is_none() {
-        return make(parent);
-    }
-    let lifted = process.breakpoints().addresses();
-    lifted.iter().for_each(|&address| process.breakpoints().clear(&process.space(), address));
-    let result = make(parent);
-    if result != Ok(0) {
-        lifted.iter().for_each(|&address| _ = process.breakpoints().set(&process.space(), address));
-    }
-    result
-}
-
 fn prepare_registers(child: &HostClone, state: &mut CpuState) {
     state.x[0] = 0;
     if child.args.stack != 0 {
@@ -220,14 +151,18 @@ fn clear_handlers_if_asked(task: &Task, child: &HostClone) {
 fn new_task(parent: &Task, child: &HostClone) -> SysResult<Task> {
     let mut state = parent.vcpu.state().clone();
     prepare_registers(child, &mut state);
-    let signals = if child.has(libc::CLONE_SIGHAND) {
+    let mut signals = if child.has(libc::CLONE_SIGHAND) {
         parent.signals.clone()
     } else {
         parent.signals.separate()
     };
+    // The child and a parent that keeps running could not both use one alternate stack.
+    if !child.has(libc::CLONE_VFORK) {
+        signals.alt_stack = AltStack::DISABLED;
+    }
     let mut task = Task::new(parent.process, state, signals).or(Err(Errno::ENOMEM))?;
     task.extensions = parent.extensions;
-    // Its memory may be that of a thread that has ended.
+    // The new task may reuse the context of a thread that has ended, with that thread's vectors.
     task.discard_scalable_state();
     task.takes_tagged_pointers = parent.takes_tagged_pointers;
     task.read_implies_exec = parent.read_implies_exec;
@@ -244,8 +179,7 @@ fn spawn_thread(parent: &Task, child: &HostClone) -> SysResult {
     if !is_plain || !child.has(libc::CLONE_VM | libc::CLONE_SIGHAND) || parent.borrows_memory {
         return Err(Errno::EINVAL);
     }
-    let mut task = new_task(parent, child)?;
-    task.signals.alt_stack = AltStack::DISABLED;
+    let task = new_task(parent, child)?;
     let word = |flag, address| GuestAddr(if child.has(flag) { address } else { 0 }).untagged();
     let id_words = [
         word(libc::CLONE_PARENT_SETTID, args.parent_tid),
@@ -319,8 +253,8 @@ fn spawn_sibling(parent: &Task, child: &HostClone) -> SysResult {
         return Err(Errno::EINVAL);
     }
     let waiting = if child.has(libc::CLONE_PARENT) { libc::CLONE_VFORK as u64 } else { 0 };
+    let (mut task, parent_pid) = (new_task(parent, child)?, kernel::pid());
     let child = child.with_flags(child.args.flags | waiting);
-    let (mut task, parent_pid) = (new_task(parent, &child)?, kernel::pid());
     let (started, signals) = (Arc::new(OnceLock::new()), parent.signals.clone());
     let report = started.clone();
     parent.signals.expect_thread();
