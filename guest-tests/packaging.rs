@@ -29,6 +29,7 @@ fn the_deb_runs_a_guest_in_an_empty_root_and_leaves_nothing_behind() {
         cp hello root
         manage() {{ dpkg --root=root --log=log --path-include='*' --force-architecture "$@" >/dev/null; }}
         manage --install dbt_{VERSION}_amd64.deb
+        test -z "$(dpkg --root=root --verify dbt)"
         chroot root /usr/bin/dbt --cache=off /hello deb
         (cd root/usr/share; ls man/man1/dbt-run.1.gz bash-completion/completions/dbt doc/dbt/docs/usage.md)
         cut -d: -f7- root/usr/lib/binfmt.d/zz-dbt.conf
