@@ -99,7 +99,12 @@ fn a_store_of_the_first_release_opens_whole() {
         symlink(format!("{:032x}", 9), link).unwrap();
     }
     store.command(["cache", "verify"]).finish().succeeds().prints("2 files are whole\n");
-    store.command(["cache", "list"]).finish().succeeds().stdout_has("hello\n1 images");
+    let listed = store.command(["cache", "list"]).finish().succeeds().stdout_has("hello\n1 images");
+    // The release lists these numbers of blocks and of regions.
+    let row = Vec::from_iter(listed.stdout.lines().nth(1).unwrap().split_whitespace());
+    assert_eq!(row[2..4], ["9", "5"], "{listed}");
+    let script = "DBT_CACHE_DIR=copy dbt cache import store; cmp store/*.code copy/*.code";
+    store.shell(script).finish().succeeds().stdout_has("imported 2 files");
     let profile = store.only_file("profile");
     let before = fs::read(&profile).unwrap();
     let runs = [(); 2].map(|()| store.run(&program).finish().succeeds());
