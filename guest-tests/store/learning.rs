@@ -1,3 +1,5 @@
+mod cpus;
+
 use std::fs::{self, File};
 
 use super::{Store, WORK, images_loaded, subject, translated, wait_until_dated};
@@ -141,7 +143,7 @@ fn each_setting_that_changes_code_has_its_own_from_the_one_profile() {
     let program = subject().finish();
     let store = Store::warmed_by(&program, &[]);
     for (index, option) in
-        ["--regalloc=block-local", "--regalloc=non-local", "--cpu=cortex-a53"].iter().enumerate()
+        ["--regalloc=block-local", "--regalloc=non-local", "--strict"].iter().enumerate()
     {
         let runs = [(); 2].map(|()| store.run(&program).options([option]).finish().prints(WORK));
         assert_eq!(runs.each_ref().map(images_loaded), [0, 1]);

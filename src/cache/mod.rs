@@ -224,7 +224,7 @@ impl CodeCache {
         let Region { entry, tier, .. } = *self.region(id);
         let rival = self.runnable(&self.entries.values[entry.0 as usize]);
         let is_outdone = tier == Tier::First && rival.is_some();
-        let counters = Counter::ALL.len() + translation.voting_branches().count() * Votes::FIELDS;
+        let counters = Counter::ALL.len() + translation.voting_branches.len() * Votes::FIELDS;
         let room = match self.region(id).can_run() && !is_outdone {
             true => self.memory.make_room(translation, counters),
             false => Err(Refusal::Stale),
@@ -326,7 +326,6 @@ impl CodeCache {
     /// Forgets everything. The engine first has every thread leave translated code.
     pub fn flush(&mut self) {
         self.memory.clear();
-
         self.entries.clear();
         self.regions.clear();
         self.links.clear();

@@ -23,7 +23,7 @@ impl CodeCache {
         let [budget] =
             self.memory.new_counters([*entry.threshold.get_or_insert(self.hot_threshold)]);
         entry.budget = Some(budget);
-        for branch in translation.voting_branches() {
+        for &branch in translation.voting_branches {
             counters_at(&mut self.votes, &mut self.memory, branch);
         }
         let Some(branch) = translation.origin.counted_branch else { return [budget; _] };

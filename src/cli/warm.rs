@@ -62,8 +62,10 @@ impl Warm {
     pub fn execute(self) -> Result<(), Failure> {
         let (found, settings) = (self.inputs.find()?, self.inputs.size.settings());
         let folder = cache::create(&settings)?;
-        let store = self.inputs.store(settings)?;
-        translate_each(&found, |file| store.warm(&folder, file))?.report()
+        let (most_bytes, store) = (settings.most_bytes, self.inputs.store(settings)?);
+        let tally = translate_each(&found, |file| store.warm(&folder, file))?;
+        store::upkeep::prune(&folder, most_bytes)?;
+        tally.report()
     }
 }
 

@@ -65,8 +65,11 @@ impl Regions {
         self.discard_found();
         // The thread that opens code is the likeliest to run it.
         let opener = Thread::attached().inspect(|thread| self.threads.catch_up(thread));
-        self.cache
-            .show(range, |key, code| _ = opener.inspect(|own| own.lookup().insert(key, code)));
+        self.cache.show(range, |key, code| {
+            let has_its_length =
+                |own: &&Thread| own.last_mode().granules() == key.split().1.granules();
+            opener.filter(has_its_length).inspect(|own| own.lookup().insert(key, code));
+        });
     }
 
     pub fn remove_code(&mut self, range: &GuestRange) {
@@ -74,7 +77,6 @@ impl Regions {
             self.executable.remove(part.clone());
             if kind == CodeKind::Generated {
                 self.changes.shared_code.remove(part.clone());
-
                 self.withdraw(|cache, withdrawn| cache.hide(&part, withdrawn));
             } else {
                 self.invalidate(&part);

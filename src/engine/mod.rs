@@ -9,6 +9,7 @@ mod descriptors;
 mod executable;
 mod fetch;
 mod fetched;
+mod lessons;
 mod presence;
 mod regions;
 mod reordering;
@@ -27,7 +28,7 @@ mod views;
 use std::fs::File;
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use self::executable::CodeKind;
@@ -51,8 +52,8 @@ use crate::host::context::Routines;
 use crate::host::runtime;
 use crate::regalloc::{Convention, Machine, Policy};
 use crate::store::{self, Store};
-use crate::translate::Options;
 pub use crate::translate::StaleRegisters;
+use crate::translate::{Guarantees, Options};
 
 /// Which tiers translate the code that the store lacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -98,7 +99,8 @@ pub struct Engine {
     stored_maps: &'static StoredMaps,
     /// Whether the guest can run code that another process could change.
     has_shared_code: AtomicBool,
-    has_exact_faults: AtomicBool,
+    /// The bits of the [`Guarantees`] that all code keeps.
+    guarantees: AtomicU8,
     is_strict: bool,
     /// Present under `--weak-memory`.
     reordering: Option<Reordering>,
@@ -133,7 +135,7 @@ impl Engine {
             cache_maps: cache.maps(),
             stored_maps: stored.maps(),
             has_shared_code: AtomicBool::new(false),
-            has_exact_faults: AtomicBool::new(false),
+            guarantees: AtomicU8::new(0),
             is_strict: settings.cpu.checks.is_strict,
             reordering: settings.cpu.checks.weak_memory.map(|seed| Reordering::new(seed.number)),
             regions: Mutex::new(Regions::new(settings, translators, cache, stored)),
@@ -217,17 +219,25 @@ impl Engine {
 
     /// From now on a fault or a poll shows every register and the flags. Until then, optimized code
     /// does not keep those that it is sure to overwrite, since only a handler could see them.
-    /// Nor does it keep the pairs of FEAT_LSE2 atomic.
     pub fn require_exact_faults(&self) {
-        if !self.has_exact_faults() {
+        self.require(Guarantees::EXACT_FAULTS);
+    }
+
+    /// From now on the pairs of FEAT_LSE2 are atomic. Until then, optimized code splits them.
+    pub fn require_atomic_pairs(&self) {
+        self.require(Guarantees::ATOMIC_PAIRS);
+    }
+
+    fn require(&self, guarantee: Guarantees) {
+        if !self.keeps(guarantee) {
             let mut regions = self.lock();
-            regions.require_exact_faults();
-            self.has_exact_faults.store(true, Relaxed);
+            regions.require(guarantee);
+            self.guarantees.fetch_or(guarantee.bits(), Relaxed);
         }
     }
 
-    fn has_exact_faults(&self) -> bool {
-        self.has_exact_faults.load(Relaxed)
+    fn keeps(&self, guarantee: Guarantees) -> bool {
+        Guarantees::from_bits_retain(self.guarantees.load(Relaxed)).contains(guarantee)
     }
 
     /// Returns once no thread can still be running code that was changed before the call.

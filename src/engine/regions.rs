@@ -14,8 +14,12 @@ use crate::guest::state::CpuState;
 use crate::host::NativeBackend;
 use crate::ir::GuestReg;
 use crate::translate::{
-    CodeSource, Profile, Request, Scope, StaleRegisters, Translator, unsaved_registers,
+    CodeSource, Guarantees, Profile, Request, Scope, StaleRegisters, Translator, unsaved_registers,
 };
+
+/// How long a first translation runs on before it asks again, should its optimizing come to
+/// nothing.
+const OPTIMIZING_RUNS: u32 = 100_000;
 
 /// How a thread came to want the code for an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,13 +64,12 @@ pub struct Regions {
     pub translators: Translators,
     pub cache: CodeCache,
     pub stored: StoredImages,
-
     pub executable: Executable,
     pub changes: Changes,
     pub threads: Threads,
     /// Where each region is, if a perf map was asked for.
     pub spans: Vec<CodeSpan>,
-    exact_faults: bool,
+    guarantees: Guarantees,
     has_optimized: bool,
     fetch_log: FetchLog,
     withdrawn: Withdrawn,
@@ -88,7 +91,7 @@ impl Regions {
             changes: Changes::default(),
             threads: Threads::default(),
             spans: Vec::new(),
-            exact_faults: false,
+            guarantees: Guarantees::empty(),
             has_optimized: false,
             fetch_log: FetchLog::default(),
             withdrawn: Withdrawn::default(),
@@ -137,7 +140,7 @@ impl Regions {
     fn note_arrival(&mut self, key: Key, arrival: Arrival) -> bool {
         let is_looked_up = arrival == Arrival::LookedUp;
         if is_looked_up && self.cache.mark_root(key) {
-            self.stored.learn(key, true, None);
+            self.stored.learn(key, |lessons, place| lessons.add_root(place));
         }
         is_looked_up
     }
@@ -174,14 +177,14 @@ impl Regions {
                 (Some(Tier::Optimized), Tiers::Optimized) => Scope::Optimized(&Uncounted(&counted)),
                 (Some(Tier::Optimized), _) => Scope::Optimized(&counted),
             };
-            let precise_faults = self.exact_faults;
+            translator.atomic_pairs = self.guarantees.contains(Guarantees::ATOMIC_PAIRS);
             translator.lift(&Request {
                 entry,
                 mode,
                 scope,
                 source,
                 relocatable: false,
-                precise_faults,
+                precise_faults: self.guarantees.contains(Guarantees::EXACT_FAULTS),
             });
             drop(counted);
             let words = self.fetch_log.get_mut();
@@ -200,10 +203,9 @@ impl Regions {
         let Draft { key, tier, translator, reservation } = draft;
         let translation = translator.translation();
         let installed = self.cache.install(reservation, &translation);
-        let (bytes, counted_branch) =
-            (translation.code.bytes.len(), translation.origin.counted_branch);
-        if installed.is_ok() {
-            translation.voting_branches().for_each(|branch| self.stored.learn_votes(branch));
+        let bytes = translation.code.bytes.len();
+        if installed.is_ok() && tier == Tier::First {
+            self.stored.learn(key, |lessons, place| lessons.add_block(place, &translation));
         }
         self.translators.give_back(translator);
         let code = match installed {
@@ -220,9 +222,7 @@ impl Regions {
                 return Ok(None);
             }
         };
-        if tier == Tier::First {
-            self.stored.learn(key, false, counted_branch);
-        } else {
+        if tier == Tier::Optimized {
             self.has_optimized = true;
             self.withdraw(|_, withdrawn| withdrawn.keys.push(key));
         }
@@ -269,9 +269,10 @@ impl Regions {
         self.withdraw(|cache, withdrawn| cache.discard(range, withdrawn));
     }
 
-    pub fn require_exact_faults(&mut self) {
-        self.exact_faults = true;
-        self.stored.require_exact_faults(&mut self.threads);
+    /// Discards the code that may not keep a guarantee. The first tier keeps them all.
+    pub fn require(&mut self, guarantee: Guarantees) {
+        self.guarantees |= guarantee;
+        self.stored.require(guarantee, &mut self.threads);
         // This also voids any optimized region that another thread is making.
         self.withdraw(|cache, withdrawn| cache.discard_tier(Tier::Optimized, withdrawn));
         self.threads.send_out();
@@ -289,10 +290,6 @@ impl Regions {
         own.and(source.map(unsaved).unwrap_or_default())
     }
 }
-
-/// How long a first translation runs on before it asks again, should its optimizing come to
-/// nothing.
-const OPTIMIZING_RUNS: u32 = 100_000;
 
 /// Stands in for the counts when there is no first tier: every branch goes both ways.
 struct Uncounted<'a>(&'a dyn Profile);

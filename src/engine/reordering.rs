@@ -12,8 +12,8 @@ use std::time::Duration;
 use super::Engine;
 use super::regions::Regions;
 use crate::address::GuestRange;
-use crate::host::context::HostMemory;
-use crate::weak::{Hold, Host, Shared};
+use crate::host::context::cpu_time;
+use crate::weak::{Hold, Shared};
 
 /// Long enough for the whole of most test programs.
 const FIRST_BURST: Duration = Duration::from_millis(500);
@@ -39,7 +39,7 @@ impl Reordering {
         if !self.shared.reorders() {
             self.shared.turn(|| regions.threads.send_out());
         }
-        self.shared.plan_turn(Some(HostMemory::cpu_time() + length));
+        self.shared.plan_turn(Some(cpu_time() + length));
     }
 
     /// The process has a new thread or new shared memory, whose first steps are worth a burst.
@@ -68,12 +68,12 @@ impl Reordering {
 
     /// Begins or ends a burst, if that is due.
     pub fn take_turn(&self, regions: &mut Regions) {
-        let (shared, is_due) = (self.shared, self.shared.is_turn_due(HostMemory::cpu_time));
+        let (shared, is_due) = (self.shared, self.shared.is_turn_due(cpu_time));
         let is_demanded = shared.take_demand();
         if is_due && shared.reorders() {
             shared.turn(|| regions.threads.send_out());
             let has_company = regions.threads.count() > 1 || self.has_shared_memory.load(Relaxed);
-            shared.plan_turn(has_company.then(|| HostMemory::cpu_time() + REST));
+            shared.plan_turn(has_company.then(|| cpu_time() + REST));
         } else if (is_due || is_demanded) && !shared.reorders() {
             self.begin_burst(regions, BURST);
         }

@@ -1,14 +1,11 @@
 //! What the engine tells of a run when it ends: `--stats`, and the code for `--perf-map`.
 
 use std::fmt::{Display, Write as _};
-
 use std::io::{self, Write as _};
-
 use std::time::Duration;
 
 use super::regions::Regions;
 use crate::address::{GuestAddr, HostAddr};
-
 use crate::regalloc::Tally;
 use crate::translate::TranslationStats;
 

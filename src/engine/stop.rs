@@ -11,7 +11,7 @@ pub enum Stop {
     Undefined,
     Breakpoint(u16),
     Fault(Fault),
-    /// [`interrupt`] was called, or a step is complete, or an indirect branch is to be checked.
+    /// [`super::interrupt`] was called, or a step is complete, or an indirect branch is to be checked.
     Interrupted,
 }
 

@@ -4,15 +4,15 @@
 use std::collections::BTreeMap;
 
 use super::descriptors::with_file;
+use super::lessons::Lessons;
 use super::stored_maps::{MapsEditor, StoredMaps};
-
 use super::threads::{Threads, Visits};
 use super::{CodeSpan, Engine, FileBacking};
 use crate::address::{GuestAddr, GuestRange, HostAddr};
 use crate::cache::{CodeCache, CodeMap, Key};
 use crate::ir::Mode;
-use crate::store::{Block, Counts, Ending, Image, Known, Place, Store, Text, Work};
-use crate::translate::{Favourite, Profile};
+use crate::store::{Ending, Image, Known, Place, Store, Text, Work};
+use crate::translate::{Favourite, Guarantees, Profile};
 
 /// A process looks for newer code at each fork whose number is a power of two up to this, and from
 /// then on at this interval.
@@ -20,20 +20,8 @@ const FORKS_BETWEEN_LOOKS: u64 = 32;
 
 struct Attached {
     image: Image,
-    /// What has been met since the last save. The counts are read from the cache when it is saved.
-    lessons: Vec<Lesson>,
-    /// The indirect branches in them.
-    voters: Vec<GuestAddr>,
-    /// How many lessons have been saved early, with the counts that they had then.
-    shared: usize,
+    lessons: Lessons,
     visits: Visits,
-}
-
-/// A block that the cache has translated, or has been asked for by a lookup.
-struct Lesson {
-    place: Place,
-    is_root: bool,
-    counted_branch: Option<GuestAddr>,
 }
 
 pub struct StoredImages {
@@ -58,9 +46,8 @@ impl Attached {
 
     fn place(&self, key: Key) -> Option<Place> {
         let (pc, mode) = key.split();
-        // The store has code only for the vector length that the CPU starts with, and none that
-        // reorders.
-        let is_stored = self.range().contains(&pc) && mode.granules().is_none() && !mode.reorders();
+        // The store has no code that reorders.
+        let is_stored = self.range().contains(&pc) && !mode.reorders();
         is_stored.then(|| Place { offset: (pc - self.range().start) as u32, mode })
     }
 
@@ -68,40 +55,15 @@ impl Attached {
         self.image.code.as_ref()?.find(self.place(key)?)
     }
 
-    fn counts(&self, cache: &CodeCache) -> Counts {
-        let (start, mut counts) = (self.range().start, Counts::default());
-        counts.blocks.reserve(self.lessons.len());
-        for &Lesson { place, is_root, counted_branch } in &self.lessons {
-            let counted = cache.profile(place.mode);
-            let block = Block { runs: counted.runs(start + place.offset.into()).max(1), is_root };
-            match counts.blocks.last_mut() {
-                // A block that is first reached by a lookup gives two lessons in a row.
-                Some((last, known)) if *last == place => known.merge(block),
-                _ => counts.blocks.push((place, block)),
-            }
-            let outcomes = |pc| ((pc - start) as u32, counted.outcomes(pc));
-            counts.branches.extend(counted_branch.map(outcomes));
-        }
-        let counted = cache.profile(Mode::DEFAULT);
-        let row = |pc: &GuestAddr| {
-            let favourite = counted.favourite(*pc).filter(|found| found.is_worth_a_guard())?;
-            self.range().contains(&pc.offset(favourite.distance.into())).then_some(())?;
-            Some(((*pc - start) as u32, favourite))
-        };
-        counts.favourites.extend(self.voters.iter().filter_map(row));
-        counts
-    }
-
     fn save(&mut self, store: &Store, cache: &CodeCache) {
-        let counts = self.counts(cache);
+        let counts = std::mem::take(&mut self.lessons).counts(self.range(), cache);
         store.save(&mut self.image, counts);
-        (self.lessons, self.voters, self.shared) = (Vec::new(), Vec::new(), 0);
     }
 
     /// Saves the lessons and keeps them, so that their final counts are saved as well.
-    fn share(&mut self, store: &Store, cache: &CodeCache) {
-        if std::mem::replace(&mut self.shared, self.lessons.len()) < self.lessons.len() {
-            let counts = self.counts(cache);
+    fn save_early(&mut self, store: &Store, cache: &CodeCache) {
+        if self.lessons.take_growth() {
+            let counts = self.lessons.counts(self.range(), cache);
             store.save_early(&mut self.image, counts);
         }
     }
@@ -179,8 +141,7 @@ impl StoredImages {
             self.spans.iter_mut().for_each(|spans| spans.extend(spans_of(code.code_map())));
             self.maps.insert(code.code_map());
         }
-        let (lessons, voters, visits) = Default::default();
-        let attached = Attached { image, lessons, voters, shared: 0, visits };
+        let attached = Attached { image, lessons: Lessons::default(), visits: Visits::None };
         self.images.insert(attached.range().end, attached);
     }
 
@@ -192,15 +153,20 @@ impl StoredImages {
             return Vec::new();
         };
         // The children's code is reached through the parent's, which a builder has to know of.
-        self.images.values_mut().for_each(|attached| attached.share(store, cache));
+        self.images.values_mut().for_each(|attached| attached.save_early(store, cache));
         let images = self.images.values().map(|attached| &attached.image);
         store.outdated(images)
+    }
+
+    /// The one image that can hold a key: the first that ends after it.
+    fn candidate(&mut self, key: Key) -> Option<&mut Attached> {
+        self.images.range_mut(key.split().0 + 1..).next().map(|(_, attached)| attached)
     }
 
     /// Gives the calling thread the stored code for a key. There is no other way into an image's
     /// code.
     pub fn visit(&mut self, key: Key) -> Option<HostAddr> {
-        let (_, attached) = self.images.range_mut(key.split().0 + 1..).next()?;
+        let attached = self.candidate(key)?;
         attached.find(key).inspect(|_| attached.visits.note(key))
     }
 
@@ -209,21 +175,12 @@ impl StoredImages {
         attached.find(key)
     }
 
-    pub fn learn(&mut self, key: Key, is_root: bool, counted_branch: Option<GuestAddr>) {
-        if let Some((_, attached)) = self.images.range_mut(key.split().0 + 1..).next()
-            && attached.image.is_learning()
+    /// Lets `add` note a key in the lessons of its image, if the run is learning that.
+    pub fn learn(&mut self, key: Key, add: impl FnOnce(&mut Lessons, Place)) {
+        if let Some(attached) = self.candidate(key).filter(|found| found.image.is_learning())
             && let Some(place) = attached.place(key)
         {
-            attached.lessons.push(Lesson { place, is_root, counted_branch });
-        }
-    }
-
-    pub fn learn_votes(&mut self, branch: GuestAddr) {
-        if let Some((_, attached)) = self.images.range_mut(branch + 1..).next()
-            && attached.image.is_learning()
-            && attached.range().contains(&branch)
-        {
-            attached.voters.push(branch);
+            add(&mut attached.lessons, place);
         }
     }
 
@@ -237,11 +194,9 @@ impl StoredImages {
     /// A forked child leaves it to its parent to save what was met before.
     pub fn forget_lessons(&mut self) {
         self.store.iter_mut().for_each(Store::note_fork);
-        for Attached { image, lessons, voters, shared, .. } in self.images.values_mut() {
+        for Attached { image, lessons, .. } in self.images.values_mut() {
             image.forget_losses();
-            lessons.clear();
-            voters.clear();
-            *shared = 0;
+            *lessons = Lessons::default();
         }
         self.forks = 0;
     }
@@ -265,12 +220,12 @@ impl StoredImages {
         }
     }
 
-    /// The guest now handles faults, so it gives up all code that does not keep them exact.
-    pub fn require_exact_faults(&mut self, threads: &mut Threads) {
+    /// Gives up all code that does not keep a guarantee.
+    pub fn require(&mut self, guarantee: Guarantees, threads: &mut Threads) {
         let Some(store) = &mut self.store else { return };
-        store.require_exact_faults();
+        store.require(guarantee);
         for Attached { image, visits, .. } in self.images.values_mut() {
-            if let Some(code) = store.take_inexact_code(image) {
+            if let Some(code) = store.take_unfit_code(image) {
                 threads.end_visits(std::mem::take(visits));
                 self.maps.remove(code.code_map(), threads);
             }

@@ -16,7 +16,6 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 use memmap2::{Advice, MmapOptions};
 
 use super::Engine;
-
 use super::presence::Presence;
 use crate::address::{GuestAddr, HostAddr};
 use crate::cache::{Located, LookupTable};
@@ -37,9 +36,6 @@ const RETURN_STACK_SLACK: usize = 512;
 
 const LARGEST_PAGE: usize = 64 << 10;
 
-/// A limit above every stack, at which the next poll stops.
-const STOP: usize = isize::MAX as usize;
-
 /// A fault in translated code, as the host reported it.
 #[derive(Clone, Copy, Debug)]
 pub struct HostFault {
@@ -55,9 +51,14 @@ impl HostFault {
 
 /// Why translated code returned. The guest's state is exact in each case.
 pub enum Exit {
+    /// [`Trap::Safepoint`] stands for a poll.
     Trap(Trap),
-    Poll,
-    Fault { fault: HostFault, cause: Cause, untags_addresses: bool, stale: StaleRegisters },
+    Fault {
+        fault: HostFault,
+        cause: Cause,
+        untags_addresses: bool,
+        stale: StaleRegisters,
+    },
 }
 
 #[repr(C)]
@@ -83,7 +84,7 @@ pub struct Thread {
     context: UnsafeCell<Context>,
 }
 
-// SAFETY: other threads use only the atomics, and the two racy reads below.
+// SAFETY: other threads use only the atomics, and the three racy reads below.
 unsafe impl Sync for Thread {}
 
 thread_local! {
@@ -116,7 +117,7 @@ impl Thread {
 
     /// Has the thread leave translated code at its next poll.
     pub fn request_stop(&self) {
-        self.limits().into_iter().for_each(|limit| limit.store(STOP, SeqCst));
+        self.limits().into_iter().for_each(|limit| limit.store(Context::STOP, SeqCst));
     }
 
     pub fn events(&self) -> Events {
@@ -128,6 +129,12 @@ impl Thread {
     pub fn stopped_state(&self) -> CpuState {
         // SAFETY: any bits are a valid state.
         unsafe { (&raw const (*self.context.get()).cpu).read_volatile() }
+    }
+
+    /// The mode of the code that last ran, which may have switched modes by itself.
+    pub fn last_mode(&self) -> Mode {
+        // SAFETY: any bits are a valid key.
+        Mode::of_key(unsafe { (&raw const (*self.context.get()).key_bits).read_volatile() })
     }
 
     fn return_stack_top(&self) -> usize {
@@ -248,12 +255,6 @@ impl OwnThread {
         GuestAddr(unsafe { (*self.context.get()).subject })
     }
 
-    /// The mode of the code that last ran, which may have switched modes by itself.
-    pub fn last_mode(&self) -> Mode {
-        // SAFETY: as above.
-        Mode::of_key(unsafe { (*self.context.get()).key_bits })
-    }
-
     pub fn weak(&mut self) -> &mut Option<Box<weak::Thread>> {
         // SAFETY: as above.
         unsafe { &mut (*self.context.get()).weak }
@@ -300,7 +301,7 @@ impl OwnThread {
     ) -> Option<Exit> {
         let [poll_limit, barrier_limit] = self.0.limits();
         poll_limit.store(self.return_stack_limit(), Relaxed);
-        barrier_limit.store(if stops_at_barriers { STOP } else { 0 }, Relaxed);
+        barrier_limit.store(if stops_at_barriers { Context::STOP } else { 0 }, Relaxed);
         self.presence.enter();
         let may_run = !self.is_behind.load(SeqCst)
             && !self.interrupted.load(SeqCst)
@@ -341,7 +342,7 @@ impl OwnThread {
             .unwrap_or_else(|| panic!("{fault:?} at no safepoint of the region {}", region.entry));
         point.rebuild(host, runtime::saved_flags, compared, cpu);
         let fault = fault.filter(|fault| fault.signal != HostFault::ABANDONED.signal);
-        let Some(fault) = fault else { return Exit::Poll };
+        let Some(fault) = fault else { return Exit::Trap(Trap::Safepoint) };
         let (cause, untags_addresses) = (point.cause(), region.untags_addresses);
         Exit::Fault { fault, cause, untags_addresses, stale: point.stale_registers() }
     }

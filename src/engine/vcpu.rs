@@ -11,13 +11,12 @@ use super::{Engine, Fault, FaultKind, Stop};
 use crate::address::{GuestAddr, HostAddr};
 use crate::cache::Key;
 use crate::guest::branch::{BranchKind, INSTRUCTION_BYTES};
-
 use crate::guest::scalable::Granules;
 use crate::guest::state::CpuState;
 use crate::host::context::HostMemory;
 use crate::host::runtime;
 use crate::ir::{Mode, Trap};
-use crate::translate::{Cause, StaleRegisters};
+use crate::translate::{Cause, Guarantees, StaleRegisters};
 use crate::weak;
 
 /// The `si_code` of a fault at an address where nothing is mapped.
@@ -305,7 +304,7 @@ impl Vcpu {
                 Err(Stop::Undefined)
             }
             Exit::Trap(Trap::Breakpoint(comment)) => Err(Stop::Breakpoint(comment)),
-            Exit::Poll | Exit::Trap(Trap::Safepoint) => {
+            Exit::Trap(Trap::Safepoint) => {
                 self.paused_at = Some(self.state().pc);
                 if self.thread.interrupted.swap(false, Relaxed) {
                     return Err(Stop::Interrupted);
@@ -325,7 +324,7 @@ impl Vcpu {
     }
 
     fn note_stale(&mut self, stale: StaleRegisters) {
-        if !self.engine.has_exact_faults() {
+        if !self.engine.keeps(Guarantees::EXACT_FAULTS) {
             let stale = self.engine.lock().stale_registers(self.state(), stale);
             self.stale = stale;
         }
@@ -366,6 +365,11 @@ impl Drop for Vcpu {
         own.detach();
         // A vfork child may have been killed in translated code.
         own.presence.leave();
-        self.engine.lock().threads.remove(own);
+        let mut regions = self.engine.lock();
+        if self.mode.granules().is_some() {
+            // The next thread to get this table starts at the CPU's own vector length.
+            own.lookup().clear();
+        }
+        regions.threads.remove(own);
     }
 }

@@ -1,6 +1,11 @@
 //! The CPUs that a guest can be shown. All that a guest can learn of one is derived from its entry
 //! in [`MODELS`], so its ID registers, `AT_HWCAP` and /proc/cpuinfo agree with what runs.
 
+mod dependence;
+
+use std::sync::atomic::AtomicU64;
+
+pub use self::dependence::{Answers, Dependence, Questions, Recorder};
 use super::scalable::{GRANULE_BYTES, VectorLength};
 use crate::ir::Mode;
 
@@ -325,17 +330,17 @@ pub struct Seed {
     pub owner: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What translation may need is behind methods, which tell a [`Recorder`] what was asked.
+#[derive(Clone, Debug)]
 pub struct CpuModel {
     pub name: &'static str,
-    /// MIDR_EL1.
-    pub midr: u32,
+    midr: u32,
     features: Features,
-    /// The length of SVE's vectors when a program starts.
-    pub vector_length: VectorLength,
+    vector_length: VectorLength,
     /// The longest that a thread can ask for.
     pub longest_vectors: VectorLength,
     pub checks: Checks,
+    asked: Option<&'static AtomicU64>,
 }
 
 pub static MODELS: [CpuModel; 10] = [
@@ -369,6 +374,7 @@ impl CpuModel {
             vector_length: VectorLength::SHORTEST,
             longest_vectors: VectorLength::SHORTEST,
             checks: Checks::NONE,
+            asked: None,
         }
     }
 
@@ -377,12 +383,24 @@ impl CpuModel {
         Self { vector_length: length, longest_vectors: length, ..self }
     }
 
+    /// MIDR_EL1.
+    pub fn midr(&self) -> u32 {
+        self.note(Questions::MIDR);
+        self.midr
+    }
+
+    /// The length of SVE's vectors when a program starts. Without SVE it is that of a V register.
+    pub fn starting_length(&self) -> VectorLength {
+        self.note(Questions::VECTOR_LENGTH);
+        self.vector_length
+    }
+
     /// The vector length that code of this mode is translated for.
     pub fn vector_length_in(&self, mode: Mode) -> VectorLength {
         let chosen = mode.granules().filter(|_| self.has(Feature::Sve));
         chosen
             .and_then(|granules| VectorLength::of_bytes(granules * GRANULE_BYTES))
-            .unwrap_or(self.vector_length)
+            .unwrap_or_else(|| self.starting_length())
     }
 
     pub fn named(name: &str) -> Option<&'static Self> {
@@ -413,7 +431,9 @@ impl CpuModel {
     }
 
     pub fn has(&self, feature: Feature) -> bool {
-        self.features.0 >> feature as u32 & 1 != 0
+        let wanted = Features(1 << feature as u32);
+        self.note(Questions::about(wanted));
+        self.features.0 & wanted.0 != 0
     }
 
     /// AT_HWCAP and AT_HWCAP2.
@@ -434,7 +454,7 @@ impl CpuModel {
         const FIELD_MASK: u64 = 0xf;
 
         match (crm, op2) {
-            (0, 0) => Some(self.midr.into()),
+            (0, 0) => Some(self.midr().into()),
             (0, 5) => Some(SAFE_MPIDR),
             (0, 6) => Some(0),
             (2..=3, _) if !self.has(Feature::Aa32) => Some(0),

@@ -7,16 +7,19 @@
 
 #![allow(unsafe_code)]
 
+mod clock;
 mod overflow;
 mod weak;
 
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+pub use self::clock::{cpu_time, time_since_boot};
 pub use self::overflow::Overflow;
 pub use self::weak::HostMemory;
 use crate::address::GuestAddr;
 use crate::guest::lift;
+use crate::guest::scalable::Granules;
 use crate::guest::state::CpuState;
 use crate::ir::watch::Event;
 use crate::ir::{Class, Detail, GuestReg, Op, Opcode, Size, StateField, Type, eval};
@@ -142,14 +145,16 @@ pub struct Context {
     pub arguments: [u128; 3],
     pub slots: [u128; Location::SLOTS],
     /// The predicates, and the parts of the scalable vectors that lie beyond the V registers.
-    pub granules: [u128; Self::GRANULES],
+    pub granules: Granules,
     pub stopped: HostRegisters,
     /// The table that is tried inline. A key that loses its place goes to [`Self::overflow`].
     pub lookup: [LookupEntry; Self::LOOKUP_ENTRIES],
 }
 
 impl Context {
-    pub const GRANULES: usize = 1024;
+    /// A limit above every stack, at which the next poll stops.
+    pub const STOP: usize = isize::MAX as usize;
+    pub const GRANULES: usize = size_of::<Granules>() / size_of::<u128>();
     pub const LOOKUP_ENTRIES: usize = 1 << 14;
 
     pub fn home_offset(reg: GuestReg) -> usize {
@@ -228,7 +233,7 @@ pub unsafe extern "C" fn evaluate(context: *mut Context, operation: u64) {
     }
     // SAFETY: other threads touch only the lookup table, which this borrow leaves out.
     let argument = unsafe { &mut (*context).arguments[0] };
-    *argument = nanoseconds(*argument as i32).unwrap_or(u64::MAX).into();
+    *argument = clock::vdso_nanoseconds(*argument as i32).unwrap_or(u64::MAX).into();
 }
 
 /// # Safety
@@ -281,17 +286,4 @@ pub fn random() -> Option<u64> {
     let length =
         unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), libc::GRND_NONBLOCK) };
     (length == bytes.len() as isize).then(|| u64::from_ne_bytes(bytes))
-}
-
-/// Reads one of the clocks that a vDSO serves.
-fn nanoseconds(clock: libc::clockid_t) -> Option<u64> {
-    use libc::*;
-    let is_served = matches!(
-        clock,
-        CLOCK_REALTIME | CLOCK_MONOTONIC | CLOCK_MONOTONIC_RAW..=CLOCK_BOOTTIME | CLOCK_TAI
-    );
-    let mut now = timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `now` is a valid place for the result.
-    let is_read = is_served && unsafe { clock_gettime(clock, &raw mut now) } == 0;
-    is_read.then_some(now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64)
 }

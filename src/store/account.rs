@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::code::Header;
+use super::code::{self, Header};
 use super::journal;
 use super::name::Name;
 use super::notes::Notes;
@@ -70,6 +70,11 @@ pub fn loss(blocks: impl Iterator<Item = Block>) -> u64 {
     blocks.map(each).reduce(|sum, loss| sum + loss).map_or(0, |sum| sum + LOSS_PER_RUN)
 }
 
+/// What a run loses by linking a file of this size in its own memory.
+pub fn loss_by_borrowing(file_bytes: u64) -> u64 {
+    LOSS_PER_RUN + file_bytes / COPIED_BYTES_PER_MICROSECOND
+}
+
 /// What a build costs.
 #[derive(Clone, Copy)]
 pub struct Price {
@@ -80,10 +85,12 @@ pub struct Price {
 }
 
 impl Price {
-    /// The price of adding what is new in a profile to `base`, or else of building all of it.
-    pub fn of(text_bytes: u64, profile_bytes: u64, base: Option<&Header>) -> Self {
-        let copied = text_bytes + base.map_or(0, |base| base.records);
-        let new_bytes = profile_bytes - base.map_or(0, |base| base.built_part(profile_bytes));
+    /// The price of adding what is new in a profile to `base`, or else of building all of it. With
+    /// the base comes how much of the profile it has for this CPU.
+    pub fn of(text_bytes: u64, profile_bytes: u64, base: Option<(&Header, u64)>) -> Self {
+        let (code_bytes, built) = base.map_or((0, 0), |(base, built)| (base.records, built));
+        let copied = text_bytes + code_bytes;
+        let new_bytes = profile_bytes - code::built_part(built, profile_bytes);
         Self {
             overhead: PRICE_PER_BUILD
                 + copied / COPIED_BYTES_PER_MICROSECOND

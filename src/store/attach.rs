@@ -1,20 +1,23 @@
 //! Finds the stored code of an image that the guest has mapped.
 
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 
-use super::account::Account;
-use super::code::{Header, Traits};
-use super::folder::Folder;
+use super::account::{self, Account};
+use super::assembly::Assembly;
+use super::code::Header;
+use super::folder::{self, Folder};
 use super::name::Name;
 use super::notes::Notes;
 use super::stamp::{self, Purpose, Stamp};
 use super::sys::{CodeFile, StoredCode};
 use super::text::{Identity, Segment, Text};
+use super::trust::Exposure;
 use super::{Building, Store};
 use crate::address::{GuestAddr, GuestRange};
 
@@ -22,6 +25,7 @@ use crate::address::{GuestAddr, GuestRange};
 const USE_RESOLUTION: Duration = Duration::from_secs(3600);
 /// Under a limit on the address space, stored code takes up no more than this fraction of it.
 const SHARE_OF_LIMIT: u64 = 128;
+const MOST_BORROWED_BYTES: u64 = 32 << 20;
 
 /// All that the store needs to know of a mapped text, once its file is closed.
 #[derive(Clone)]
@@ -56,6 +60,13 @@ pub(super) struct Losses {
     pub saved_early: u64,
 }
 
+impl Losses {
+    /// Adds a loss that every later run will have too, until there is a build.
+    pub fn add_repeated(&mut self, loss: u64) {
+        (self.all, self.repeated) = (self.all + loss, self.repeated + loss);
+    }
+}
+
 /// A mapped text that the store knows, with its code if there is any.
 pub struct Image {
     pub known: Known,
@@ -69,11 +80,6 @@ pub struct Image {
 }
 
 impl Image {
-    /// Whether the image's code is of no use to a guest that handles faults.
-    pub(super) fn is_inexact(&self) -> bool {
-        self.code.as_ref().is_some_and(|code| !code.header.has(Traits::EXACT))
-    }
-
     pub fn is_learning(&self) -> bool {
         self.role != Role::Reader
     }
@@ -92,6 +98,14 @@ pub(super) struct Home {
     pub folder: Folder,
     pub notes: Notes,
     pub is_writable: bool,
+}
+
+/// What a run does with a file of code that has no binding for its CPU.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IfUnbound {
+    /// It links the regions that serve it in its own memory.
+    Borrow,
+    Leave,
 }
 
 /// The stores that are open while an image is attached.
@@ -184,7 +198,7 @@ impl Store {
     /// Looks in the run's own store, then in a shared one, and then in the prepared layer.
     fn find_code(&self, stores: &Stores, image: &mut Image, room: u64) -> io::Result<()> {
         if let Some(home) = &stores.home {
-            self.load(&home.folder, &home.notes, image, room)?;
+            self.load(&home.folder, &home.notes, image, room, IfUnbound::Borrow)?;
         }
         if image.code.is_some() || image.role == Role::Recounter {
             return Ok(());
@@ -192,7 +206,7 @@ impl Store {
         // Code from elsewhere is never added to, so the run learns only if there is none.
         let own = (std::mem::replace(&mut image.role, Role::Reader), image.tried);
         if let Some(shared) = &stores.shared {
-            self.load(shared, stores.notes(), image, room)?;
+            self.load(shared, stores.notes(), image, room, IfUnbound::Leave)?;
         }
         if image.code.is_none() {
             image.code = self.load_prepared(&image.known, room);
@@ -206,44 +220,61 @@ impl Store {
         let layer = self.places().layer()?;
         let place = layer.find(known.name).filter(|place| place.end - place.start <= room)?;
         let header = Header::read(&layer.file, place.start, known.name)?;
-        let code = known.code_file(&layer.file, place, header);
+        let binding = header.binding_for(self.cpu()).filter(|_| self.is_fit(&header))?;
+        let code = known.code_file(place, header, binding);
         let load = if self.copies_code { CodeFile::copy } else { CodeFile::map_constant };
-        self.is_usable(&header).then(|| load(&code).ok())?
+        load(&code, &layer.file).ok()
     }
 
-    pub(super) fn is_usable(&self, header: &Header) -> bool {
-        !self.needs_exact_faults || header.has(Traits::EXACT)
+    /// Whether a file's code keeps all that the guest needs.
+    pub(super) fn is_fit(&self, header: &Header) -> bool {
+        header.guarantees().contains(self.needs)
     }
 
     /// Gives the image its code from one folder. It is no error if there is none, or it is damaged.
-    fn load(&self, folder: &Folder, notes: &Notes, image: &mut Image, room: u64) -> io::Result<()> {
+    fn load(
+        &self,
+        folder: &Folder,
+        notes: &Notes,
+        image: &mut Image,
+        room: u64,
+        if_unbound: IfUnbound,
+    ) -> io::Result<()> {
         let name = image.known.name;
         let (file, metadata) = match folder.read(name) {
-            Err(error) if super::trust::Exposure::is_cause_of(&error) => return Err(error),
+            Err(error) if Exposure::is_cause_of(&error) => return Err(error),
             Err(_) => return Ok(()),
             Ok(found) => found,
         };
         let Some(header) = Header::read(&file, 0, name) else { return Ok(()) };
         let (mut account, is_learner) = (Account::read(notes, name), image.is_learning());
-        let may_recount = is_learner && self.settings.building != Building::Never;
-        if may_recount && account.take_recount() && account.write(notes, name).is_ok() {
+        let may_build = is_learner && self.settings.building != Building::Never;
+        if may_build && account.take_recount() && account.write(notes, name).is_ok() {
             image.role = Role::Recounter;
             return Ok(());
         }
         image.tried = Some(header.checksum);
-        if !self.is_usable(&header) {
+        let may_borrow = if_unbound == IfUnbound::Borrow && is_worth_borrowing(&header, &metadata);
+        let binding = header.binding_for(self.cpu());
+        if !self.is_fit(&header) || binding.is_none() && !may_borrow {
             return Ok(());
         } else if metadata.len() > room {
             return Err(ErrorKind::OutOfMemory.into());
         }
 
-        // A file is mapped only if it has a seal. Any other is copied and checked, which also keeps
-        // the run safe where a server can take the file away.
-        let source = image.known.code_file(&file, 0..metadata.len(), header);
         let is_sealed = |stamp| account.is_sealed_with(stamp).then_some(());
         let seal = Stamp::recall(&file, &metadata, Purpose::Seal, is_sealed);
-        let mapped = seal.ok().filter(|()| !self.copies_code).and_then(|()| source.map().ok());
-        match mapped.map_or_else(|| source.copy(), Ok) {
+        let loaded = match binding {
+            // A file is mapped only if it has a seal. Any other is copied and checked, which also
+            // keeps the run safe where a server can take the file away.
+            Some(binding) => {
+                let source = image.known.code_file(0..metadata.len(), header, binding);
+                let mapped = (seal.is_ok() && !self.copies_code).then(|| source.map(&file).ok());
+                mapped.flatten().map_or_else(|| source.copy(&file), Ok)
+            }
+            None => self.borrow(&file, image),
+        };
+        match loaded {
             Ok(code) => image.code = Some(code),
             Err(error) if error.kind() != ErrorKind::InvalidData => return Err(error),
             Err(_) if is_learner => return folder.remove(name),
@@ -263,6 +294,23 @@ impl Store {
         }
         Ok(())
     }
+
+    /// Takes the regions that serve this CPU from a file that was built for others. The run counts
+    /// the time as lost, so that it orders the build that gives the file a binding for it.
+    fn borrow(&self, file: &File, image: &mut Image) -> io::Result<StoredCode> {
+        let name = image.known.name;
+        let assembly = Assembly::parse(folder::read_all(file)?, name, self.cpu());
+        let linked = assembly.ok_or(ErrorKind::InvalidData)?.without_other_cpus().finish();
+        let header = Header::of_whole(&linked, name).expect("it has just been made");
+        image.losses.add_repeated(account::loss_by_borrowing(linked.len() as u64));
+        image.known.code_file(0..linked.len() as u64, header, 0).copy_of(&linked)
+    }
+}
+
+/// Borrowing takes time for all of a file, and saves it only for what the run uses. That is little
+/// of a file that was built from guesses, and may be little of a very large one.
+fn is_worth_borrowing(header: &Header, file: &Metadata) -> bool {
+    !header.is_guessed() && file.len() <= MOST_BORROWED_BYTES
 }
 
 /// Whether a file's atime, by which the store is pruned, is too far behind.
@@ -271,14 +319,9 @@ fn is_use_overdue(file: &Metadata) -> bool {
 }
 
 impl Known {
-    fn code_file<'a>(
-        &self,
-        file: &'a std::fs::File,
-        place: std::ops::Range<u64>,
-        header: Header,
-    ) -> CodeFile<'a> {
+    fn code_file(&self, place: Range<u64>, header: Header, binding: usize) -> CodeFile {
         let (offset, bytes) = (place.start, (place.end - place.start) as usize);
         let (text, is_fixed) = (self.range.start, self.segment.is_fixed);
-        CodeFile { file, offset, bytes, header, text, is_fixed }
+        CodeFile { offset, bytes, header, binding, text, is_fixed }
     }
 }

@@ -8,13 +8,13 @@ use std::thread;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::assembly::Assembly;
-use super::code::Traits;
 use super::plan::Plan;
 use super::profile::{ImageProfile, Place, WARM_RUNS};
 use super::text::Contents;
+use crate::guest::model::{CpuModel, Dependence, Feature, Recorder};
 use crate::host::NativeBackend;
 use crate::host::code::{Link, Relocation};
-use crate::translate::{Options, Request, Scope, Translator};
+use crate::translate::{Guarantees, Options, Request, Scope, Translator};
 
 /// A thread is worth starting for this many regions that are known to be wanted.
 const ROOTS_PER_THREAD: usize = 16;
@@ -22,6 +22,7 @@ const ROOTS_PER_THREAD: usize = 16;
 /// A region's code, yet to be placed.
 pub struct Built {
     pub entry: Place,
+    pub dependence: Dependence,
     pub is_hot: bool,
     pub code: Vec<u8>,
     pub relocations: Vec<Relocation>,
@@ -58,12 +59,17 @@ struct Queue {
 }
 
 impl Queue {
-    fn new(plan: &Plan, assembly: &Assembly, replace: Replace, instructions_left: u64) -> Self {
+    fn new(plan: &Plan, assembly: &Assembly, replace: Replace, workshop: &Workshop) -> Self {
         let is_kept = |entry: &Place| replace == Replace::Outgrown || plan.runs(*entry) == 0;
         let mut claimed: FxHashSet<_> = assembly.entries().filter(is_kept).collect();
         let mut wanted = Vec::from_iter(plan.roots());
+        // Regions for this CPU start where those of others do, since shared regions lead there. A
+        // guessed region has no counts to be built from.
+        let (foreign, is_guessed) = (assembly.foreign_entries(), assembly.header.is_guessed());
+        wanted.extend(foreign.iter().filter(|entry| !is_guessed || plan.runs(**entry) > 0));
+        let is_new_path = |target| plan.runs(target) > 0 && !foreign.contains(&target);
         let mut new_paths = FxHashMap::<_, Vec<_>>::default();
-        for (owner, target) in assembly.loose_ends().filter(|(_, target)| plan.runs(*target) > 0) {
+        for (owner, target) in assembly.loose_ends().filter(|(_, target)| is_new_path(*target)) {
             if plan.is_function(target) {
                 wanted.push(target);
             } else {
@@ -80,11 +86,11 @@ impl Queue {
             claimed.remove(&entry);
             wanted.push(entry);
         }
-        let wanted = wanted.into_iter().filter(|entry| !claimed.contains(entry));
+        wanted.retain(|entry| !claimed.contains(entry) && can_reach(workshop.options.cpu, *entry));
         Self {
-            pending: wanted.map(|entry| plan.turn_of(entry)).collect(),
+            pending: wanted.into_iter().map(|entry| plan.turn_of(entry)).collect(),
             claimed,
-            instructions_left,
+            instructions_left: workshop.most_instructions,
         }
     }
 
@@ -93,6 +99,11 @@ impl Queue {
         self.claimed.insert(entry);
         Some(entry)
     }
+}
+
+/// A profile has the places of every CPU, and only one with SVE can change its vector length.
+fn can_reach(cpu: &CpuModel, place: Place) -> bool {
+    place.mode.granules().is_none() || cpu.has(Feature::Sve)
 }
 
 impl Workshop {
@@ -105,13 +116,10 @@ impl Workshop {
         replace: Replace,
     ) -> io::Result<bool> {
         let plan = Plan::new(text, profile);
-        let queue = Queue::new(&plan, assembly, replace, self.most_instructions);
+        let queue = Queue::new(&plan, assembly, replace, self);
         let helpers = (queue.pending.len() / ROOTS_PER_THREAD).min(self.threads - 1);
-        let (queue, is_exact) = (Mutex::new(queue), assembly.header.has(Traits::EXACT));
-        let work = || {
-            let mut translator = Translator::new(&self.options).map_err(io::Error::other)?;
-            io::Result::Ok(translate_queued(&queue, &plan, &mut translator, is_exact))
-        };
+        let (queue, guarantees) = (Mutex::new(queue), assembly.header.guarantees());
+        let work = || translate_queued(&queue, &plan, &self.options, guarantees);
         let regions = thread::scope(|scope| {
             // The work gets done with however many threads the system allows.
             let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
@@ -131,9 +139,13 @@ impl Workshop {
 fn translate_queued(
     queue: &Mutex<Queue>,
     plan: &Plan,
-    translator: &mut Translator<NativeBackend>,
-    is_exact: bool,
-) -> Vec<Built> {
+    options: &Options,
+    guarantees: Guarantees,
+) -> io::Result<Vec<Built>> {
+    let recorder = Recorder::new(options.cpu);
+    let options = Options { cpu: recorder.cpu, ..options.clone() };
+    let mut translator = Translator::<NativeBackend>::new(&options).map_err(io::Error::other)?;
+    translator.atomic_pairs = guarantees.contains(Guarantees::ATOMIC_PAIRS);
     let (text, mut built) = (plan.text, Vec::new());
     let lock = || queue.lock().expect("a panic aborts");
     let next = || lock().next();
@@ -144,13 +156,14 @@ fn translate_queued(
             scope: Scope::Optimized(&plan.advice_for(entry)),
             source: text,
             relocatable: !text.is_fixed,
-            precise_faults: is_exact,
+            precise_faults: guarantees.contains(Guarantees::EXACT_FAULTS),
         });
         let (code, origin) = (translation.code, translation.origin);
         let (region, _) = translation.optimized.expect("that was the scope");
         plan.note_region(origin);
         built.push(Built {
             entry,
+            dependence: recorder.take(),
             is_hot: plan.is_hot(entry, region.blocks.iter().map(|block| block.pc)),
             code: code.bytes.clone(),
             relocations: code.relocations.clone(),
@@ -164,5 +177,5 @@ fn translate_queued(
         let wanted = targets.filter(|to| !claimed.contains(to) && plan.follows(*to, origin));
         pending.extend(wanted.map(|target| plan.turn_of(target)));
     }
-    built
+    Ok(built)
 }

@@ -1,9 +1,21 @@
 //! The format of a file of code, which runs where it is mapped, with nothing to link or relocate.
 //!
 //! The file of a movable image is mapped a fixed distance below the text, so its code forms guest
-//! addresses from the host's pc. In order, the file holds a [`Header`], the code, a [`Record`] for
-//! each region, a hash table of entries, the list of links, and the safepoint tables. Runs never
-//! read the links. They let a builder add regions to the file without translating the others again.
+//! addresses from the host's pc.
+//!
+//! One file serves every CPU model and vector length. It holds each region once for all the CPUs
+//! that would translate it alike, so an entry can have several regions. A CPU's *binding* chooses
+//! one for each entry. In order, the file holds:
+//!
+//! | Part | Read by |
+//! |---|---|
+//! | a [`Header`], which lists the bindings | all |
+//! | the code | runs |
+//! | for each binding, its thunks (`link.rs`), in whole pages | runs |
+//! | a [`Record`] for each region | runs |
+//! | for each binding, a hash table of its entries | runs |
+//! | a [`LinkRow`] for each direct branch, and a [`Provenance`] for each region | builders |
+//! | the safepoint tables | runs |
 
 use std::fs::File;
 use std::io;
@@ -19,11 +31,15 @@ use super::profile::Place;
 use super::{sys, text};
 use crate::address::{GuestAddr, HostAddr};
 use crate::cache::Record;
+use crate::guest::model::{Answers, Dependence, Questions};
 use crate::ir::Mode;
+use crate::translate::Guarantees;
 
 /// The Linux layer keeps this much free below each image that it places.
 const DISTANCE_BELOW_TEXT: u64 = 1 << 30;
 pub const MOST_BYTES: usize = 1 << 29;
+/// A further CPU takes the place of the one that was built for longest ago.
+pub const MOST_BINDINGS: usize = 16;
 
 /// The fields up to `regions` are the same in every version of dbt, so that `dbt cache` can check
 /// and list the files of another.
@@ -34,48 +50,94 @@ pub struct Header {
     pub checksum: u128,
     /// A hash of the file's name, so that it cannot pass for another.
     pub name_hash: u128,
-    /// How much of the profile's file has been built, and how many blocks the profile held.
+    /// The length of the profile's file at the last whole build, and how many blocks it held.
     pub profile_bytes: u64,
     pub profile_blocks: u64,
-    /// The size of the hash table, which is a power of two.
+    /// The size of each hash table, which is a power of two.
     pub slots: u32,
     pub regions: u32,
-    /// The offset of the records, which is where the code ends.
+    /// The offset of the records, which is where the code and the thunks end.
     pub records: u64,
     pub links: u32,
-    /// How much of the code belongs to regions that have been replaced.
+    /// How much of the code belongs to regions that no binding has.
     pub dead_bytes: u32,
-    pub traits: u64,
+    /// The bits of the [`Guarantees`] that all of the code keeps.
+    guarantees: u32,
+    is_guessed: u32,
+    /// All that the translation of any region asked of its CPU.
+    pub asked: Questions,
+    /// The size of each binding's thunks.
+    pub thunk_bytes: u32,
+    binding_count: u32,
+    bindings: [Binding; MOST_BINDINGS],
 }
 
-bitflags::bitflags! {
-    #[derive(Clone, Copy, Default)]
-    pub struct Traits: u64 {
-        /// A fault in the code shows every register, as a guest's handler needs.
-        const EXACT = 1;
-        /// Some of the code was built from guesses.
-        const GUESSED = 2;
+/// A CPU that the file has a hash table and thunks for.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Binding {
+    pub cpu: Answers,
+    /// How much of the profile's file has been built for it.
+    pub profile_bytes: u64,
+}
+
+/// How much of a profile of this length is in code that was built from `built` bytes of it. A
+/// shorter profile has been begun anew.
+pub fn built_part(built: u64, profile_bytes: u64) -> u64 {
+    if built <= profile_bytes { built } else { 0 }
+}
+
+/// A [`Place`], as the file has it.
+#[derive(Clone, Copy, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct PackedPlace {
+    offset: u32,
+    mode: u32,
+}
+
+impl From<Place> for PackedPlace {
+    fn from(Place { offset, mode }: Place) -> Self {
+        Self { offset, mode: (mode.key_bits() >> Mode::KEY_SHIFT) as u32 }
     }
 }
 
-/// A guest place and an offset in the code. In the hash table these are a region's entry and its
-/// code, or all zeros. In the list of links they are a direct branch's target and its field.
+impl From<PackedPlace> for Place {
+    fn from(PackedPlace { offset, mode }: PackedPlace) -> Self {
+        Self { offset, mode: Mode::of_key(u64::from(mode) << Mode::KEY_SHIFT) }
+    }
+}
+
+/// A slot of a hash table: an entry and the offset of its code, or all zeros.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct Row {
-    offset: u32,
-    mode: u32,
+pub struct Slot {
+    pub entry: PackedPlace,
     pub code: u32,
 }
 
-impl Row {
-    pub fn new(place: Place, code: u32) -> Self {
-        Self { offset: place.offset, mode: place.mode.bits().into(), code }
-    }
+/// A direct branch to a place in the image, with the offsets of its field and of its stub.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct LinkRow {
+    pub target: PackedPlace,
+    pub field: u32,
+    pub stub: u32,
+}
 
-    pub fn place(&self) -> Place {
-        Place { offset: self.offset, mode: Mode::from_bits(self.mode as u8) }
-    }
+/// What a region was translated for.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Provenance {
+    pub entry: PackedPlace,
+    pub dependence: Dependence,
+}
+
+/// Where the tables are in a file. The safepoint tables take the rest of it.
+pub struct Tables {
+    pub records: Range<usize>,
+    pub slots: Range<usize>,
+    pub links: Range<usize>,
+    pub provenances: Range<usize>,
 }
 
 /// The slots of the hash table to try for a place, in turn.
@@ -91,6 +153,21 @@ pub fn base_for(start: GuestAddr) -> HostAddr {
 }
 
 impl Header {
+    pub fn new(name: Name, guarantees: Guarantees, is_guessed: bool) -> Self {
+        let (guarantees, is_guessed) = (guarantees.bits().into(), is_guessed.into());
+        Self { name_hash: name.hash().0, guarantees, is_guessed, ..Self::new_zeroed() }
+    }
+
+    /// The header of a file in memory, if the file is whole and belongs under that name. A file of
+    /// an earlier version may be shorter than this version's header.
+    pub fn of_whole(file: &[u8], name: Name) -> Option<Self> {
+        let (mut header, length) = (Self::new_zeroed(), file.len().min(size_of::<Self>()));
+        header.as_mut_bytes()[..length].copy_from_slice(&file[..length]);
+        let is_whole = |rest: &[u8]| xxh3_128(rest) == header.checksum;
+        let is_named = header.name_hash == name.hash().0;
+        (is_named && is_whole(file.get(size_of::<u128>()..)?)).then_some(header)
+    }
+
     /// Reads the header of the code at `offset` in a file, if that has been written under `name`.
     pub fn read(file: &File, offset: u64, name: Name) -> Option<Self> {
         let mut header = Self::new_zeroed();
@@ -102,28 +179,56 @@ impl Header {
         Self::read(&folder.inspect(name).ok()?.0, 0, name)
     }
 
-    pub fn has(&self, traits: Traits) -> bool {
-        Traits::from_bits_retain(self.traits).contains(traits)
+    pub fn guarantees(&self) -> Guarantees {
+        Guarantees::from_bits_retain(self.guarantees as u8)
     }
 
-    /// How much of a profile of this length is in the code. A shorter profile has been begun anew.
-    pub fn built_part(&self, profile_bytes: u64) -> u64 {
-        if self.profile_bytes <= profile_bytes { self.profile_bytes } else { 0 }
+    /// Whether some of the code was built from guesses.
+    pub fn is_guessed(&self) -> bool {
+        self.is_guessed != 0
     }
 
-    /// Where the records, the hash table and the links are. The safepoint tables take the rest.
-    pub fn tables(&self) -> [Range<usize>; 3] {
-        let lengths = [
-            self.regions as usize * size_of::<Record>(),
-            self.slots as usize * size_of::<Row>(),
-            self.links as usize * size_of::<Row>(),
-        ];
+    pub fn bindings(&self) -> &[Binding] {
+        self.bindings.get(..self.binding_count as usize).unwrap_or_default()
+    }
+
+    pub fn set_bindings(&mut self, bindings: &[Binding]) {
+        self.bindings.zero();
+        self.bindings[..bindings.len()].copy_from_slice(bindings);
+        self.binding_count = bindings.len() as u32;
+    }
+
+    /// The index of a CPU's own binding, or else of one that no region could tell from that.
+    pub fn binding_for(&self, cpu: Answers) -> Option<usize> {
+        let bindings = || self.bindings().iter();
+        let alike = || bindings().position(|binding| binding.cpu.agree_on(cpu, self.asked));
+        bindings().position(|binding| binding.cpu == cpu).or_else(alike)
+    }
+
+    /// How much of the profile's file has been built for a CPU, if that has a binding.
+    pub fn built_for(&self, cpu: Answers) -> Option<u64> {
+        self.binding_for(cpu).map(|index| self.bindings[index].profile_bytes)
+    }
+
+    /// The offset of a binding's thunks. Links lead to where the first binding's are.
+    pub fn thunks_of(&self, binding: usize) -> Option<usize> {
+        let after = self.bindings().len().checked_sub(binding)? * self.thunk_bytes as usize;
+        (self.records as usize).checked_sub(after)
+    }
+
+    pub fn tables(&self) -> Tables {
         let mut end = self.records as usize;
-        lengths.map(|length| {
+        let mut next = |rows: u32, row_bytes: usize| {
             let start = end;
-            end = start.saturating_add(length);
+            end = start.saturating_add(rows as usize * row_bytes);
             start..end
-        })
+        };
+        Tables {
+            records: next(self.regions, size_of::<Record>()),
+            slots: next(self.slots, self.bindings().len() * size_of::<Slot>()),
+            links: next(self.links, size_of::<LinkRow>()),
+            provenances: next(self.regions, size_of::<Provenance>()),
+        }
     }
 
     /// Whether `file` is all of a file with this header, just as it was written.

@@ -19,6 +19,7 @@ use super::notes::Notes;
 use super::profile::ImageProfile;
 use super::stamp::{self, Purpose, Stamp};
 use super::text::Contents;
+use crate::guest::model::Answers;
 
 pub struct Draft {
     pub name: Name,
@@ -27,6 +28,9 @@ pub struct Draft {
 }
 
 impl Draft {
+    /// How long a command waits for a builder that is at work on the same code.
+    pub const PATIENCE: Duration = Duration::from_secs(60);
+
     /// Fails with [`io::ErrorKind::WouldBlock`] if another builder is still at work after
     /// `patience`.
     pub fn begin(
@@ -92,16 +96,12 @@ pub fn read_profile(
 ) -> io::Result<(ImageProfile, u64)> {
     let bytes = match folder.read(code.profile()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        opened => {
-            opened.and_then(|(file, metadata)| folder::read_range(&file, 0..metadata.len()))?
-        }
+        opened => folder::read_all(&opened?.0)?,
     };
     Ok((ImageProfile::of_runs(journal::decode(&bytes).runs, text), bytes.len() as u64))
 }
 
 /// Reads the code that the folder has under a name, if that is whole.
-pub fn read_code(folder: &Folder, name: Name) -> Option<Assembly> {
-    let (file, metadata) = folder.read(name).ok()?;
-    let header = Header::read(&file, 0, name)?;
-    Assembly::parse(header, folder::read_range(&file, 0..metadata.len()).ok()?)
+pub fn read_code(folder: &Folder, name: Name, cpu: Answers) -> Option<Assembly> {
+    Assembly::parse(folder::read_all(&folder.read(name).ok()?.0).ok()?, name, cpu)
 }

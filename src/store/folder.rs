@@ -242,6 +242,10 @@ pub fn buffer(bytes: u64) -> io::Result<Vec<u8>> {
     buffer.try_reserve_exact(bytes as usize).map(|()| buffer).map_err(io::Error::from)
 }
 
+pub fn read_all(file: &File) -> io::Result<Vec<u8>> {
+    read_range(file, 0..file.metadata()?.len())
+}
+
 pub fn read_range(file: &File, range: std::ops::Range<u64>) -> io::Result<Vec<u8>> {
     let length = range.end.saturating_sub(range.start);
     let mut bytes = buffer(length)?;

@@ -8,15 +8,18 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::profile::{Block, Counts, Place};
 use crate::ir::Mode;
-use crate::translate::Favourite;
+use crate::translate::{Favourite, Guarantees};
 
 const MAGIC: [u8; 8] = *b"dbt-prof";
 const VERSION: u32 = 2;
 /// It has no table of favourites.
 const FIRST_VERSION: u32 = 1;
+/// A block's flags hold this bit, then [`Guarantees`], and then the code of a vector length.
 const IS_ROOT: u8 = 1;
-const NEEDS_EXACT_FAULTS: u8 = 2;
-/// The offset of the row that only carries [`NEEDS_EXACT_FAULTS`]. No instruction has it.
+const NEEDS_SHIFT: u32 = 1;
+const LENGTH_SHIFT: u32 = 3;
+const LENGTH_MASK: u8 = 0b111;
+/// The offset of the row that only carries the guarantees. No instruction has it.
 const NOWHERE: u32 = u32::MAX;
 /// About how much of a profile one block takes up, with its branch.
 pub const BYTES_PER_BLOCK: u64 = 18;
@@ -64,7 +67,7 @@ struct FavouriteRow {
 
 pub fn encode(run: &Counts) -> Vec<u8> {
     let lengths = Lengths {
-        blocks: (run.blocks.len() as u32 + u32::from(run.needs_exact_faults)).into(),
+        blocks: (run.blocks.len() as u32 + u32::from(!run.needs.is_empty())).into(),
         branches: (run.branches.len() as u32).into(),
     };
     let rows =
@@ -75,11 +78,12 @@ pub fn encode(run: &Counts) -> Vec<u8> {
         body.extend(BlockRow { offset: offset.into(), runs: runs.into(), mode, flags }.as_bytes())
     };
     for (place, block) in &run.blocks {
-        let flags = if block.is_root { IS_ROOT } else { 0 };
+        let length = place.mode.granules().map_or(0, |granules| granules.ilog2() as u8 + 1);
+        let flags = length << LENGTH_SHIFT | if block.is_root { IS_ROOT } else { 0 };
         add_block(place.offset, block.runs, place.mode.bits(), flags);
     }
-    if run.needs_exact_faults {
-        add_block(NOWHERE, 0, 0, NEEDS_EXACT_FAULTS);
+    if !run.needs.is_empty() {
+        add_block(NOWHERE, 0, 0, run.needs.bits() << NEEDS_SHIFT);
     }
     for (offset, counts) in &run.branches {
         let row = BranchRow { offset: (*offset).into(), counts: counts.map(U32::new) };
@@ -148,14 +152,17 @@ fn decode_record(bytes: &[u8]) -> Option<(Counts, &[u8])> {
         (row.offset.get(), Favourite { distance, hits, runs })
     };
     let block = |row: &BlockRow| {
-        let place = Place { offset: row.offset.get(), mode: Mode::from_bits(row.mode) };
+        let granules =
+            (row.flags >> LENGTH_SHIFT & LENGTH_MASK).checked_sub(1).map(|log2| 1 << log2);
+        let mode = Mode::from_bits(row.mode).with_granules(granules);
+        let place = Place { offset: row.offset.get(), mode };
         (place, Block { runs: row.runs.get(), is_root: row.flags & IS_ROOT != 0 })
     };
-    let is_mark = |row: &BlockRow| row.flags & NEEDS_EXACT_FAULTS != 0;
+    let needs = |row: &BlockRow| Guarantees::from_bits_truncate(row.flags >> NEEDS_SHIFT);
     let profile = Counts {
-        needs_exact_faults: blocks.iter().any(is_mark),
+        needs: blocks.iter().map(needs).collect(),
         path: String::from_utf8_lossy(path).into(),
-        blocks: blocks.iter().filter(|row| !is_mark(row)).map(block).collect(),
+        blocks: blocks.iter().filter(|row| needs(row).is_empty()).map(block).collect(),
         branches: branches.iter().map(|row| (row.offset.get(), row.counts.map(U32::get))).collect(),
         favourites: favourites.iter().map(favourite).collect(),
     };

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::account::{self, Account, LONG_RUN, LOSS_PER_RUN, Occasion, Price};
 use super::attach::{Home, Image, Known, Losses, Role};
-use super::code::{Header, Traits};
+use super::code::{self, Header};
 use super::profile::Counts;
 use super::sys::StoredCode;
 use super::work::Work;
-use super::{Building, Ending, Store, folder, journal, sys, upkeep};
+use super::{Building, Ending, Folder, Store, folder, journal, sys, upkeep};
+use crate::host::context::cpu_time;
 
 /// A build that is due.
 pub struct Order {
@@ -44,7 +45,7 @@ impl Store {
     /// As [`Self::save`], for counts that will be part of the next save too.
     pub fn save_early(&self, image: &mut Image, mut counts: Counts) {
         if image.is_learning() && !counts.blocks.is_empty() {
-            counts.needs_exact_faults = self.needs_exact_faults;
+            counts.needs = self.needs;
             let loss = account::loss(counts.blocks.iter().map(|(_, block)| *block));
             // A profile only saves work.
             let repeated = self.append_news(image, counts).unwrap_or_default();
@@ -54,16 +55,15 @@ impl Store {
         }
     }
 
-    /// Takes an image's code away if it does not keep faults exact. The profile is then marked, so
-    /// that from the next build on the code does.
-    pub fn take_inexact_code(&mut self, image: &mut Image) -> Option<StoredCode> {
-        image.is_inexact().then(|| self.release(image))?;
+    /// Takes an image's code away if it lacks a guarantee that the guest needs. The profile is then
+    /// marked, so that from the next build on the code has it.
+    pub fn take_unfit_code(&mut self, image: &mut Image) -> Option<StoredCode> {
+        image.code.as_ref().filter(|code| !self.is_fit(&code.header))?;
+        self.release(image);
         if image.is_learning() {
             // The run may need no more of this code. It has still lost the time to get out of it.
-            image.losses.all += LOSS_PER_RUN;
-            image.losses.repeated += LOSS_PER_RUN;
-            let _ =
-                self.append_news(image, Counts { needs_exact_faults: true, ..Counts::default() });
+            image.losses.add_repeated(LOSS_PER_RUN);
+            let _ = self.append_news(image, Counts { needs: self.needs, ..Counts::default() });
         }
         image.code.take()
     }
@@ -76,9 +76,11 @@ impl Store {
         let Known { name, identity, .. } = image.known;
         let (file, metadata) = folder.extend(name.profile(), identity.is_public)?;
         // The run had code for the part that has been built, and so cannot repeat much of that.
-        let built = image.code.as_ref().map_or(0, |code| code.header.built_part(metadata.len()));
+        let built = image.code.as_ref().and_then(|code| code.header.built_for(self.cpu()));
+        let built = code::built_part(built.unwrap_or(0), metadata.len());
         let earlier = journal::decode(&folder::read_range(&file, built..metadata.len())?).runs;
-        counts.needs_exact_faults &= image.code.is_none() || image.is_inexact();
+        counts.needs -=
+            image.code.as_ref().map(|code| code.header.guarantees()).unwrap_or_default();
         let comparison = counts.keep_news(&earlier);
         let repeated = account::loss(comparison.repeated.into_iter());
         // An image that was warmed from guesses has an empty record.
@@ -94,8 +96,9 @@ impl Store {
         file.try_lock_shared()?;
         let (locked, record) = (folder::Locked(file), journal::encode(&counts));
         folder::append(&locked.0, &record)?;
-        if upkeep::is_check_due(record.len() as u64, home.most_bytes(self.settings.most_bytes)) {
-            upkeep::prune(&folder, home.most_bytes(self.settings.most_bytes))?;
+        let most_bytes = home.most_bytes(self.settings.most_bytes);
+        if upkeep::is_check_due(record.len() as u64, most_bytes) {
+            upkeep::prune(&folder, most_bytes)?;
         }
         Ok(repeated)
     }
@@ -129,7 +132,7 @@ impl Store {
     /// are due. A short run that had all its code makes no syscall here.
     pub fn finish(&mut self, images: Vec<&mut Image>, ending: Ending) -> Option<Work> {
         let occasion = self.occasion(ending)?;
-        let measured = (self.started.elapsed() >= LONG_RUN).then(sys::cpu_time);
+        let measured = (self.started.elapsed() >= LONG_RUN).then(cpu_time);
         let cpu_time = measured.filter(|time| *time >= LONG_RUN).unwrap_or_default();
         let renewal = |image: &&mut Image| {
             let header = &image.code.as_ref()?.header;
@@ -137,8 +140,7 @@ impl Store {
         };
         let run = Run { occasion, cpu_time, renewal: images.iter().filter_map(renewal).sum() };
         let has_account_moved = |image: &&mut Image| {
-            let is_guessed =
-                image.code.as_ref().is_some_and(|code| code.header.has(Traits::GUESSED));
+            let is_guessed = image.code.as_ref().is_some_and(|code| code.header.is_guessed());
             image.is_learning() && (image.losses.all > 0 || !cpu_time.is_zero() || is_guessed)
         };
         let images: Vec<_> = images.into_iter().filter(has_account_moved).collect();
@@ -152,8 +154,8 @@ impl Store {
 
     /// Enters a run in an image's account, and gives the build that is then due.
     fn settle(&self, home: &Home, image: &mut Image, run: Run) -> Option<Order> {
-        let (Known { name, segment, .. }, notes) = (&image.known, &home.notes);
-        let before = Account::read(notes, *name);
+        let (name, notes) = (image.known.name, &home.notes);
+        let before = Account::read(notes, name);
         let mut account = before;
         match &image.code {
             None => account.add_counted_run(run.cpu_time),
@@ -166,28 +168,33 @@ impl Store {
             account.end_recount(image.has_found_heat);
         }
         let Losses { all: loss, repeated, .. } = std::mem::take(&mut image.losses);
-        let order = (loss > 0).then(|| {
-            let profile_bytes = home.folder.size(name.profile());
-            // A builder may have published code since the run looked for it.
-            let base = Header::in_folder(&home.folder, *name).filter(|base| self.is_usable(base));
-            let renews = is_recount && image.has_found_heat;
-            if base.is_some_and(|base| base.profile_bytes == profile_bytes) && !renews {
-                return None;
-            }
-            let price = Price::of(segment.bytes, profile_bytes, base.as_ref().filter(|_| !renews));
+        let renews = is_recount && image.has_found_heat;
+        let quote = (loss > 0).then(|| self.quote(&home.folder, &image.known, renews)).flatten();
+        let order = quote.and_then(|(price, least_bytes)| {
             account.add_loss(match run.occasion {
                 // Earlier runs have paid for a renewal. Only a long one can be made to wait for it.
                 Occasion::Waiting if renews && run.cpu_time >= price.time() => price.total(),
                 Occasion::Waiting => repeated,
                 Occasion::Background | Occasion::Always => loss,
             });
-            let least_bytes = profile_bytes + base.map_or(0, |base| base.records);
             let order = || Order { known: image.known.clone(), text: None, renews, least_bytes };
             account.is_build_due(price, run.occasion).then(order)
         });
         if account != before {
-            account.write(notes, *name).ok()?;
+            account.write(notes, name).ok()?;
         }
-        order.flatten()
+        order
+    }
+
+    /// The price of a build and the least size of its result, unless there is nothing to build.
+    fn quote(&self, folder: &Folder, known: &Known, renews: bool) -> Option<(Price, u64)> {
+        let profile_bytes = folder.size(known.name.profile());
+        // A builder may have published code since the run looked for it.
+        let header = Header::in_folder(folder, known.name).filter(|header| self.is_fit(header));
+        let base = header.as_ref().filter(|_| !renews);
+        let base = base.and_then(|base| Some((base, base.built_for(self.cpu())?)));
+        let is_built = base.is_some_and(|(_, built)| built == profile_bytes);
+        let least_bytes = profile_bytes + header.as_ref().map_or(0, |header| header.records);
+        (!is_built).then(|| (Price::of(known.segment.bytes, profile_bytes, base), least_bytes))
     }
 }

@@ -17,6 +17,7 @@ mod folder;
 mod guess;
 mod journal;
 mod learn;
+mod link;
 mod name;
 mod notes;
 pub mod pack;
@@ -52,8 +53,9 @@ use self::text::Segment;
 pub use self::text::Text;
 pub use self::warm::text_bytes;
 pub use self::work::Work;
+use crate::guest::model::Answers;
 use crate::host::{Backend, NativeBackend};
-use crate::translate::Options;
+use crate::translate::{Guarantees, Options};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -101,13 +103,13 @@ pub enum Ending {
 pub struct Store {
     settings: Settings,
     options: Options,
-    /// A hash of this build, and of the settings and host features that change its code.
+    /// A hash of this build, and of the settings and host features that change all of its code.
     translator_hash: u64,
     /// They are chosen once. If a folder goes missing after that, it is not made again.
     places: OnceCell<Places>,
     started: Instant,
-    /// Whether the guest handles faults, and so may run only code that keeps them exact.
-    needs_exact_faults: bool,
+    /// What code must keep, for the guest to run it.
+    needs: Guarantees,
     /// Whether code is always copied to anonymous memory. `perf` looks in a perf map for no other.
     pub copies_code: bool,
     /// How much more code may be mapped, once that is known.
@@ -119,27 +121,29 @@ pub struct Store {
 impl Store {
     pub fn new(settings: Settings, options: &Options, backend: &NativeBackend) -> Self {
         let Options { cpu, policy, counts_spills, host_features: _ } = options;
-        let vector_bytes = cpu.vector_length.bytes() as u64;
         let numbers = [
             *policy as u64,
             (*counts_spills).into(),
-            vector_bytes,
             backend.feature_bits().into(),
             sys::page_size(),
             cpu.checks.variant(),
         ];
-        let parts = [env!("DBT_BUILD").as_bytes(), cpu.name.as_bytes(), numbers.as_bytes()];
+        let parts = [env!("DBT_BUILD").as_bytes(), numbers.as_bytes()];
         Self {
             settings,
             options: options.clone(),
             translator_hash: xxh3_64(&parts.concat()),
             places: OnceCell::new(),
             started: Instant::now(),
-            needs_exact_faults: false,
+            needs: Guarantees::empty(),
             copies_code: false,
             room: None,
             orders: Vec::new(),
         }
+    }
+
+    fn cpu(&self) -> Answers {
+        self.options.cpu.answers()
     }
 
     fn places(&self) -> &Places {
@@ -154,14 +158,15 @@ impl Store {
         Name::new(digest, Kind::Code(variant))
     }
 
-    /// From now on, only code that keeps faults exact is attached or built.
-    pub fn require_exact_faults(&mut self) {
-        self.needs_exact_faults = true;
+    /// From now on, only code that keeps a guarantee is attached or built.
+    pub fn require(&mut self, guarantee: Guarantees) {
+        self.needs |= guarantee;
     }
 
     /// This process is a guest's new child. Its parent sees to the builds that were due.
     pub fn note_fork(&mut self) {
         self.orders.clear();
+        sys::adopt_leases();
         self.started = Instant::now();
         if self.settings.building == Building::InBackground {
             self.settings.building = Building::WhenWorthWaiting;

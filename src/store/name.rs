@@ -25,7 +25,7 @@ impl fmt::Display for Digest {
     }
 }
 
-/// Stands for all that decides an image's host code, besides its bytes and its profile.
+/// Stands for all that decides an image's host code, besides its bytes, its profile and the CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Variant(pub u64);
 
@@ -38,6 +38,16 @@ pub enum Kind {
     /// This and the next are symbolic links in which dbt 0.1 kept its notes. They are only removed.
     Seal(Variant),
     Seen,
+}
+
+impl Kind {
+    pub fn is_obsolete(self) -> bool {
+        matches!(self, Self::Seal(_) | Self::Seen)
+    }
+
+    pub fn is_of_an_image(self) -> bool {
+        matches!(self, Self::Profile | Self::Code(_))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,6 +4,7 @@
 //! a hash table of their names, and last a [`Trailer`]. It is read from its end, so anything may
 //! come before it.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::ops::Range;
@@ -115,16 +116,16 @@ impl Pack {
 /// Appends a pack to a file.
 pub struct Writer<'a> {
     file: &'a File,
-    members: Vec<(Name, Slot)>,
+    members: BTreeMap<Name, Slot>,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(file: &'a File) -> Self {
-        Self { file, members: Vec::new() }
+        Self { file, members: BTreeMap::new() }
     }
 
     pub(super) fn has(&self, name: Name) -> bool {
-        self.members.iter().any(|(member, _)| *member == name)
+        self.members.contains_key(&name)
     }
 
     /// Writes bytes at the next multiple of `alignment`, which it returns.
@@ -142,7 +143,7 @@ impl<'a> Writer<'a> {
         let [kind, variant, offset, bytes] =
             [kind, variant, self.write(bytes, alignment)?, bytes.len() as u64].map(U64::new);
         self.members
-            .push((name, Slot { digest: name.digest.0.into(), kind, variant, offset, bytes }));
+            .insert(name, Slot { digest: name.digest.0.into(), kind, variant, offset, bytes });
         Ok(())
     }
 

@@ -7,14 +7,14 @@ use rustc_hash::FxHashMap;
 use super::text::Contents;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::ir::Mode;
-use crate::translate::{CodeSource, Favourite};
+use crate::translate::{CodeSource, Favourite, Guarantees};
 
 /// A block that ran this often is worth a copy in each region that leads to it.
 pub const WARM_RUNS: u32 = 32;
 /// A block that ran this often was still running when the count stopped, or nearly.
 pub const HOT_RUNS: u32 = 256;
 
-/// Where a block or a region starts, and the FPCR mode that it runs in.
+/// Where a block or a region starts, and the mode that it runs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {
     pub offset: u32,
@@ -38,8 +38,8 @@ pub struct Counts {
     pub branches: Vec<(u32, [u32; 2])>,
     /// By offset, where some indirect branches mostly went.
     pub favourites: Vec<(u32, Favourite)>,
-    /// Whether the process handled faults, and so could use only code that keeps them exact.
-    pub needs_exact_faults: bool,
+    /// What code had to keep, for the process to run it.
+    pub needs: Guarantees,
 }
 
 /// How a run's counts compare with earlier ones.
@@ -58,7 +58,7 @@ pub struct ImageProfile {
     pub blocks: FxHashMap<Place, Block>,
     pub branches: FxHashMap<u32, [u32; 2]>,
     pub favourites: FxHashMap<u32, Favourite>,
-    pub needs_exact_faults: bool,
+    pub needs: Guarantees,
 }
 
 /// Counts within one grade lead to much the same code, so only a higher grade is worth saving.
@@ -78,7 +78,7 @@ impl Counts {
         self.blocks.is_empty()
             && self.branches.is_empty()
             && self.favourites.is_empty()
-            && !self.needs_exact_faults
+            && self.needs.is_empty()
     }
 
     /// Drops all that `earlier` records already tell.
@@ -100,7 +100,7 @@ impl Counts {
             for (offset, counts) in &run.branches {
                 branches.get_mut(offset).into_iter().for_each(|known| raise(known, *counts));
             }
-            self.needs_exact_faults &= !run.needs_exact_faults;
+            self.needs -= run.needs;
         }
         self.favourites.extend(favourites);
         let mut comparison = Comparison::default();
@@ -129,7 +129,7 @@ impl ImageProfile {
         if self.path.is_empty() {
             self.path = run.path;
         }
-        self.needs_exact_faults |= run.needs_exact_faults;
+        self.needs |= run.needs;
         for (place, block) in run.blocks {
             self.blocks.entry(place).or_default().merge(block);
         }

@@ -13,7 +13,7 @@ use rustix::fs::{AtFlags, StatxFlags};
 use zerocopy::IntoBytes;
 
 use super::name::Digest;
-use super::sys;
+use crate::host::context::time_since_boot;
 
 /// The kernel dates files by a clock that ticks at least 100 times a second.
 const KERNEL_TICK: Duration = Duration::from_millis(20);
@@ -149,5 +149,5 @@ pub fn now() -> Duration {
 
 /// When the machine booted, in seconds since the epoch. Setting the clock changes it.
 fn boot_time() -> u64 {
-    now().saturating_sub(sys::time_since_boot()).as_secs()
+    now().saturating_sub(time_since_boot()).as_secs()
 }

@@ -4,20 +4,14 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
-use std::time::Duration;
-
-use zerocopy::FromBytes;
 
 use super::code::Header;
 use super::draft::Draft;
-use super::folder::{self, Folder};
+use super::folder::{self, Folder, read_all};
 use super::name::{Digest, Kind, Name};
 use super::notes::Notes;
 use super::pack::{self, Pack};
 use super::{journal, upkeep};
-
-/// How long to wait for a builder that is at work on the same code.
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// How many files were taken, and which were not because they are damaged.
 #[derive(Default)]
@@ -27,18 +21,8 @@ pub struct Moved {
     pub damaged: Vec<Name>,
 }
 
-/// The header of a file of code, if the file is whole and belongs under that name.
-fn whole_code(name: Name, bytes: &[u8]) -> Option<Header> {
-    let (header, _) = Header::read_from_prefix(bytes).ok()?;
-    (header.name_hash == name.hash().0 && header.vouches_for(bytes)).then_some(header)
-}
-
 fn travels(name: &Name) -> bool {
-    !name.is_draft && matches!(name.kind, Kind::Profile | Kind::Code(_))
-}
-
-fn read_all(file: &File) -> io::Result<Vec<u8>> {
-    folder::read_range(file, 0..file.metadata()?.len())
+    !name.is_draft && name.kind.is_of_an_image()
 }
 
 impl Moved {
@@ -63,7 +47,8 @@ pub fn export(folder: Option<&Folder>, output: &File) -> io::Result<Moved> {
                 opened => read_all(&opened?.0)?,
             };
             if !bytes.is_empty() {
-                let is_whole = name.kind == Kind::Profile || whole_code(name, &bytes).is_some();
+                let is_whole =
+                    name.kind == Kind::Profile || Header::of_whole(&bytes, name).is_some();
                 is_whole.then(|| pack.add(name, &bytes)).transpose()?;
                 moved.count(name, &bytes, is_whole);
             }
@@ -116,12 +101,13 @@ fn merge_profile(folder: &Folder, name: Name, bytes: &[u8]) -> io::Result<bool> 
     new.try_for_each(|record| folder::append(&file, record)).map(|()| !offered.is_empty())
 }
 
-/// Keeps whichever code was built from more blocks. Returns whether the offered code was whole.
+/// Keeps whichever code was built from more blocks, or else has more regions. Returns whether the
+/// offered code was whole.
 fn merge_code(folder: &Folder, notes: &Notes, name: Name, bytes: &[u8]) -> io::Result<bool> {
-    let Some(offered) = whole_code(name, bytes) else { return Ok(false) };
-    if Header::in_folder(folder, name).is_none_or(|own| own.profile_blocks < offered.profile_blocks)
-    {
-        Draft::begin(folder, name, true, PATIENCE)?.publish(folder, notes, bytes)?;
+    let Some(offered) = Header::of_whole(bytes, name) else { return Ok(false) };
+    let worth = |code: Header| (code.profile_blocks, code.regions);
+    if Header::in_folder(folder, name).is_none_or(|own| worth(own) < worth(offered)) {
+        Draft::begin(folder, name, true, Draft::PATIENCE)?.publish(folder, notes, bytes)?;
     }
     Ok(true)
 }

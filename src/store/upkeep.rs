@@ -35,8 +35,8 @@ struct Item {
 fn items(folder: &Folder) -> io::Result<Vec<Item>> {
     let item = |name: Name| {
         let stat = folder.stat(name).ok()?;
-        let is_note = matches!(name.kind, Kind::Seal(_) | Kind::Seen);
-        let made_as = if is_note { FileType::Symlink } else { FileType::RegularFile };
+        let made_as =
+            if name.kind.is_obsolete() { FileType::Symlink } else { FileType::RegularFile };
         let last_use = (stat.st_atime, stat.st_atime_nsec).max((stat.st_mtime, stat.st_mtime_nsec));
         let bytes = (stat.st_size as u64).max(LEAST_FILE_BYTES);
         (FileType::from_raw_mode(stat.st_mode) == made_as).then_some(Item { name, bytes, last_use })
@@ -75,8 +75,7 @@ pub fn prune(folder: &Folder, limit: u64) -> io::Result<Removed> {
     let (total, mut removed) =
         (items.iter().map(|item| item.bytes).sum::<u64>(), Removed::default());
     for item in items {
-        let is_obsolete = matches!(item.name.kind, Kind::Seal(_) | Kind::Seen);
-        if total - removed.bytes <= limit && !is_obsolete {
+        if total - removed.bytes <= limit && !item.name.kind.is_obsolete() {
             break;
         }
         folder.remove(item.name)?;
@@ -101,7 +100,7 @@ pub struct Summary {
 
 pub fn list(folder: &Folder) -> io::Result<BTreeMap<Digest, Summary>> {
     let mut images = BTreeMap::<_, Summary>::new();
-    let is_of_image = |item: &Item| matches!(item.name.kind, Kind::Profile | Kind::Code(_));
+    let is_of_image = |item: &Item| item.name.kind.is_of_an_image();
     for Item { name, bytes, last_use } in items(folder)?.into_iter().filter(is_of_image) {
         let image = images.entry(name.digest).or_default();
         image.bytes += bytes;
@@ -155,7 +154,7 @@ pub fn verify(folder: &Folder) -> io::Result<Vec<(Name, io::Result<()>)>> {
 }
 
 fn read_journal(file: &File) -> io::Result<Journal> {
-    Ok(journal::decode(&folder::read_range(file, 0..file.metadata()?.len())?))
+    Ok(journal::decode(&folder::read_all(file)?))
 }
 
 fn verify_profile(folder: &Folder, name: Name) -> io::Result<()> {

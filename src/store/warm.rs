@@ -2,12 +2,11 @@
 
 use std::fs::File;
 use std::io;
-use std::time::Duration;
 
 use super::account::Account;
 use super::assembly::Assembly;
 use super::build::{Replace, Workshop};
-use super::code::Traits;
+use super::code::Header;
 use super::draft::{self, Draft};
 use super::name::Name;
 use super::notes::Notes;
@@ -16,9 +15,7 @@ use super::text::Text;
 use super::{Folder, Store, folder, guess, journal, pack, upkeep};
 use crate::address::GuestRange;
 use crate::guest::image::ElfImage;
-
-/// How long to wait for a builder that is at work on the same code.
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::translate::Guarantees;
 
 /// How much code a file has for the store: none, unless it is an AArch64 program or library.
 pub fn text_bytes(file: &File) -> u64 {
@@ -37,16 +34,23 @@ impl Store {
                 let record = journal::encode(&Counts { path: text.path(), ..Counts::default() });
                 folder::append(&folder.extend(name.profile(), identity.is_public)?.0, &record)?;
             }
-            let draft = Draft::begin(folder, name, identity.is_public, PATIENCE)?;
-            let assembly = self.translate_whole(Some(folder), &text, name, &functions);
+            let draft = Draft::begin(folder, name, identity.is_public, Draft::PATIENCE)?;
+            // What earlier commands have warmed for other CPUs stays.
+            let is_kept = |base: &Assembly| base.header.is_guessed() && base.serves_other_cpus();
+            let base = draft::read_code(folder, name, self.cpu()).filter(is_kept);
+            let assembly = self.translate_whole(Some(folder), base, &text, name, &functions);
             let assembly = assembly.inspect_err(|_| draft.abandon(folder))?;
             regions += assembly.entries().count() as u64;
-            draft.publish(folder, &notes, &assembly.finish())?;
+            let code = assembly.finish();
+            draft.publish(folder, &notes, &code)?;
             let mut account = Account::read(&notes, name);
             account.end_build(true);
             account.write(&notes, name)?;
+            if upkeep::is_check_due(code.len() as u64, self.settings.most_bytes) {
+                upkeep::prune(folder, self.settings.most_bytes)?;
+            }
         }
-        upkeep::prune(folder, self.settings.most_bytes).map(|_| regions)
+        Ok(regions)
     }
 
     /// As [`Self::warm`], into a prepared layer. `profiles` is a store whose counts are used.
@@ -60,7 +64,7 @@ impl Store {
         for text in Text::all_in(file) {
             let name = self.code_name(&text.segment, text.identify(&Notes::default())?.digest);
             if !layer.has(name) {
-                let assembly = self.translate_whole(profiles, &text, name, &functions)?;
+                let assembly = self.translate_whole(profiles, None, &text, name, &functions)?;
                 regions += assembly.entries().count() as u64;
                 layer.add(name, &assembly.finish())?;
             }
@@ -72,6 +76,7 @@ impl Store {
     fn translate_whole(
         &self,
         profiles: Option<&Folder>,
+        base: Option<Assembly>,
         text: &Text,
         name: Name,
         functions: &[GuestRange],
@@ -83,18 +88,19 @@ impl Store {
         let moved = |address| contents.start + (address - text.segment.address);
         let functions = functions.iter().map(|function| moved(function.start)..moved(function.end));
         guess::add_guesses(&mut profile, &contents, &Vec::from_iter(functions));
-        // Nobody knows yet whether the programs that will use the code handle faults.
-        let mut assembly = Assembly::new(name, Traits::EXACT | Traits::GUESSED);
-        assembly.header.profile_bytes = profile_bytes;
+        // Nobody knows yet what the programs that will use the code need.
+        let new = || Assembly::new(Header::new(name, Guarantees::all(), true), self.cpu());
+        let mut assembly = base.unwrap_or_else(new);
+        assembly.mark_built(profile_bytes);
         let (options, threads) =
             (self.options.clone(), std::thread::available_parallelism()?.get());
         let workshop = Workshop { options, threads, most_instructions: u64::MAX };
-        workshop.extend(&mut assembly, &contents, &profile, Replace::Counted).map(|_| assembly)
+        workshop.extend(&mut assembly, &contents, &profile, Replace::Outgrown).map(|_| assembly)
     }
 }
 
 fn functions_of(file: &File) -> io::Result<Vec<GuestRange>> {
-    let bytes = folder::read_range(file, 0..file.metadata()?.len())?;
+    let bytes = folder::read_all(file)?;
     let image = ElfImage::parse(&bytes).map_err(io::Error::other)?;
     let named = image.functions.iter().map(|function| function.range.clone());
     Ok(named.chain(image.unwound_ranges()).chain([image.entry..image.entry]).collect())

@@ -9,7 +9,7 @@ use super::account::{Account, Occasion};
 use super::assembly::Assembly;
 use super::attach::{Home, Known};
 use super::build::{Replace, Workshop};
-use super::code::Traits;
+use super::code::{self, Header};
 use super::draft::{self, Draft};
 use super::learn::Order;
 use super::{sys, upkeep};
@@ -49,12 +49,12 @@ impl Work {
         orders.sort_by_key(|order| order.least_bytes);
         let begin = |order: Order| {
             let Known { name, identity, .. } = order.known;
-            let has_room =
-                order.least_bytes < most_bytes && home.folder.has_room_for(order.least_bytes);
-            let draft = Draft::begin;
+            if order.least_bytes >= most_bytes || !home.folder.has_room_for(order.least_bytes) {
+                return None;
+            }
             let draft =
-                has_room.then(|| draft(&home.folder, name, identity.is_public, Duration::ZERO));
-            let (draft, mut account) = (draft?.ok()?, Account::read(&home.notes, name));
+                Draft::begin(&home.folder, name, identity.is_public, Duration::ZERO).ok()?;
+            let mut account = Account::read(&home.notes, name);
             account.begin_build();
             account.write(&home.notes, name).ok().map(|()| (order, draft))
         };
@@ -128,17 +128,17 @@ impl Work {
         let most_bytes = self.most_bytes / 5 * FIFTHS_FOR_ONE_IMAGE;
         let may_begin_anew = profile_bytes * CODE_BYTES_PER_PROFILE_BYTE < most_bytes;
         let is_kept = |Assembly { header, .. }: &Assembly| {
-            let built = header.built_part(profile_bytes);
+            let built = code::built_part(header.profile_bytes, profile_bytes);
             let is_mostly_dead = u64::from(header.dead_bytes) > header.records / 2;
             let is_outgrown = built > 0 && profile_bytes > 2 * built;
             // Guessed regions are in no profile, so they would be lost if the file were begun anew.
-            let is_stale = (order.renews || is_outgrown) && !header.has(Traits::GUESSED);
-            let is_exact_enough = header.has(Traits::EXACT) || !profile.needs_exact_faults;
-            is_exact_enough && !(is_mostly_dead || is_stale && may_begin_anew)
+            let is_stale = (order.renews || is_outgrown) && !header.is_guessed();
+            let is_fit = header.guarantees().contains(profile.needs);
+            is_fit && !(is_mostly_dead || is_stale && may_begin_anew)
         };
-        let traits = if profile.needs_exact_faults { Traits::EXACT } else { Traits::empty() };
-        let base = draft::read_code(folder, name).filter(is_kept);
-        let mut assembly = base.unwrap_or_else(|| Assembly::new(name, traits));
+        let cpu = self.options.cpu.answers();
+        let new = || Assembly::new(Header::new(name, profile.needs, false), cpu);
+        let mut assembly = draft::read_code(folder, name, cpu).filter(is_kept).unwrap_or_else(new);
         let fitting = most_bytes.saturating_sub(assembly.bytes()) / CODE_BYTES_PER_INSTRUCTION;
         let is_cramped = fitting < workshop.most_instructions;
         let most_instructions = workshop.most_instructions.min(fitting);
@@ -146,7 +146,7 @@ impl Work {
         let replace = if order.renews { Replace::Counted } else { Replace::Outgrown };
         let is_complete = workshop.extend(&mut assembly, &text, &profile, replace)?;
         if is_complete {
-            assembly.header.profile_bytes = profile_bytes;
+            assembly.mark_built(profile_bytes);
         }
         let file = assembly.finish();
         let room = self.most_bytes.checked_sub(file.len() as u64).ok_or(ErrorKind::StorageFull)?;

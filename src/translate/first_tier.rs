@@ -80,9 +80,7 @@ impl FirstTier {
         let (run, mut flags) = (std::mem::take(&mut self.run), None);
         let mut paste = |instruction: Option<Instruction>, occurrence: Occurrence| {
             let stencil = self.stencil(compiler, instruction, setting, flags);
-            let parts = (&mut output.code, &mut output.safepoints);
-            self.stencils.paste::<B>(&stencil, parts, entry, occurrence);
-            output.holds_threads |= stencil.ending.holds_threads;
+            self.stencils.paste::<B>(&stencil, output, entry, occurrence);
             flags = stencil.ending.flags;
             stencil.ending.falls_through
         };
@@ -134,7 +132,6 @@ impl FirstTier {
         let pc = setting.pc;
         let target = instruction.map_or(pc, |instruction| instruction.relative_target(pc));
         self.made += 1;
-        let parts = (&self.new.code, self.new.safepoints.bytes());
-        self.stencils.insert(key, parts, Occurrence { pc, target }, ending)
+        self.stencils.insert(key, &self.new, Occurrence { pc, target }, ending)
     }
 }

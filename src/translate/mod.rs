@@ -2,6 +2,7 @@
 //! the settings alone.
 
 mod first_tier;
+mod guarantees;
 #[cfg(test)]
 mod heap_use;
 mod polls;
@@ -13,6 +14,7 @@ mod stats;
 mod stencils;
 
 use self::first_tier::FirstTier;
+pub use self::guarantees::Guarantees;
 pub use self::safepoints::{Cause, SafepointTable, StaleRegisters};
 use self::single::SingleCompiler;
 use self::stats::Phase;
@@ -24,7 +26,7 @@ pub use crate::guest::discover::{
 };
 use crate::guest::model::CpuModel;
 use crate::guest::single::{Setting, Single};
-use crate::host::code::{Code, Symbol};
+use crate::host::code::Code;
 use crate::host::{Backend, FeatureError};
 use crate::ir::{
     self, Builder, Combine, FlagsPass, Graph, GuestSet, Hoist, Layout, Liveness, Mode, Region,
@@ -58,16 +60,8 @@ pub struct Translation<'a> {
     pub optimized: Option<(&'a Region, &'a Allocation)>,
     /// Whether a thread can stay in the region, or come back to it, while other code changes.
     pub holds_threads: bool,
-}
-
-impl Translation<'_> {
     /// The indirect branches whose targets a first translation counts.
-    pub fn voting_branches(&self) -> impl Iterator<Item = GuestAddr> {
-        self.code.relocations.iter().filter_map(|relocation| match relocation.symbol {
-            Symbol::Votes(branch) => Some(branch),
-            _ => None,
-        })
-    }
+    pub voting_branches: &'a [GuestAddr],
 }
 
 #[derive(Default)]
@@ -75,6 +69,7 @@ struct Output {
     code: Code,
     safepoints: safepoints::Writer,
     holds_threads: bool,
+    voting_branches: Vec<GuestAddr>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -114,6 +109,9 @@ pub struct Translator<B> {
     first_tier: FirstTier,
     /// Whether a debug build runs the verifier and the allocator's checker.
     checks_itself: bool,
+    /// Whether optimized code keeps the pairs of FEAT_LSE2 atomic, because another thread or
+    /// process can see the guest's memory.
+    pub atomic_pairs: bool,
     /// Kept only if someone has put it here, since it reads the clock.
     pub stats: Option<TranslationStats>,
 }
@@ -134,6 +132,7 @@ impl<B: Backend> Translator<B> {
             buffers: Box::default(),
             first_tier: FirstTier::default(),
             checks_itself: true,
+            atomic_pairs: false,
             stats: None,
         }
     }
@@ -162,7 +161,7 @@ impl<B: Backend> Translator<B> {
             Scope::First => Kind::First,
             Scope::Optimized(_) => Kind::Optimized,
         };
-        buffers.builder.is_unobserved = buffers.kind == Kind::Optimized && !precise_faults;
+        buffers.builder.is_unobserved = buffers.kind == Kind::Optimized && !self.atomic_pairs;
         if let Scope::Optimized(profile) = scope {
             buffers.discovery.build(request, profile, self.cpu, &mut buffers.builder);
             buffers.flags.is_exact = precise_faults;
@@ -184,6 +183,7 @@ impl<B: Backend> Translator<B> {
 
     /// Turns the lifted region into host code.
     pub fn complete(&mut self) {
+        self.buffers.output.voting_branches.clear();
         if self.buffers.kind == Kind::Optimized {
             self.optimize()
         } else {
@@ -226,7 +226,7 @@ impl<B: Backend> Translator<B> {
     fn optimize(&mut self) {
         let buffers = &mut *self.buffers;
         let Buffers { builder, graph, flags, liveness, allocator, layout, output, .. } = buffers;
-        let Output { code, safepoints, holds_threads } = output;
+        let Output { code, safepoints, holds_threads, .. } = output;
         let (backend, checks) = (&mut self.backend, cfg!(debug_assertions) && self.checks_itself);
         let mut clock = stats::Clock::start(self.stats.as_mut());
 
@@ -290,6 +290,7 @@ impl Buffers {
             origin: self.origin(),
             optimized: (self.kind == Kind::Optimized).then_some(optimized),
             holds_threads: self.output.holds_threads,
+            voting_branches: &self.output.voting_branches,
         }
     }
 }

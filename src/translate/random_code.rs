@@ -9,7 +9,8 @@ use super::{
 use crate::address::GuestAddr;
 use crate::guest::branch::Flow;
 use crate::guest::decode::{Pattern, Word, decode};
-use crate::guest::model::CpuModel;
+use crate::guest::model::{CpuModel, MODELS, Recorder};
+use crate::guest::scalable::VectorLength;
 use crate::host::{Backend, arm64, x64};
 use crate::ir::{self, Builder, Class, Mode};
 use crate::regalloc::{self, Allocation, HostReg, Location, Policy, RegMask, Step};
@@ -266,6 +267,48 @@ fn stencils_serve_as_new_ones_would<B: Backend>() {
 fn stencils_can_be_reused() {
     stencils_serve_as_new_ones_would::<x64::Backend>();
     stencils_serve_as_new_ones_would::<arm64::Backend>();
+}
+
+/// The store gives a region to every CPU that meets its recorded dependence.
+#[test]
+fn cpus_that_answer_alike_get_the_same_code() {
+    const HINT: Pattern = Pattern::new("1101010100 0 00 011 0010 0xxx xxx 11111");
+    const ID_REGISTER: Pattern = Pattern::new("1101010100 1 11 000 0000 0xxx xxx xxxxx");
+    const SCALABLE: Pattern = Pattern::new("xxx 0010 xxxxxxxxxxxxxxxxxxxxxxxxx");
+    let max = CpuModel::named("max").unwrap();
+    let lengths = [16, 256].map(|bytes| max.with_lengths(VectorLength::of_bytes(bytes), None));
+    let mut tools = Vec::from_iter(MODELS.iter().chain(lengths).map(|cpu| {
+        let (recorder, policy) = (Recorder::new(cpu), Policy::LastUse);
+        let unchecked = unchecked_translator(policy, x64::Backend::new(None, policy).unwrap());
+        (Translator { cpu: recorder.cpu, ..unchecked }, recorder)
+    }));
+    let (mut scratch, mut shared, mut differing) = (Builder::default(), 0, 0);
+    for seed in 0..crate::fuzz::cases(600) {
+        let mut rng = Rng::with_seed(seed);
+        let mut source = RandomCode::new(&mut rng, &mut scratch);
+        // A long region depends on so much that it would hide a question that went unrecorded.
+        source.words.truncate(rng.usize(1..=4));
+        if let Some(pattern) = [HINT, ID_REGISTER, SCALABLE, ANY].get(rng.usize(..8)) {
+            source.words[0] = fill(&mut rng, *pattern);
+        }
+        let mut request = Request { scope: Scope::Optimized(&source), ..source.request(&mut rng) };
+        request.mode = request.mode.with_granules((rng.u8(..8) == 0).then_some(2));
+        let results = Vec::from_iter(tools.iter_mut().map(|(translator, recorder)| {
+            translator.atomic_pairs = seed % 2 == 0;
+            let Translation { code, safepoints, .. } = translator.translate(&request);
+            let made = (code.bytes.clone(), code.links.clone(), safepoints.to_vec());
+            (made, recorder.take(), recorder.cpu)
+        }));
+        for (made, dependence, cpu) in &results {
+            for (other_made, _, other) in results.iter().filter(|other| other.2.name != cpu.name) {
+                shared += u32::from(dependence.is_met_by(other.answers()));
+                differing += u32::from(made != other_made);
+            }
+            let mut served = results.iter().filter(|other| dependence.is_met_by(other.2.answers()));
+            assert!(served.all(|other| other.0 == *made), "seed {seed}, on {}", cpu.name);
+        }
+    }
+    assert!(differing > 0 && shared > differing, "{shared} shared, {differing} differ");
 }
 
 /// The passes' own tests use a few dozen operations. This tries all that the lifters make.

@@ -137,7 +137,6 @@ struct SiteFacts {
 #[derive(Default)]
 pub(super) struct Writer {
     bytes: Vec<u8>,
-
     sites: Vec<SiteFacts>,
 }
 

@@ -38,7 +38,7 @@ impl<B: Backend> SingleCompiler<'_, B> {
             keep_dead_state(region);
             check(region, backend, allocation);
         }
-        let Output { code, safepoints, holds_threads } = output;
+        let Output { code, safepoints, holds_threads, .. } = output;
         backend.emit(region, allocation, &region.order, code);
         safepoints.write(region, allocation, None, backend.convention(), &code.safepoints);
         *holds_threads = polls::is_left_and_resumed(region);

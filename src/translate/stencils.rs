@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::safepoints;
+use super::Output;
 use crate::address::GuestAddr;
 use crate::guest::decode::Word;
 use crate::host::Backend;
@@ -128,7 +128,7 @@ impl Stencils {
     pub fn insert(
         &mut self,
         key: StencilKey,
-        (code, table): (&Code, &[u8]),
+        Output { code, safepoints, .. }: &Output,
         made_for: Occurrence,
         ending: Ending,
     ) -> Stencil {
@@ -137,7 +137,7 @@ impl Stencils {
         }
         let (start, first_patch) = (self.bytes.len() as u32, self.patches.len());
         self.bytes.extend_from_slice(&code.bytes);
-        self.bytes.extend_from_slice(table);
+        self.bytes.extend_from_slice(safepoints.bytes());
         let relocations =
             code.relocations.iter().map(|&Relocation { offset, bias, symbol }| match symbol {
                 Symbol::Hole(address) => {
@@ -166,15 +166,17 @@ impl Stencils {
         stencil
     }
 
-    /// Appends a stencil to the code and the safepoint table of the region that starts at `entry`.
+    /// Appends a stencil to the region that starts at `entry`.
     #[inline]
     pub fn paste<B: Backend>(
         &self,
         stencil: &Stencil,
-        (code, table): (&mut Code, &mut safepoints::Writer),
+        output: &mut Output,
         entry: GuestAddr,
         occurrence: Occurrence,
     ) {
+        let Output { code, safepoints: table, holds_threads, voting_branches } = output;
+        *holds_threads |= stencil.ending.holds_threads;
         let padding = stencil.starts.rotate_right(code.bytes.len() as u32).trailing_zeros();
         if padding != 0 {
             B::pad(&mut code.bytes, padding as usize);
@@ -201,11 +203,11 @@ impl Stencils {
                     bias,
                     symbol: Symbol::Counter(counter),
                 }),
-                Patch::Votes { offset, bias } => code.relocations.push(Relocation {
-                    offset: start + offset,
-                    bias,
-                    symbol: Symbol::Votes(occurrence.pc),
-                }),
+                Patch::Votes { offset, bias } => {
+                    let symbol = Symbol::Votes(occurrence.pc);
+                    code.relocations.push(Relocation { offset: start + offset, bias, symbol });
+                    voting_branches.push(occurrence.pc);
+                }
             }
         }
     }

@@ -205,7 +205,6 @@ impl Thread {
         fence(Ordering::SeqCst);
         let now = self.tick();
         let Recollections { cells, unsettled, .. } = &mut self.recollections;
-
         unsettled.drain(..).for_each(|index| cells[index].floor = now);
     }
 

@@ -25,7 +25,7 @@ use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, Test};
 use crate::guest::decode::Instruction;
 use crate::guest::lift::{Facts, Knowledge};
-use crate::guest::model::{CpuModel, Feature};
+use crate::guest::model::CpuModel;
 use crate::guest::word::Field;
 use crate::ir::{Builder, Op, Trap};
 
@@ -103,7 +103,7 @@ impl Discovery {
     /// Takes a graph whose blocks are ordered and have frequencies, and leaves it so. `ir` is used
     /// only for trials.
     pub(super) fn version_vector_loops(&mut self, job: &Job, ir: &mut Builder) {
-        if !job.cpu.has(Feature::Sve) || self.nodes.iter().find_map(sve_instruction).is_none() {
+        if self.nodes.iter().find_map(sve_instruction).is_none() {
             return;
         }
         self.steps.clear();

@@ -56,7 +56,7 @@ impl Lifter<'_> {
     }
 
     fn checked_address(&mut self, size: Size, address: Int, write: bool) -> Int {
-        if !self.cpu.has(Feature::Lse2) || matches!(size, Size::B8 | Size::Q128) {
+        if matches!(size, Size::B8 | Size::Q128) || !self.cpu.has(Feature::Lse2) {
             return self.ir.aligned_address(size, address, write);
         }
         // An access that crosses a boundary is misaligned, so the check gets its address, or zero.

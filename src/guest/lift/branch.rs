@@ -46,7 +46,7 @@ impl Lifter<'_> {
     pub(super) fn branch_to(&mut self, target: Int) {
         let links = self.row.control == Control::CallTo;
         let is_return = self.row.control == Control::Return;
-        if self.cpu.has(Feature::Bti) && !is_return {
+        if !is_return && self.cpu.has(Feature::Bti) {
             self.target = self.tagged_with_kind(target, links);
             return;
         }

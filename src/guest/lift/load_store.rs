@@ -143,9 +143,9 @@ impl Lifter<'_> {
         let saves_registers =
             || [word.rd(), word.ra()].iter().all(|number| CALLEE_SAVED.contains(number));
         let is_on_stack = GuestReg::x(word.rn()) == GuestReg::SP;
-        self.cpu.has(Feature::Lse2)
-            && !self.ir.is_unobserved()
+        !self.ir.is_unobserved()
             && !(is_on_stack && (offset % 16 != 0 || saves_registers()))
+            && self.cpu.has(Feature::Lse2)
     }
 
     /// Transfers registers at an offset from Rn, with the writeback that the two bits `how` ask

@@ -250,8 +250,6 @@ impl<'a> Lifter<'a> {
     /// Writes all 128 bits of a vector register, and zeroes the rest of its Z register.
     fn set_v(&mut self, number: u32, value: Vector) {
         self.ir.set_v(number, value);
-        if self.cpu.has(Feature::Sve) {
-            self.clear_upper_granules(number);
-        }
+        self.clear_upper_granules(number);
     }
 }

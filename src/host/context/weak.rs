@@ -34,10 +34,7 @@ impl weak::Host for HostMemory {
     }
 
     fn cpu_time() -> Duration {
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: `time` is a valid place for the result.
-        unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &raw mut time) };
-        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+        super::cpu_time()
     }
 }
 
@@ -59,6 +56,6 @@ pub(super) unsafe fn serve(context: *mut Context, event: Event) {
     let answer = thread.handle::<HostMemory>(event, arguments.map(|argument| argument as u64));
     (arguments[0], granules[LOADED_TIME]) = (answer.value.into(), answer.time.into());
     if thread.asks_for_turn {
-        poll_limit.store(isize::MAX as usize, SeqCst);
+        poll_limit.store(Context::STOP, SeqCst);
     }
 }

@@ -7,7 +7,7 @@ use crate::guest::model::CpuModel;
 /// One entry for each CPU that the host has online.
 pub fn text(cpu: &CpuModel) -> String {
     let features = cpu.feature_names().collect::<Vec<_>>().join(" ");
-    let field = |shift: u32, bits: u32| cpu.midr >> shift & ((1 << bits) - 1);
+    let field = |shift: u32, bits: u32| cpu.midr() >> shift & ((1 << bits) - 1);
     let (implementer, variant, part, revision) =
         (field(24, 8), field(20, 4), field(4, 12), field(0, 4));
     let host = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();

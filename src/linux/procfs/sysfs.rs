@@ -28,7 +28,7 @@ pub fn cpu_file(cpu: &CpuModel, folder: RawFd, path: &CStr) -> Option<String> {
         parent_of(names).and_then(is_cpu).is_some()
     };
     if is_register("regs/identification/midr_el1") {
-        Some(format!("{:#018x}\n", cpu.midr))
+        Some(format!("{:#018x}\n", cpu.midr()))
     } else if is_register("regs/identification/revidr_el1") {
         Some(format!("{:#018x}\n", 0))
     } else if parent_of("modalias").is_some_and(|parent| parent == CPUS) {

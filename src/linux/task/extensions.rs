@@ -47,17 +47,17 @@ impl Task {
     }
 
     /// Must come before another thread or process can reach any of the guest's memory. Under
-    /// FEAT_LSE2 that one could see a pair torn, which only exact code rules out.
+    /// FEAT_LSE2 that one could otherwise see a pair torn.
     pub fn expect_observers(&self) {
         if self.process.cpu.has(Feature::Lse2) {
-            self.process.engine.require_exact_faults();
+            self.process.engine.require_atomic_pairs();
         }
     }
 
     /// `None` on a CPU without SVE.
     pub fn vector_length(&self) -> Option<VectorLength> {
         let cpu = self.process.cpu;
-        cpu.has(Feature::Sve).then(|| self.vcpu.state().vector_length.unwrap_or(cpu.vector_length))
+        cpu.has(Feature::Sve).then(|| cpu.vector_length_in(self.vcpu.state().mode()))
     }
 
     /// Zeroes the predicates and all of the vectors beyond the V registers, as a syscall does.
@@ -89,7 +89,7 @@ impl Task {
             (request & (VL_INHERIT | SET_VL_ON_EXEC) != 0).then_some(answer);
         if request & SET_VL_ON_EXEC == 0 {
             self.vcpu.state_mut().vector_length =
-                Some(length).filter(|length| *length != cpu.vector_length);
+                Some(length).filter(|length| *length != cpu.starting_length());
             self.discard_scalable_state();
         }
         Ok(answer)

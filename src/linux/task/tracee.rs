@@ -114,7 +114,8 @@ impl StopRecord {
         let length = VectorLength::of_bytes(self.scalable.lengths[0] as usize);
         if let Some(length) = length.filter(|length| *length <= cpu.longest_vectors) {
             if length != cpu.vector_length_in(state.mode()) {
-                state.vector_length = Some(length).filter(|length| *length != cpu.vector_length);
+                state.vector_length =
+                    Some(length).filter(|length| *length != cpu.starting_length());
             }
             scalable::unpack(&self.scalable.image, &mut [0; 32], granules, length);
             scalable::truncate(granules, length);

@@ -90,6 +90,14 @@ impl Drop for Lease {
     }
 }
 
+/// For a forked child. Another thread of its parent may have been copying a mapping, and nothing
+/// would ever free that node here.
+pub fn adopt_leases() {
+    Node::all().filter(|node| node.state.load(Relaxed) == BUSY).for_each(|node| {
+        node.state.store(LEASED, Release);
+    });
+}
+
 /// Returns true if a signal tells of a broken lease, which has then been dealt with. It is safe to
 /// call in a signal handler.
 pub fn claim_lease_signal(signal: i32, code: i32) -> bool {

@@ -11,15 +11,16 @@ use super::lease::Lease;
 use crate::address::{GuestAddr, HostAddr};
 use crate::cache::{CodeMap, Record};
 use crate::host::runtime;
-use crate::store::code::{self, Header, Row};
+use crate::store::code::{self, Header, Slot};
 use crate::store::profile::Place;
 
 /// The code of one image, in a file that only trusted users can have written.
-pub struct CodeFile<'a> {
-    pub file: &'a File,
+pub struct CodeFile {
     pub offset: u64,
     pub bytes: usize,
     pub header: Header,
+    /// The index of the binding that the run uses.
+    pub binding: usize,
     /// Where the guest has the image's text, and whether the text runs at that address only.
     pub text: GuestAddr,
     pub is_fixed: bool,
@@ -41,23 +42,42 @@ impl Drop for Memory {
 pub struct StoredCode {
     map: CodeMap,
     pub header: Header,
+    /// The start of its binding's hash table.
+    slots: HostAddr,
     /// It comes before `memory`, so that it is dropped first.
     lease: Option<Lease>,
     memory: Memory,
 }
 
-impl CodeFile<'_> {
-    /// Makes a mapping where the code has to be. The file is ignored if it is anonymous.
-    fn memory(&self, protection: i32, flags: i32) -> io::Result<Memory> {
-        let [records, _, links] = self.header.tables();
-        let is_aligned = records.start.is_multiple_of(align_of::<Record>());
-        if links.end > self.bytes || !is_aligned || !self.header.slots.is_power_of_two() {
+impl CodeFile {
+    /// Whether all that the header tells of lies within the file, and is aligned.
+    fn is_well_formed(&self) -> bool {
+        let (header, tables) = (&self.header, self.header.tables());
+        tables.provenances.end <= self.bytes
+            && tables.records.start.is_multiple_of(align_of::<Record>())
+            && header.slots.is_power_of_two()
+            && header.thunks_of(0).is_some()
+            && self.binding < header.bindings().len()
+    }
+
+    /// The offsets of the run's thunks and of the place where links expect them, if they differ.
+    fn thunk_move(&self) -> Option<(usize, usize)> {
+        let (own, first) = (self.header.thunks_of(self.binding)?, self.header.thunks_of(0)?);
+        (own != first).then_some((own, first))
+    }
+
+    /// Makes a mapping where the code has to be: of `file`, or else of new memory.
+    fn memory(&self, file: Option<&File>) -> io::Result<Memory> {
+        if !self.is_well_formed() {
             return Err(ErrorKind::InvalidData.into());
         }
+        let (protection, flags, file, offset) = match file {
+            Some(file) => (PROT_READ | PROT_EXEC, 0, file.as_raw_fd(), self.offset.cast_signed()),
+            None => (PROT_READ | PROT_WRITE, MAP_ANONYMOUS | MAP_POPULATE, -1, 0),
+        };
         let wanted = if self.is_fixed { HostAddr(0) } else { code::base_for(self.text) };
         let placing = if self.is_fixed { 0 } else { libc::MAP_FIXED_NOREPLACE };
         let flags = flags | placing | libc::MAP_PRIVATE;
-        let (file, offset) = (self.file.as_raw_fd(), self.offset.cast_signed());
         // SAFETY: the mapping replaces nothing.
         let base =
             unsafe { libc::mmap(wanted.0 as _, self.bytes, protection, flags, file, offset) };
@@ -74,20 +94,41 @@ impl CodeFile<'_> {
         let (records, count) = (memory.base + self.header.records as usize, self.header.regions);
         // SAFETY: the records lie within the memory, and the file is as a builder wrote it.
         let map = unsafe { CodeMap::new(memory.base, self.text, records, count as usize) };
-        StoredCode { map, header: self.header, lease: None, memory }
+        let table_bytes = self.header.slots as usize * size_of::<Slot>();
+        let slots = memory.base + self.header.tables().slots.start + self.binding * table_bytes;
+        StoredCode { map, header: self.header, slots, lease: None, memory }
     }
 
     /// Maps a file that is known to be whole, and that the kernel lets nobody write to.
-    pub fn map_constant(&self) -> io::Result<StoredCode> {
-        Ok(self.ready(self.memory(PROT_READ | PROT_EXEC, 0)?))
+    pub fn map_constant(&self, file: &File) -> io::Result<StoredCode> {
+        let memory = self.memory(Some(file))?;
+        if let Some((own, first)) = self.thunk_move() {
+            let (place, bytes) = ((memory.base + first).0, self.header.thunk_bytes as usize);
+            let (flags, offset) = (libc::MAP_PRIVATE | libc::MAP_FIXED, self.offset + own as u64);
+            // SAFETY: this replaces a part of the new mapping, which nothing refers to yet.
+            let mapped = unsafe {
+                libc::mmap(
+                    place as _,
+                    bytes,
+                    PROT_READ | PROT_EXEC,
+                    flags,
+                    file.as_raw_fd(),
+                    offset as _,
+                )
+            };
+            if mapped == libc::MAP_FAILED {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        Ok(self.ready(memory))
     }
 
     /// Maps a file that is known to be whole. This fails on a `noexec` mount, and while the file is
     /// open for writing.
-    pub fn map(&self) -> io::Result<StoredCode> {
-        let mut code = self.map_constant()?;
+    pub fn map(&self, file: &File) -> io::Result<StoredCode> {
+        let mut code = self.map_constant(file)?;
         // SAFETY: the lease is dropped before the memory.
-        match unsafe { Lease::take(self.file, code.memory.base, self.bytes) } {
+        match unsafe { Lease::take(file, code.memory.base, self.bytes) } {
             Ok(lease) => code.lease = Some(lease),
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(error),
             // The file is root's, and this user can no more change it than a system library.
@@ -97,13 +138,28 @@ impl CodeFile<'_> {
     }
 
     /// Reads the file into private memory. Fails with [`ErrorKind::InvalidData`] if it is damaged.
-    pub fn copy(&self) -> io::Result<StoredCode> {
-        let memory = self.memory(PROT_READ | PROT_WRITE, MAP_ANONYMOUS | MAP_POPULATE)?;
+    pub fn copy(&self, file: &File) -> io::Result<StoredCode> {
+        self.fill_with(|bytes| {
+            file.read_exact_at(bytes, self.offset)?;
+            self.header.vouches_for(bytes).then_some(()).ok_or(ErrorKind::InvalidData.into())
+        })
+    }
+
+    /// Puts a file that an assembly has just made where its code can run.
+    pub fn copy_of(&self, file: &[u8]) -> io::Result<StoredCode> {
+        self.fill_with(|bytes| {
+            bytes.copy_from_slice(file);
+            Ok(())
+        })
+    }
+
+    fn fill_with(&self, fill: impl FnOnce(&mut [u8]) -> io::Result<()>) -> io::Result<StoredCode> {
+        let memory = self.memory(None)?;
         // SAFETY: the memory is new, and nothing else refers to it.
         let bytes = unsafe { std::slice::from_raw_parts_mut(memory.base.0 as *mut u8, self.bytes) };
-        self.file.read_exact_at(bytes, self.offset)?;
-        if !self.header.vouches_for(bytes) {
-            return Err(ErrorKind::InvalidData.into());
+        fill(bytes)?;
+        if let Some((own, first)) = self.thunk_move() {
+            bytes.copy_within(own..own + self.header.thunk_bytes as usize, first);
         }
         runtime::code_written(memory.base, self.bytes);
         // SAFETY: as above.
@@ -124,13 +180,12 @@ impl StoredCode {
     }
 
     pub fn find(&self, place: Place) -> Option<HostAddr> {
-        let [_, table, _] = self.header.tables();
-        let first = (self.memory.base + table.start).0 as *const Row;
+        let first = self.slots.0 as *const Slot;
         // SAFETY: the table is aligned and lies within the memory, as was checked when it was made.
         let slots = unsafe { std::slice::from_raw_parts(first, self.header.slots as usize) };
         let candidates = code::probes(place, slots.len()).map(|index| slots[index]);
         let slot =
-            candidates.take_while(|slot| slot.code != 0).find(|slot| slot.place() == place)?;
+            candidates.take_while(|slot| slot.code != 0).find(|slot| slot.entry == place.into())?;
         Some(self.memory.base + slot.code as usize)
     }
 }

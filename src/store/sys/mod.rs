@@ -1,4 +1,4 @@
-//! The parts of the store that need `unsafe`: code memory, guest memory, forking and two clocks.
+//! The parts of the store that need `unsafe`: code memory, guest memory and forking.
 
 #![allow(unsafe_code)]
 
@@ -7,9 +7,8 @@ mod lease;
 mod mapping;
 
 use std::io;
-use std::time::Duration;
 
-pub use self::lease::claim_lease_signal;
+pub use self::lease::{adopt_leases, claim_lease_signal};
 pub use self::mapping::{CodeFile, StoredCode};
 use super::folder;
 use crate::address::GuestRange;
@@ -17,22 +16,6 @@ use crate::address::GuestRange;
 pub fn page_size() -> u64 {
     // SAFETY: it has no preconditions.
     unsafe { libc::getauxval(libc::AT_PAGESZ) }
-}
-
-fn clock(id: libc::clockid_t) -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: it writes one `timespec`.
-    unsafe { libc::clock_gettime(id, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
-pub fn time_since_boot() -> Duration {
-    clock(libc::CLOCK_BOOTTIME)
-}
-
-/// The CPU time that this process has used.
-pub fn cpu_time() -> Duration {
-    clock(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
 
 /// Copies guest memory. It fails if any of that cannot be read, or there is no room for the copy.

@@ -89,6 +89,13 @@ pub fn link_word(old: u32, field: HostAddr, target: HostAddr) -> Option<u32> {
     fits(words, 26).then(|| if is_call { word!(bl 0) } else { word!(b 0) }.imm26(words as i32).0)
 }
 
+pub const THUNK_BYTES: usize = 4;
+
+/// Code for the place `at` that only jumps to `target`, if that is within reach.
+pub fn thunk(at: HostAddr, target: HostAddr) -> Option<[u8; THUNK_BYTES]> {
+    link_word(0, at, target).map(u32::to_le_bytes)
+}
+
 /// Points a link at `target` while other threads may be running it. Returns false if that is out of
 /// reach.
 ///

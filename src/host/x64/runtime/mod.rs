@@ -85,6 +85,16 @@ pub fn link_word(_old: u32, field: HostAddr, target: HostAddr) -> Option<u32> {
     displacement(field.0, 4, target.0).map(i32::cast_unsigned)
 }
 
+pub const THUNK_BYTES: usize = 8;
+
+/// Code for the place `at` that only jumps to `target`, if that is within reach.
+pub fn thunk(at: HostAddr, target: HostAddr) -> Option<[u8; THUNK_BYTES]> {
+    const JMP: u8 = 0xe9;
+    const INT3: u8 = 0xcc;
+    let [a, b, c, d] = link_word(0, at + 1, target)?.to_le_bytes();
+    Some([JMP, a, b, c, d, INT3, INT3, INT3])
+}
+
 /// Points a link at `target` while other threads may be running it. Returns false if that is out of
 /// reach.
 ///
