@@ -2,7 +2,6 @@
 
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
-use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
@@ -12,86 +11,21 @@ use super::account::{self, Account};
 use super::assembly::Assembly;
 use super::code::Header;
 use super::folder::{self, Folder};
+use super::image::{Image, Known, Role};
 use super::name::Name;
 use super::notes::Notes;
 use super::stamp::{self, Purpose, Stamp};
 use super::sys::{CodeFile, StoredCode};
-use super::text::{Identity, Segment, Text};
+use super::text::Text;
 use super::trust::Exposure;
 use super::{Building, Store};
-use crate::address::{GuestAddr, GuestRange};
+use crate::address::GuestAddr;
 
 /// How exactly the store knows when a file was last used.
 const USE_RESOLUTION: Duration = Duration::from_secs(3600);
 /// Under a limit on the address space, stored code takes up no more than this fraction of it.
 const SHARE_OF_LIMIT: u64 = 128;
 const MOST_BORROWED_BYTES: u64 = 32 << 20;
-
-/// All that the store needs to know of a mapped text, once its file is closed.
-#[derive(Clone)]
-pub struct Known {
-    pub range: GuestRange,
-    pub(super) segment: Segment,
-    pub(super) identity: Identity,
-    /// The name of its code.
-    pub(super) name: Name,
-    /// It is empty if the image had code when it was mapped.
-    pub(super) path: String,
-}
-
-/// What a run does for an image's profile.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
-    /// Nothing, since it cannot write to the store that has the code, or to any.
-    Reader,
-    /// It saves the counts of what the code lacks.
-    Learner,
-    /// It has left the code aside, in order to count everything again.
-    Recounter,
-}
-
-/// What a run has lost by translating an image's code for itself.
-#[derive(Default)]
-pub(super) struct Losses {
-    pub all: u64,
-    /// On blocks that earlier runs had too.
-    pub repeated: u64,
-    /// On the blocks of an early save, which the next save must not count again.
-    pub saved_early: u64,
-}
-
-impl Losses {
-    /// Adds a loss that every later run will have too, until there is a build.
-    pub fn add_repeated(&mut self, loss: u64) {
-        (self.all, self.repeated) = (self.all + loss, self.repeated + loss);
-    }
-}
-
-/// A mapped text that the store knows, with its code if there is any.
-pub struct Image {
-    pub known: Known,
-    pub code: Option<StoredCode>,
-    pub(super) role: Role,
-    /// The checksum of the file of code that the run has used, or has found to be of no use.
-    tried: Option<u128>,
-    pub(super) losses: Losses,
-    /// Whether the run's counts call for other code than the earlier ones did.
-    pub(super) has_found_heat: bool,
-}
-
-impl Image {
-    pub fn is_learning(&self) -> bool {
-        self.role != Role::Reader
-    }
-
-    /// Starts the account of a forked child, whose parent answers for what came before.
-    pub fn forget_losses(&mut self) {
-        (self.losses, self.has_found_heat) = Default::default();
-        if self.role == Role::Recounter {
-            self.role = Role::Learner;
-        }
-    }
-}
 
 /// The run's own store, open for one use.
 pub(super) struct Home {
@@ -173,14 +107,7 @@ impl Store {
 
     fn search(&mut self, stores: &Stores, known: Known) -> Option<Image> {
         let is_learner = stores.home.as_ref().is_some_and(|home| home.is_writable);
-        let mut image = Image {
-            known,
-            code: None,
-            role: if is_learner { Role::Learner } else { Role::Reader },
-            tried: None,
-            losses: Losses::default(),
-            has_found_heat: false,
-        };
+        let mut image = Image::new(known, if is_learner { Role::Learner } else { Role::Reader });
         let limit = || getrlimit(Resource::As).current.map_or(u64::MAX, |all| all / SHARE_OF_LIMIT);
         let room = *self.room.get_or_insert_with(limit);
         let found = self.find_code(stores, &mut image, room);
@@ -204,15 +131,16 @@ impl Store {
             return Ok(());
         }
         // Code from elsewhere is never added to, so the run learns only if there is none.
-        let own = (std::mem::replace(&mut image.role, Role::Reader), image.tried);
+        let (role, tried) = (image.role, image.tried);
+        image.role = Role::Reader;
         if let Some(shared) = &stores.shared {
             self.load(shared, stores.notes(), image, room, IfUnbound::Leave)?;
         }
         if image.code.is_none() {
             image.code = self.load_prepared(&image.known, room);
         }
-        (image.role, image.tried) =
-            (if image.code.is_some() { Role::Reader } else { own.0 }, own.1);
+        image.role = if image.code.is_some() { Role::Reader } else { role };
+        image.tried = tried;
         Ok(())
     }
 
@@ -280,13 +208,12 @@ impl Store {
             Err(_) if is_learner => return folder.remove(name),
             Err(_) => return Ok(()),
         }
-        let mut new_seal = seal.err().flatten();
-        if is_learner && is_use_overdue(&metadata) {
-            [name.profile(), name].into_iter().for_each(|name| folder.mark_used(name));
-            let is_as_before = |now: &Metadata| now.modified().ok() == metadata.modified().ok();
-            let marked = file.metadata().ok().filter(is_as_before);
-            new_seal = marked.and_then(|now| Stamp::sound(&file, &now, Purpose::Seal));
-        }
+        let is_marked = is_learner && is_use_overdue(&metadata);
+        let new_seal = if is_marked {
+            mark_used(folder, name, &file, &metadata)
+        } else {
+            seal.err().flatten()
+        };
         if let Some(stamp) = new_seal {
             account.seal(stamp);
             // A seal only saves work.
@@ -318,10 +245,10 @@ fn is_use_overdue(file: &Metadata) -> bool {
     Duration::from_secs(file.atime().max(0) as u64) + USE_RESOLUTION < stamp::now()
 }
 
-impl Known {
-    fn code_file(&self, place: Range<u64>, header: Header, binding: usize) -> CodeFile {
-        let (offset, bytes) = (place.start, (place.end - place.start) as usize);
-        let (text, is_fixed) = (self.range.start, self.segment.is_fixed);
-        CodeFile { offset, bytes, header, binding, text, is_fixed }
-    }
+/// Marks a whole file of code and its profile as used. That changes the file's stamp, so this gives
+/// the new one to seal it with, unless the file has been written to meanwhile.
+fn mark_used(folder: &Folder, name: Name, file: &File, before: &Metadata) -> Option<Stamp> {
+    [name.profile(), name].into_iter().for_each(|name| folder.mark_used(name));
+    let now = file.metadata().ok().filter(|now| now.modified().ok() == before.modified().ok())?;
+    Stamp::sound(file, &now, Purpose::Seal)
 }

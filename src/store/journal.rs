@@ -1,6 +1,6 @@
 //! A profile's file: one record for each run that learned something new.
 //!
-//! `docs/store.md` gives the format, which lasts from one version of dbt to the next.
+//! `docs/store-internals.md` gives the format, which lasts from one version of dbt to the next.
 
 use xxhash_rust::xxh3::xxh3_64;
 use zerocopy::little_endian::{I32, U32, U64};
@@ -12,7 +12,7 @@ use crate::translate::{Favourite, Guarantees};
 
 const MAGIC: [u8; 8] = *b"dbt-prof";
 const VERSION: u32 = 2;
-/// It has no table of favourites.
+/// Its records lack the table of favourites.
 const FIRST_VERSION: u32 = 1;
 /// A block's flags hold this bit, then [`Guarantees`], and then the code of a vector length.
 const IS_ROOT: u8 = 1;

@@ -4,8 +4,9 @@ use std::io;
 use std::time::Duration;
 
 use super::account::{self, Account, LONG_RUN, LOSS_PER_RUN, Occasion, Price};
-use super::attach::{Home, Image, Known, Losses, Role};
+use super::attach::Home;
 use super::code::{self, Header};
+use super::image::{Image, Known, Losses, Role};
 use super::profile::Counts;
 use super::sys::StoredCode;
 use super::work::Work;

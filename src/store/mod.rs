@@ -1,4 +1,4 @@
-//! Translations that outlive their process. `docs/store.md` tells the whole story.
+//! Translations that outlive their process. `docs/store-internals.md` tells the whole story.
 //!
 //! A run never translates for the store. It maps what code there is (`attach`), and appends what it
 //! had to count to each image's *profile* (`learn`). As it ends, it may fork a *builder*, which
@@ -15,6 +15,7 @@ mod code;
 mod draft;
 mod folder;
 mod guess;
+mod image;
 mod journal;
 mod learn;
 mod link;
@@ -42,8 +43,8 @@ use std::time::Instant;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use zerocopy::IntoBytes;
 
-pub use self::attach::{Image, Known};
 pub use self::folder::Folder;
+pub use self::image::{Image, Known};
 use self::learn::Order;
 use self::name::{Digest, Kind, Name, Variant};
 use self::places::Places;

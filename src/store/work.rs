@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use super::account::{Account, Occasion};
 use super::assembly::Assembly;
-use super::attach::{Home, Known};
+use super::attach::Home;
 use super::build::{Replace, Workshop};
 use super::code::{self, Header};
 use super::draft::{self, Draft};
+use super::image::Known;
 use super::learn::Order;
 use super::{sys, upkeep};
 use crate::address::GuestRange;
