@@ -2,6 +2,7 @@
 #include "check.h"
 #include <elf.h>
 #include <sys/ptrace.h>
+#include <sys/time.h>
 #include <sys/uio.h>
 #include <sys/user.h>
 
@@ -165,6 +166,35 @@ static void a_new_thread_blocks_what_its_parent_did(void) {
     }
 }
 
+static void *map_forever(void *pipe) {
+    (void)!write(*(int *)pipe, &(pid_t){gettid()}, sizeof(pid_t));
+    for (;;) munmap(mmap(NULL, PAGE, RW, ANONYMOUS, -1, 0), PAGE);
+    return NULL;
+}
+
+static void ignore(int signal, siginfo_t *info, void *context) {}
+
+// The threads are nearly always in a call that takes a lock of dbt's, and the tracer waits for them one at a time.
+static void a_wait_for_one_thread_is_not_held_up_by_another(void) {
+    enum { THREADS = 4 };
+    int ends[2] = {-1, -1}, status;
+    pid_t tids[THREADS], child = pipe(ends) ? -1 : fork();
+    for (int n = 0; n < THREADS && !child; n++) pthread_create(&(pthread_t){0}, NULL, map_forever, &ends[1]);
+    while (!child) pause();
+    for (int n = 0; n < THREADS; n++) CHECK(read(ends[0], &tids[n], sizeof *tids) == sizeof *tids);
+    for (int n = 0; n < THREADS; n++) CHECK(!ptrace(PTRACE_SEIZE, tids[n], 0, 0));
+    for (int round = 0; round < 10; round++) {
+        for (int n = 0; n < THREADS; n++) CHECK(!ptrace(PTRACE_INTERRUPT, tids[n], 0, 0));
+        for (int n = 0; n < THREADS; n++) CHECK(stop_of(tids[n]) == EVENT(STOP));
+        for (int n = 0; n < THREADS; n++) CHECK(!ptrace(PTRACE_CONT, tids[n], 0, 0));
+    }
+    handle(SIGALRM, ignore, 0), setitimer(ITIMER_REAL, &(struct itimerval){{0, 10000}, {0, 10000}}, NULL);
+    FAILS(waitpid(tids[0], &status, __WALL), EINTR);
+    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL), kill(child, SIGKILL);
+    for (int n = 0; n < THREADS; n++) CHECK(status_of(tids[n]) == SIGKILL);
+    CHECK(status_of(child) == SIGKILL);
+}
+
 int main(int count, char **words) {
     if (count > 1) return is_blocked(SIGTRAP) ? 1 : 6;
     signals_can_be_dropped_and_changed();
@@ -174,6 +204,7 @@ int main(int count, char **words) {
     events(words[0]);
     exec_after_vfork(words[0]);
     interruptions_swallow_no_signal();
+    a_wait_for_one_thread_is_not_held_up_by_another();
     CHECK(end_of(TRACED(a_new_thread_blocks_what_its_parent_did()), 0) == 0);
     return finish();
 }

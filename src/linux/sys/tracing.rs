@@ -19,6 +19,15 @@ pub fn signal_info(tid: i32) -> SysResult<SigInfo> {
     unsafe { syscall!(ptrace, libc::PTRACE_GETSIGINFO, tid, 0, &mut info) }.map(|_| info)
 }
 
+/// The status of a stop of `tid` that no wait has taken yet. It stays there for the next wait.
+pub fn unreported_stop(tid: i32) -> Option<i32> {
+    let mut info = SigInfo::new_zeroed();
+    let options = libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: the kernel writes one `siginfo_t`.
+    unsafe { syscall!(waitid, libc::P_PID, tid, &mut info, options, 0) }.ok()?;
+    (info.code == libc::CLD_TRAPPED).then(|| info.status())
+}
+
 pub fn resume(tid: i32, signal: i32) -> SysResult<()> {
     // SAFETY: it takes no pointer.
     unsafe { syscall!(ptrace, libc::PTRACE_CONT, tid, 0, signal) }.map(drop)

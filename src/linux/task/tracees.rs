@@ -40,6 +40,17 @@ impl Tracees {
         }
     }
 
+    /// The other traced threads of `tid`'s process, except those that have stopped by themselves.
+    pub fn running_beside(&self, tid: i32) -> Vec<i32> {
+        if !self.is_used() {
+            return Vec::new();
+        }
+        let tracees = self.lock();
+        let process = tracees.get(&tid).map_or(tid, |traced| traced.process);
+        let others = tracees.values().filter(|other| other.process == process && other.tid != tid);
+        others.filter(|other| !other.is_at_own_stop).map(|other| other.tid).collect()
+    }
+
     /// The tracer has written to `range` in some tracee. Threads and vfork children share memory,
     /// so every tracee drops its translations of that range before it runs again.
     pub fn note_write(&self, range: GuestRange) {

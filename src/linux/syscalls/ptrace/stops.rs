@@ -1,11 +1,13 @@
 //! `wait4` and `waitid`, which show a tracer its tracees' stops as arm64 Linux would.
 
+use std::time::Duration;
+
 use libc::*;
 
 use crate::address::GuestAddr;
 use crate::linux::abi::signal::SigInfo;
 use crate::linux::procfs;
-use crate::linux::sys::kernel::SysResult;
+use crate::linux::sys::kernel::{Errno, RESTART, SysResult};
 use crate::linux::sys::request::Request;
 use crate::linux::sys::{inbox, tracing, user};
 use crate::linux::task::Task;
@@ -13,10 +15,16 @@ use crate::linux::task::tracees::Traced;
 
 const SIGNAL_BITS: i32 = 0xff;
 
+/// The pause between two looks at a tracee doubles from the first of these to the second.
+const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(5);
+
 pub fn wait4(task: &mut Task, request: Request) -> SysResult {
     loop {
         let mut status = 0;
-        let tid = request.with(1, std::slice::from_mut(&mut status)).forward()?;
+        let tid = wait(task, request.int(0), request.int(2), |options| {
+            request.with(1, std::slice::from_mut(&mut status)).with(2, options).forward()
+        })?;
         if tid == 0 {
             return Ok(0);
         } else if !WIFSTOPPED(status) {
@@ -33,7 +41,11 @@ pub fn wait4(task: &mut Task, request: Request) -> SysResult {
 pub fn waitid(task: &mut Task, request: Request) -> SysResult {
     loop {
         let mut info = SigInfo::new(0, 0, GuestAddr(0));
-        request.with(2, &mut info).forward()?;
+        let awaited = if request.int(0) == P_PID as i32 { request.int(1) } else { -1 };
+        wait(task, awaited, request.int(3), |options| {
+            request.with(2, &mut info).with(3, options).forward()?;
+            Ok(info.pid() as u64)
+        })?;
         if info.code == CLD_TRAPPED {
             let Some(shown) = sort_stop(task, info.pid(), info.status()) else { continue };
             info.set_status(shown);
@@ -42,6 +54,43 @@ pub fn waitid(task: &mut Task, request: Request) -> SysResult {
         }
         return user::write_optional(request.address(2), &info.child_fields()).map(|()| 0);
     }
+}
+
+/// Makes a host's wait by `call`, which takes the options and gives zero if it has found nothing.
+///
+/// The host stops a tracee anywhere, even while it holds a lock of dbt's that the `awaited` thread
+/// needs. So a wait for one thread must go on resuming the others. No host call blocks for both
+/// without also returning the stops that the guest has left for later, so such a wait polls.
+fn wait(
+    task: &Task,
+    awaited: i32,
+    options: i32,
+    mut call: impl FnMut(i32) -> SysResult,
+) -> SysResult {
+    let mut pause = SHORTEST_PAUSE;
+    loop {
+        let others = task.process.tracees.running_beside(awaited);
+        let result = call(if others.is_empty() { options } else { options | WNOHANG });
+        if result == Err(RESTART) && pause > SHORTEST_PAUSE && is_interrupted(task) {
+            return Err(Errno::EINTR);
+        } else if result != Ok(0) {
+            return result;
+        }
+        for tid in others {
+            tracing::unreported_stop(tid).and_then(|status| sort_stop(task, tid, status));
+        }
+        if options & WNOHANG != 0 {
+            return result;
+        }
+        std::thread::sleep(pause);
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+/// Whether a signal is due whose handler makes a blocked call fail.
+fn is_interrupted(task: &Task) -> bool {
+    let action = task.signals.next_held().map(|signal| task.signals.actions().get(signal));
+    action.is_some_and(|action| action.has_handler() && !action.has(SA_RESTART))
 }
 
 /// What a tracer starts with for `tid`, if dbt runs that thread.
