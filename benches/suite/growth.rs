@@ -22,7 +22,7 @@ const PHASES: [&str; 6] =
     ["make first-tier code", "lift", "analyse", "allocate", "emit", "translate"];
 const RUNS: usize = 5;
 
-fn assemble(folder: &Path, functions: u32, branches: u32) -> PathBuf {
+pub fn assemble(folder: &Path, functions: u32, branches: u32) -> PathBuf {
     let (program, mut gcc) = (folder.join("growth"), Command::new("aarch64-linux-gnu-gcc"));
     gcc.args([
         "-static",

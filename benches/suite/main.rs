@@ -9,6 +9,7 @@ mod growth;
 mod measure;
 mod programs;
 mod roots;
+mod scale;
 mod table;
 mod workloads;
 
@@ -28,7 +29,7 @@ struct Section {
     run: fn(&[&Workload]) -> Value,
 }
 
-const SECTIONS: [Section; 8] = [
+const SECTIONS: [Section; 9] = [
     Section { name: "programs", workloads: &LONG, run: |chosen| programs::run(chosen, 3) },
     Section { name: "wider", workloads: &WIDER, run: |chosen| programs::run(chosen, 3) },
     Section { name: "unseen", workloads: &UNSEEN, run: |chosen| programs::run(chosen, 3) },
@@ -41,6 +42,7 @@ const SECTIONS: [Section; 8] = [
         run: allocators::run,
     },
     Section { name: "translation", workloads: &[], run: |_| growth::run() },
+    Section { name: "scale", workloads: &[], run: |_| scale::run() },
 ];
 
 fn main() {
