@@ -1,5 +1,6 @@
 //! A scratch folder in which dbt goes by a name, as it does for a user who has installed it.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -12,6 +13,13 @@ pub struct Folder(TempDir);
 impl Folder {
     pub fn new() -> Self {
         Self(TempDir::new().unwrap())
+    }
+
+    /// One that a jailed command can write to.
+    pub fn open_to_all() -> Self {
+        let folder = Self::new();
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
+        folder
     }
 
     /// Starts as a copy of the folder `original`.

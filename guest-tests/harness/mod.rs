@@ -4,6 +4,7 @@
 //! `qemu-aarch64 -cpu cortex-a53`.
 
 mod build;
+mod counts;
 mod folder;
 mod oracle;
 mod outcome;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use build::{Build, guest};
+pub use counts::Counts;
 pub use folder::Folder;
 pub use outcome::{End, Outcome};
 pub use run::{Run, Running};
@@ -25,7 +27,7 @@ pub use seeds::{extra_seconds, seeds};
 pub const SYSROOT: &str = "/usr/aarch64-linux-gnu";
 
 /// How long a test waits before it takes something to have hung. No load should come near it.
-const PATIENCE: Duration = Duration::from_secs(180);
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// A file of this repository.
 pub fn repository(path: impl AsRef<Path>) -> PathBuf {

@@ -34,6 +34,8 @@ pub struct Run {
     folder: Option<PathBuf>,
     timeout: Duration,
     jailed: bool,
+    /// The arguments that name files which a jailed command must be able to read and run.
+    files: Vec<OsString>,
 }
 
 impl Run {
@@ -58,8 +60,17 @@ impl Run {
     }
 
     fn new() -> Self {
-        let (launcher, command, variables, stdin) = Default::default();
-        Self { launcher, command, variables, stdin, folder: None, timeout: PATIENCE, jailed: false }
+        let (launcher, command, variables, stdin, folder, files) = Default::default();
+        Self {
+            launcher,
+            command,
+            variables,
+            stdin,
+            folder,
+            timeout: PATIENCE,
+            jailed: false,
+            files,
+        }
     }
 
     /// Words for the emulator, which go before the program.
@@ -77,6 +88,12 @@ impl Run {
     pub fn args(mut self, words: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         self.command.extend(words.into_iter().map(|word| word.as_ref().into()));
         self
+    }
+
+    /// An argument that names a file. In a jail it names a copy.
+    pub fn file(mut self, path: impl AsRef<OsStr>) -> Self {
+        self.files.push(path.as_ref().into());
+        self.args([path])
     }
 
     /// Set `DBT_CACHE_DIR` to share a store between runs.
@@ -100,7 +117,7 @@ impl Run {
     }
 
     /// For generated guests: unprivileged, with no network and no other process in sight. Give
-    /// input on stdin, since only dbt and the program are sure to be readable. An exit status above
+    /// input on stdin, since only dbt, the program and each [`Self::file`] are sure to be readable. An exit status above
     /// 128 is taken for a signal.
     pub fn jailed(self) -> Self {
         Self { jailed: true, ..self }
@@ -137,8 +154,11 @@ impl Run {
         fs::create_dir(&work).unwrap();
         let mut words = [&self.launcher[..], &self.command].concat();
         if self.jailed {
-            let private =
-                |word: &OsString| Some(word) == self.command.first() || *word == dbt_binary();
+            let private = |word: &OsString| {
+                Some(word) == self.command.first()
+                    || *word == dbt_binary()
+                    || self.files.contains(word)
+            };
             words.iter_mut().filter(|word| private(word)).for_each(|word| stage(word, scratch));
             words.splice(0..0, jail(&[scratch, &work]));
         }

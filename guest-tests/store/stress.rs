@@ -4,7 +4,7 @@
 use fastrand::Rng;
 
 use super::{Store, subject};
-use crate::harness::{Run, SYSROOT, seeds};
+use crate::harness::{Counts, Run, SYSROOT, seeds};
 
 const AT_ONCE: usize = 10;
 const ACTIONS: [&str; 7] = ["paths", "thread", "fork", "patch", "clock", "signals", "round"];
@@ -15,7 +15,7 @@ fn short_processes_share_one_store() {
     let expected = ACTIONS.map(|action| {
         Run::dbt(&programs[0]).options(["--cache=off"]).args([action, "A"]).finish().stdout
     });
-    let mut processes = 0;
+    let mut counts = Counts::default();
     for seed in seeds(8) {
         let mut random = Rng::with_seed(seed);
         let start = |()| {
@@ -32,7 +32,7 @@ fn short_processes_share_one_store() {
             run.finish().succeeds().prints(&expected[action]);
         }
         store.command(["cache", "verify"]).finish().succeeds();
-        processes += AT_ONCE;
+        counts.add("processes", AT_ONCE as u64);
     }
-    println!("{processes} processes");
+    counts.report(&["processes"]);
 }

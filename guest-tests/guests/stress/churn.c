@@ -30,6 +30,6 @@ int main(int, char **words) {
     long last = resident_kib();
     dprintf(2, "%ld KiB, then %ld KiB\n", settled, last);
     CHECK(last < settled + ALLOWED_GROWTH_KIB);
-    dprintf(1, "functions-replaced %ld\n", rounds * 2 * SLOTS);
+    dprintf(1, "functions replaced: %ld\n", rounds * 2 * SLOTS);
     return finish();
 }

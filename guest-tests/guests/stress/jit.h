@@ -1,5 +1,6 @@
 // Writes functions whose results are known, for the guests that change their own code.
 #include "linux/check.h"
+#include "random.h"
 
 enum { RX = PROT_READ | PROT_EXEC, RWX = RW | PROT_EXEC };
 
@@ -11,14 +12,6 @@ static inline uint32_t rotate_x0(int bits) { return 0x93c00000 | bits << 10; }
 static inline uint32_t branch_if_not_equal(int words) { return 0x54000001 | (words & 0x7ffff) << 5; }
 
 static inline void publish(uint32_t *code, size_t words) { __builtin___clear_cache((char *)code, (char *)(code + words)); }
-
-// A number below `bound`, by SplitMix64.
-static inline uint64_t draw(uint64_t *seed, uint64_t bound) {
-    uint64_t bits = *seed += 0x9e3779b97f4a7c15;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    return (bits ^ bits >> 31) % bound;
-}
 
 enum { FUNCTION_WORDS = 128, MOST_STEPS = 40 };
 

@@ -1,6 +1,5 @@
 //! Damages ELF files where they are parsed, and gives them to everything that reads one.
 
-use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
@@ -9,7 +8,8 @@ use fastrand::Rng;
 use goblin::elf::Elf;
 use tempfile::TempDir;
 
-use crate::harness::{Build, Run, SYSROOT, dbt_binary, dbt_runner, repository, seeds};
+use super::is_dbts_fault;
+use crate::harness::{Build, Counts, Run, SYSROOT, dbt_binary, dbt_runner, repository, seeds};
 
 const FILES_PER_SEED: usize = 30;
 
@@ -72,10 +72,7 @@ fn damage(original: &[u8], random: &mut Rng) -> Vec<u8> {
 /// A damaged guest may end in any way or never, but not by a fault of dbt's. A tool succeeds or
 /// says why not.
 fn is_orderly(usage: &str, status: &str, errors: &str) -> bool {
-    let is_dbts_fault = ["panicked", "internal error", "memory allocation"]
-        .iter()
-        .any(|sign| errors.contains(sign));
-    !is_dbts_fault
+    !is_dbts_fault(errors)
         && (usage == "run" || status == "0" || status == "1" && errors.starts_with("dbt: "))
 }
 
@@ -85,7 +82,7 @@ fn damaged_files_are_used_or_refused() {
     let originals =
         [small().dynamic().finish(), small().shared_library().finish(), repository("roms/fib")];
     let originals = originals.map(|path| fs::read(path).unwrap());
-    let mut counts = BTreeMap::<String, u64>::new();
+    let mut counts = Counts::default();
     for seed in seeds(2) {
         let (folder, mut random) = (TempDir::new().unwrap(), Rng::with_seed(seed));
         let open_to_all = |path: &_| {
@@ -107,13 +104,13 @@ fn damaged_files_are_used_or_refused() {
                 "seed {seed}, kept in {:?}: {line}",
                 folder.keep()
             );
-            *counts.entry(words[1..3].join(" ended with ")).or_default() += 1;
+            counts.add(words[1..3].join(" ended with "), 1);
         }
     }
-    println!("{counts:#?}");
-    for expected in
-        ["run ended with 126", "run ended with 139", "dump ended with 0", "warm ended with 0"]
-    {
-        assert!(counts.contains_key(expected), "no {expected}");
-    }
+    counts.report(&[
+        "run ended with 126",
+        "run ended with 139",
+        "dump ended with 0",
+        "warm ended with 0",
+    ]);
 }
