@@ -49,6 +49,21 @@ fn importing_twice_changes_nothing_and_damage_is_named() {
 }
 
 #[test]
+fn what_comes_from_a_private_program_stays_private_as_it_travels() {
+    let script = r#"umask 022
+        for mode in 755 700; do
+            mkdir $mode; cd $mode; install -m $mode "$0" app
+            DBT_CACHE_DIR=first dbt ./app >/dev/null
+            DBT_CACHE_DIR=first dbt cache export all >/dev/null
+            DBT_CACHE_DIR=second dbt cache import all >/dev/null
+            DBT_CACHE_DIR=third dbt cache import first >/dev/null
+            stat -c %a all */*.code */*.profile | uniq; cd ..
+        done"#;
+    let store = Store::new();
+    store.shell(script).args([repository("roms/hello")]).finish().succeeds().prints("644\n600\n");
+}
+
+#[test]
 fn a_store_that_others_can_write_is_refused_once() {
     for (change, mode) in [("o+w store", "757"), ("o+w store/*.code", "646")] {
         let outcome = with_warm_store(&format!(

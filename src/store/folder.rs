@@ -205,6 +205,11 @@ impl Folder {
     }
 }
 
+/// Whether every user may read a file. If not, nothing that is made from it is public either.
+pub fn is_public(file: &Metadata) -> bool {
+    file.mode() & libc::S_IROTH != 0
+}
+
 /// Repeats `attempt` for up to `patience`, while it fails with [`ErrorKind::WouldBlock`].
 fn retry<T>(patience: Duration, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     const PAUSE: Duration = Duration::from_millis(2);

@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::name::Digest;
 use super::notes::Notes;
 use super::stamp::{Purpose, Stamp};
-use super::sys;
+use super::{folder, sys};
 use crate::address::{GuestAddr, GuestRange};
 use crate::guest::branch::INSTRUCTION_BYTES;
 use crate::guest::decode::Word;
@@ -154,7 +154,7 @@ impl<'a> Text<'a> {
                 digest
             }
         };
-        let is_public = metadata.mode() & libc::S_IROTH != 0;
+        let is_public = folder::is_public(&metadata);
         Ok(Identity { digest, is_public, device: Some(metadata.dev()) })
     }
 

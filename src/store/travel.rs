@@ -35,6 +35,13 @@ impl Moved {
     }
 }
 
+/// Whether every user may read each file that an export of the store would hold.
+pub fn is_public(folder: &Folder) -> io::Result<bool> {
+    let mut files =
+        folder.names()?.into_iter().filter(travels).flat_map(|name| folder.inspect(name));
+    Ok(files.all(|(_, metadata)| folder::is_public(&metadata)))
+}
+
 /// Writes the profiles and the code of a store, which may be missing, to `output`.
 pub fn export(folder: Option<&Folder>, output: &File) -> io::Result<Moved> {
     let (mut pack, mut moved) = (pack::Writer::new(output), Moved::default());
@@ -59,13 +66,14 @@ pub fn export(folder: Option<&Folder>, output: &File) -> io::Result<Moved> {
 
 /// Adds an export, or the files of another store's folder, to a store.
 ///
-/// The owner and the modes of the source do not matter: by naming it, the user trusts it.
+/// By naming the source the user trusts it, whoever owns it. What is private there stays so.
 pub fn import(source: &Path, folder: &Folder, most_bytes: u64) -> io::Result<Moved> {
     let (notes, mut moved) = (Notes::open(folder, true), Moved::default());
-    let mut take = |name: Name, bytes: Vec<u8>| {
+    let mut take = |name: Name, bytes: Vec<u8>, file: &File| {
+        let is_public = folder::is_public(&file.metadata()?);
         let is_whole = match name.kind {
-            Kind::Profile => merge_profile(folder, name, &bytes)?,
-            _ => merge_code(folder, &notes, name, &bytes)?,
+            Kind::Profile => merge_profile(folder, name, &bytes, is_public)?,
+            _ => merge_code(folder, &notes, name, &bytes, is_public)?,
         };
         moved.count(name, &bytes, is_whole);
         io::Result::Ok(())
@@ -76,13 +84,14 @@ pub fn import(source: &Path, folder: &Folder, most_bytes: u64) -> io::Result<Mov
             let name = path.file_name().and_then(|name| Name::parse(name.to_str()?));
             let has_bytes = || path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
             if let Some(name) = name.filter(|name| travels(name) && has_bytes()) {
-                take(name, read_all(&File::open(&path)?)?)?;
+                let file = File::open(&path)?;
+                take(name, read_all(&file)?, &file)?;
             }
         }
     } else if source.is_file() {
         let pack = Pack::open(File::open(source)?)?;
         for (name, place) in pack.members()? {
-            take(name, folder::read_range(&pack.file, place)?)?;
+            take(name, folder::read_range(&pack.file, place)?, &pack.file)?;
         }
     } else {
         return Err(io::Error::other("it is neither a file nor a folder"));
@@ -91,10 +100,10 @@ pub fn import(source: &Path, folder: &Folder, most_bytes: u64) -> io::Result<Mov
 }
 
 /// Appends the records that the store's profile lacks. Returns whether there were any to read.
-fn merge_profile(folder: &Folder, name: Name, bytes: &[u8]) -> io::Result<bool> {
+fn merge_profile(folder: &Folder, name: Name, bytes: &[u8], is_public: bool) -> io::Result<bool> {
     let records =
         |bytes: &[u8]| Vec::from_iter(journal::decode(bytes).runs.iter().map(journal::encode));
-    let (offered, (file, _)) = (records(bytes), folder.extend(name, true)?);
+    let (offered, (file, _)) = (records(bytes), folder.extend(name, is_public)?);
     let known: HashSet<_> =
         records(&read_all(&file)?).iter().map(|record| Digest::of(record)).collect();
     let mut new = offered.iter().filter(|record| !known.contains(&Digest::of(record)));
@@ -103,11 +112,17 @@ fn merge_profile(folder: &Folder, name: Name, bytes: &[u8]) -> io::Result<bool> 
 
 /// Keeps whichever code was built from more blocks, or else has more regions. Returns whether the
 /// offered code was whole.
-fn merge_code(folder: &Folder, notes: &Notes, name: Name, bytes: &[u8]) -> io::Result<bool> {
+fn merge_code(
+    folder: &Folder,
+    notes: &Notes,
+    name: Name,
+    bytes: &[u8],
+    is_public: bool,
+) -> io::Result<bool> {
     let Some(offered) = Header::of_whole(bytes, name) else { return Ok(false) };
     let worth = |code: Header| (code.profile_blocks, code.regions);
     if Header::in_folder(folder, name).is_none_or(|own| worth(own) < worth(offered)) {
-        Draft::begin(folder, name, true, Draft::PATIENCE)?.publish(folder, notes, bytes)?;
+        Draft::begin(folder, name, is_public, Draft::PATIENCE)?.publish(folder, notes, bytes)?;
     }
     Ok(true)
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use rustix::fs::FileType;
@@ -163,7 +162,7 @@ fn verify_profile(folder: &Folder, name: Name) -> io::Result<()> {
         return Ok(());
     }
     // That may have been a record that was still being appended.
-    let is_public = metadata.mode() & libc::S_IROTH != 0;
+    let is_public = folder::is_public(&metadata);
     let locked = folder.lock(name, is_public, PATIENCE)?;
     let journal = read_journal(&locked.0)?;
     if !journal.is_damaged {

@@ -197,7 +197,8 @@ fn export(path: &Path) -> Result<(), Failure> {
     let folder = open()?;
     let write =
         |file: &_| travel::export(folder.as_ref(), file).map_err(Failure::about(path.display()));
-    let moved = write_whole(path, 0o644, write)?;
+    let is_public = folder.as_ref().map_or(Ok(true), travel::is_public)?;
+    let moved = write_whole(path, if is_public { 0o644 } else { 0o600 }, write)?;
     report("exported", &moved)
 }
 
