@@ -64,7 +64,8 @@ pub struct Recollections {
 impl Default for Recollections {
     fn default() -> Self {
         Self {
-            cells: Box::new([Cell::default(); _]),
+            // `Box::new` would build it on the stack, whose pages every start would then touch.
+            cells: vec![Cell::default(); CELLS].try_into().ok().expect("that is its length"),
             unsettled: Vec::new(),
             habits: [None; _],
             next_habit: 0,
