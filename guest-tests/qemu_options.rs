@@ -107,6 +107,7 @@ fn questions_are_answered_and_traces_written() {
     run("-version").stdout_has(env!("CARGO_PKG_VERSION"));
     run("--help").stdout_has("QEMU_LD_PREFIX");
     run("-p 65536 ./pages 65536").prints("ok\n");
+    run("-t 32,36,8 ./show word").stdout_has("word");
     run("-cpu help").stdout_has("cortex-a53\n");
     run("QEMU_STRACE=1 ./show").stderr_has("exit_group(0)");
     assert_eq!(run("-strace -D log ./show").stderr, "");

@@ -166,8 +166,7 @@ impl EngineOptions {
             perf_map: self.perf_map.then_some(perf_map::write),
             stats: self.stats.then(own_stderr).flatten(),
             store: (self.cache != CacheMode::Off)
-                .then(|| self.store.settings(self.cache == CacheMode::On))
-                .flatten(),
+                .then(|| self.store.settings(self.cache == CacheMode::On)),
         }
     }
 }

@@ -55,13 +55,13 @@ impl Size {
 
 impl StoreOptions {
     /// The settings of a run that the user started.
-    pub fn settings(&self, may_write: bool) -> Option<Settings> {
+    pub fn settings(&self, may_write: bool) -> Settings {
         let building = match self.cache_build {
             BuildTime::Auto => Building::InBackground,
             BuildTime::AtExit => Building::Always,
             BuildTime::Never => Building::Never,
         };
-        Some(Settings { may_write, building, ..self.size.settings() })
+        Settings { may_write, building, ..self.size.settings() }
     }
 }
 

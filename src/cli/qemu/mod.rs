@@ -64,6 +64,7 @@ fn options() -> impl Iterator<Item = QemuOption> {
         option("help", "", "", Help),
         option("B", "QEMU_GUEST_BASE", "address", Ignored),
         option("R", "QEMU_RESERVED_VA", "size", Ignored),
+        option("t", "QEMU_RTSIG_MAP", "signals", Ignored),
         option("tb-size", "QEMU_TB_SIZE", "size", Ignored),
         option("singlestep", "QEMU_SINGLESTEP", "", Ignored),
         option("one-insn-per-tb", "QEMU_ONE_INSN_PER_TB", "", Ignored),

@@ -8,12 +8,19 @@ use super::syntax::Action;
 use crate::address::GuestAddr;
 use crate::linux::{self, Resume, SigInfo, ThreadView};
 
+/// What gdb has asked for. dbt puts a `brk` in memory for either kind.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Breakpoint {
+    Software,
+    Hardware,
+}
+
 /// Why a thread stops the guest.
 #[derive(Clone, Copy)]
 pub enum Event {
     /// The program has been loaded, or a step is complete.
     Trap,
-    Breakpoint,
+    Breakpoint(Breakpoint),
     Signal(SigInfo),
     /// gdb sent something while the guest ran.
     Interrupt,
@@ -50,7 +57,7 @@ pub struct Thread {
 #[derive(Default)]
 pub struct Inferior {
     threads: BTreeMap<i32, Thread>,
-    breakpoints: BTreeSet<GuestAddr>,
+    breakpoints: BTreeSet<(GuestAddr, Breakpoint)>,
     /// The order for threads that gdb did not name, new ones included.
     others: Order,
 }
@@ -108,8 +115,8 @@ impl Inferior {
         }
         match order {
             Order::Stepped => Some(Event::Trap),
-            Order::Run if self.breakpoints.contains(&view.state.pc) => Some(Event::Breakpoint),
-            _ => None,
+            Order::Run => self.breakpoint_at(view.state.pc).map(Event::Breakpoint),
+            Order::Hold | Order::Step => None,
         }
     }
 
@@ -143,7 +150,9 @@ impl Inferior {
 
     /// Lets the guest go on as if gdb had never been there.
     pub fn release(&mut self) {
-        std::mem::take(&mut self.breakpoints).into_iter().for_each(linux::clear_breakpoint);
+        std::mem::take(&mut self.breakpoints)
+            .into_iter()
+            .for_each(|(address, _)| linux::clear_breakpoint(address));
         self.threads.values_mut().filter_map(|thread| thread.child.take()).for_each(Child::release);
         self.order_all(Order::Run);
     }
@@ -165,15 +174,23 @@ impl Inferior {
         self.others = if names_all { Order::Run } else { Order::Hold };
     }
 
-    /// False if a breakpoint is wanted where the guest has no memory.
-    pub fn set_breakpoint(&mut self, address: GuestAddr, is_wanted: bool) -> bool {
-        if !is_wanted {
+    fn breakpoint_at(&self, address: GuestAddr) -> Option<Breakpoint> {
+        let kinds = [Breakpoint::Software, Breakpoint::Hardware];
+        kinds.into_iter().find(|&kind| self.breakpoints.contains(&(address, kind)))
+    }
+
+    /// False if the guest has no memory at `address`.
+    pub fn set_breakpoint(&mut self, address: GuestAddr, kind: Breakpoint) -> bool {
+        let is_set = linux::set_breakpoint(address);
+        self.breakpoints.extend(is_set.then_some((address, kind)));
+        is_set
+    }
+
+    pub fn clear_breakpoint(&mut self, address: GuestAddr, kind: Breakpoint) {
+        self.breakpoints.remove(&(address, kind));
+        if self.breakpoint_at(address).is_none() {
             linux::clear_breakpoint(address);
-            self.breakpoints.remove(&address);
-        } else if linux::set_breakpoint(address) {
-            self.breakpoints.insert(address);
         }
-        self.breakpoints.contains(&address) == is_wanted
     }
 }
 

@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 
 use super::child::Child;
 use super::files::Files;
-use super::inferior::{Event, Inferior};
+use super::inferior::{Breakpoint, Event, Inferior};
 use super::registers::Registers;
 use super::syntax::{self, Action, Dialect, PACKET_BYTES, Threads};
 use super::{description, signals, thread_local};
@@ -74,7 +74,9 @@ impl<'a> Conversation<'a> {
 
     pub fn stop_reply(&self) -> Vec<u8> {
         let reason = match self.event {
-            Event::Breakpoint if self.dialect.contains(Dialect::BREAKPOINT_REASON) => {
+            Event::Breakpoint(Breakpoint::Software)
+                if self.dialect.contains(Dialect::BREAKPOINT_REASON) =>
+            {
                 "swbreak:;".into()
             }
             Event::Fork(pid) => format!("fork:{};", self.dialect.thread(pid, pid)),
@@ -166,16 +168,26 @@ impl<'a> Conversation<'a> {
                 let [address, _] = syntax::numbers(range)?;
                 linux::poke(GuestAddr(address), &hex::decode(digits).ok()?).then(ok)
             }
-            "Z" | "z" if rest.starts_with("0,") => {
-                if self.is_child(self.viewed) {
-                    self.child.as_mut()?.keep(packet);
-                    return Some(ok());
-                }
-                let [_, address, _] = syntax::numbers(rest)?;
-                self.inferior.set_breakpoint(GuestAddr(address), letter == "Z").then(ok)
-            }
+            "Z" | "z" => self.change_breakpoint(packet),
             _ => self.query(packet),
         }
+    }
+
+    /// `ZKIND,ADDRESS,LENGTH` sets a breakpoint, and `z` clears it. The other kinds are watchpoints.
+    fn change_breakpoint(&mut self, packet: &str) -> Option<Vec<u8>> {
+        let (kind, address) = match syntax::numbers(&packet[1..])? {
+            [0, address, _] => (Breakpoint::Software, GuestAddr(address)),
+            [1, address, _] => (Breakpoint::Hardware, GuestAddr(address)),
+            _ => return Some(Vec::new()),
+        };
+        if self.is_child(self.viewed) {
+            self.child.as_mut()?.keep(packet);
+        } else if packet.starts_with('z') {
+            self.inferior.clear_breakpoint(address, kind);
+        } else if !self.inferior.set_breakpoint(address, kind) {
+            return None;
+        }
+        Some(ok())
     }
 
     fn query(&mut self, packet: &str) -> Option<Vec<u8>> {
@@ -251,7 +263,7 @@ impl<'a> Conversation<'a> {
         let pc = self.inferior.parked(self.tid).map_or(GuestAddr(0), |parked| parked.state.pc);
         match self.event {
             Event::Signal(info) => info,
-            Event::Breakpoint => SigInfo::new(libc::SIGTRAP, libc::TRAP_BRKPT, pc),
+            Event::Breakpoint(_) => SigInfo::new(libc::SIGTRAP, libc::TRAP_BRKPT, pc),
             Event::Trap | Event::Fork(_) | Event::Exec => {
                 SigInfo::new(libc::SIGTRAP, libc::TRAP_TRACE, pc)
             }
