@@ -3,30 +3,50 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::harness::{Build, End, Folder, Run, SYSROOT, note};
+use crate::harness::{Build, End, Folder, Outcome, Run, SYSROOT, note};
 
 fn program() -> PathBuf {
     Build::file("cli/cored.c").dynamic().flags(["-g", "-O0"]).finish()
 }
 
-/// The files that the guest leaves when it dies of `signal`, with `limit` as its first soft limit.
+/// The files that `run` leaves when it dies of `signal`, with `limit` as its first soft limit.
 /// `None` if this machine would not put a core file in the working folder.
-fn cores(folder: &Folder, limit: u64, words: &[&str], signal: i32) -> Option<Vec<PathBuf>> {
+fn cores(folder: &Folder, limit: u64, run: Run, signal: i32) -> Option<Vec<PathBuf>> {
     let pattern = fs::read_to_string("/proc/sys/kernel/core_pattern").unwrap();
     let most = rustix::process::getrlimit(rustix::process::Resource::Core).maximum;
     if pattern.contains('/') && !pattern.starts_with(['|', '@']) || most == Some(0) {
         note("core files are not tested: they are forbidden, or would go to another folder");
         return None;
     }
-    let run = Run::dbt(program()).under(["prlimit", &format!("--core={limit}:")]).args(words);
+    let run = run.under(["prlimit", &format!("--core={limit}:")]);
     run.folder(folder.path()).finish().ends(End::Signal(signal));
     Some(fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path()).collect())
+}
+
+fn examine(program: PathBuf, core: PathBuf, commands: &[&str]) -> Outcome {
+    let gdb =
+        Run::native("gdb-multiarch").args(["-nx", "-batch", "-iex", "set debuginfod enabled off"]);
+    let gdb = gdb.args(["-iex", &format!("set sysroot {SYSROOT}")]).args([program, core]);
+    gdb.args(commands.iter().flat_map(|command| ["-ex", command])).finish()
+}
+
+#[test]
+fn gdb_finds_scalable_registers_and_unwinds_signed_frames() {
+    let flags = ["-g", "-O2", "-march=armv9-a", "-mbranch-protection=standard", "-DSTOP=\"udf 0\""];
+    let (folder, program) = (Folder::new(), Build::file("newer/debuggee.c").flags(flags).finish());
+    let run = Run::dbt(&program).options(["--cpu", "max"]);
+    let Some(cores) = cores(&folder, 1 << 30, run, libc::SIGILL) else { return };
+    let [core] = cores.try_into().unwrap();
+    let commands = ["print $vg", "print/d $z3.b.u[63]", "print/d $p2[0]", "backtrace"];
+    let outcome = examine(program, core, &commands);
+    outcome.stdout_has("$1 = 8\n$2 = 63\n$3 = 3\n").stdout_has("[PAC] in main");
 }
 
 #[test]
 fn gdb_finds_every_thread_the_registers_and_the_memory() {
     let folder = Folder::new();
-    let Some(cores) = cores(&folder, 1 << 30, &["fault"], libc::SIGSEGV) else { return };
+    let run = Run::dbt(program()).args(["fault"]);
+    let Some(cores) = cores(&folder, 1 << 30, run, libc::SIGSEGV) else { return };
     let [core] = cores.try_into().unwrap();
     let commands = [
         "print on_heap",
@@ -35,10 +55,7 @@ fn gdb_finds_every_thread_the_registers_and_the_memory() {
         "print $_siginfo._sifields._sigfault.si_addr",
         "thread apply all backtrace",
     ];
-    let gdb =
-        Run::native("gdb-multiarch").args(["-nx", "-batch", "-iex", "set debuginfod enabled off"]);
-    let gdb = gdb.args(["-iex", &format!("set sysroot {SYSROOT}")]).args([program(), core]);
-    let outcome = gdb.args(commands.iter().flat_map(|command| ["-ex", command])).finish();
+    let outcome = examine(program(), core, &commands);
     [
         "terminated with signal SIGSEGV",
         "answer=42",
@@ -61,7 +78,8 @@ fn the_limit_decides_and_the_host_dumps_nothing_of_its_own() {
         (0, &["quit", "1000000000"], libc::SIGQUIT, 1),
     ] {
         let folder = Folder::new();
-        let Some(cores) = cores(&folder, limit, words, signal) else { return };
+        let run = Run::dbt(program()).args(words);
+        let Some(cores) = cores(&folder, limit, run, signal) else { return };
         assert_eq!(cores.len(), count, "{words:?}");
         assert!(cores.iter().all(|core| fs::read(core).unwrap()[18..20] == AARCH64));
     }

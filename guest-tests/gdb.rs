@@ -103,11 +103,13 @@ fn no_hit_is_lost_or_doubled_when_threads_race_to_a_breakpoint() {
 
 #[test]
 fn scalable_registers_can_be_changed_and_signed_frames_unwound() {
+    const SSBS: &str = "print/x $cpsr & 0x1000";
     let flags = ["-g", "-O2", "-march=armv9-a", "-mbranch-protection=standard"];
     let program = Build::file("newer/debuggee.c").flags(flags).finish();
     let reads = ["break *inspect", "continue", "backtrace", "print $vg", "print/d $z3.b.u[63]"];
-    let writes = ["print/d $p2[0]", "set $z3.b.u[63] = 99", "set $p2[7] = 0x80", "continue"];
-    let transcript = ["[PAC] in outer", "[PAC] in main", "$1 = 8", "$2 = 63", "$3 = 3"];
+    let writes = ["print/d $p2[0]", SSBS, "set $z3.b.u[63] = 99", "set $p2[7] = 0x80", "continue"];
+    let transcript =
+        ["[PAC] in outer", "[PAC] in main", "$1 = 8", "$2 = 63", "$3 = 3", "$4 = 0x1000"];
     let arguments = format!("--cpu max '{}'", program.display());
     Session::of(&arguments, "socket", &[&reads[..], &writes].concat())
         .shows(&transcript)
@@ -260,6 +262,13 @@ fn code_can_be_changed_under_a_breakpoint_that_stays_in_memory() {
     let commands = [&setup[..], &[ADD_2_TO_X9, "continue", "continue"]].concat();
     let transcript = ["Breakpoint 2, ", "exited normally"];
     Session::start("registers", &commands).shows(&transcript).succeeds().prints("7 3\n");
+}
+
+#[test]
+fn a_hardware_breakpoint_stops_a_thread_too() {
+    let commands = ["hbreak *inspect", "continue", "print $x9", "continue"];
+    let transcript = ["Hardware assisted", "Breakpoint 1, ", "$1 = 5", "exited normally"];
+    Session::start("registers", &commands).shows(&transcript).succeeds();
 }
 
 #[test]

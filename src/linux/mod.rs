@@ -45,6 +45,9 @@ mod memory;
 /// Paths and descriptors.
 mod files;
 
+/// A thread's registers, as ptrace and core files show them.
+mod registers;
+
 /// Signal masks, actions and frames.
 mod signals;
 
@@ -94,6 +97,7 @@ pub use observe::{
     Arg, Bequest, Call, CrashReporter, Debugger, InheritedSession, Observers, Resume, Returns,
     Rule, ThreadView, Tracer,
 };
+pub use registers::GeneralRegisters;
 pub use sys::heap::Heap;
 pub use sys::inbox::await_input;
 pub use sys::kernel::is_readable;

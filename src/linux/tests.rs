@@ -8,17 +8,20 @@ use std::process::{Command, Stdio};
 use super::abi::signal::{Action, SigInfo};
 use super::abi::{self, *};
 
+use super::registers::{self, GeneralRegisters, VectorRegisters};
 use super::signals::frame::{self, AltStack, EsrRecord, FpsimdRecord, Frame};
 
 const PRELUDE: &str = "
 #include <stddef.h>
 #include <asm/fcntl.h>
 #include <asm/mman.h>
+#include <asm/ptrace.h>
 #include <asm/sembuf.h>
 #include <asm/sigcontext.h>
 #include <asm/siginfo.h>
 #include <asm/stat.h>
 #include <linux/audit.h>
+#include <linux/elf.h>
 #include <linux/eventpoll.h>
 #include <linux/mman.h>
 #include <linux/openat2.h>
@@ -26,6 +29,7 @@ const PRELUDE: &str = "
 #include <linux/sched.h>
 #include <linux/signal.h>
 #include <linux/uio.h>
+#include <linux/utsname.h>
 #include <asm/ucontext.h>
 struct rt_sigframe { siginfo_t info; struct ucontext uc; };
 ";
@@ -75,6 +79,8 @@ fn constants_are_the_kernels() {
         prctl::{PR_SET_SYSCALL_USER_DISPATCH},
         prctl::{PR_SET_TAGGED_ADDR_CTRL, PR_GET_TAGGED_ADDR_CTRL, PR_TAGGED_ADDR_ENABLE},
         abi::{AUDIT_ARCH_AARCH64},
+        registers::{NT_PRSTATUS, NT_PRFPREG, NT_ARM_TLS, NT_ARM_HW_BREAK, NT_ARM_HW_WATCH},
+        registers::{NT_ARM_SYSTEM_CALL, NT_ARM_SVE, NT_ARM_PAC_MASK},
         frame::{FPSIMD_MAGIC, ESR_MAGIC, EXTRA_MAGIC}
     ));
     assert_in_c([("CLONE_CLEAR_SIGHAND >> 32".into(), CLONE_CLEAR_SIGHAND >> 32)]);
@@ -112,6 +118,9 @@ fn sizes_are_the_kernels() {
         ("struct rt_sigframe", size_of::<Frame>() + frame::RECORDS_BYTES as usize),
         ("struct fpsimd_context", size_of::<FpsimdRecord>()),
         ("struct esr_context", size_of::<EsrRecord>()),
+        ("struct user_pt_regs", size_of::<GeneralRegisters>()),
+        ("struct user_fpsimd_state", size_of::<VectorRegisters>()),
+        ("struct new_utsname", size_of::<SystemNames>()),
         ("struct flock", size_of::<libc::flock>()),
     ];
     assert_in_c(sizes.map(|(name, size)| (format!("sizeof({name})"), size as u64)));
@@ -134,9 +143,8 @@ fn fields_are_where_the_kernel_has_them() {
         fields!(Frame, "rt_sigframe", uc_flags as "uc"),
         fields!(Frame, "rt_sigframe", uc_stack as "uc.uc_stack", uc_sigmask as "uc.uc_sigmask"),
         fields!(Frame, "rt_sigframe", fault_address as "uc.uc_mcontext"),
-        fields!(Frame, "rt_sigframe", regs as "uc.uc_mcontext.regs"),
-        fields!(Frame, "rt_sigframe", sp as "uc.uc_mcontext.sp", pc as "uc.uc_mcontext.pc"),
-        fields!(Frame, "rt_sigframe", pstate as "uc.uc_mcontext.pstate"),
+        fields!(Frame, "rt_sigframe", general as "uc.uc_mcontext.regs"),
+        fields!(GeneralRegisters, "user_pt_regs", x as "regs", sp, pc, pstate),
         fields!(FpsimdRecord, "fpsimd_context", fpsr, fpcr, vregs),
         fields!(EsrRecord, "esr_context", esr),
     ].concat());

@@ -198,7 +198,7 @@ static void tracing(void) {
         handle(SIGTRAP, edit_frame, 0);
         _exit(READ("mov z3.b, #1\nptrue p2.h\nbrk #0\nptrue p2.b\nuaddv d3, p2, z3.b\nfmov %0, d3"));
     }
-    struct { uint32_t size, max_size; uint16_t vl, max_vl, flags, reserved; uint8_t z[32][64], p[17][8], rest[64]; } sve;
+    struct { uint32_t size, max_size; uint16_t vl, max_vl, flags, reserved; uint8_t z[32][64], p[17][8], rest[72]; } sve;
     uint64_t masks[2], general[34];
     struct iovec sets[] = {{&sve, sizeof sve}, {masks, sizeof masks}, {general, sizeof general}};
     CHECK(WSTOPSIG(status_of(child)) == SIGTRAP);
@@ -207,6 +207,12 @@ static void tracing(void) {
     CHECK(sve.z[3][0] == 1 && sve.z[3][63] == 1 && sve.p[2][7] == 0x55);
     CHECK(!ptrace(PTRACE_GETREGSET, child, NT_ARM_PAC_MASK, &sets[1]) && masks[1] == 0x7ful << 48);
     CHECK(!ptrace(PTRACE_GETREGSET, child, NT_PRSTATUS, &sets[2]));
+    // PSTATE has SSBS, and cannot be given another exception level.
+    CHECK((general[33] & 0xfffffff) == 1 << 12);
+    general[33] ^= 5;
+    FAILS(ptrace(PTRACE_SETREGSET, child, NT_PRSTATUS, &sets[2]), EINVAL);
+    general[33] ^= 5;
+    FAILS(ptrace(PTRACE_GETREGSET, child, NT_PRSTATUS, &(struct iovec){general, 12}), EINVAL);
     sve.z[3][0] = 2, sve.z[3][63] = 9, general[32] += 4;
     CHECK(!ptrace(PTRACE_SETREGSET, child, NT_ARM_SVE, &sets[0]));
     CHECK(!ptrace(PTRACE_SETREGSET, child, NT_PRSTATUS, &sets[2]) && !ptrace(PTRACE_CONT, child, 0, 0));

@@ -29,7 +29,7 @@ use super::task::Task;
 const MAX_SEGMENTS: usize = 0xfffe;
 
 /// Writes a core file if the limit allows one. The process is about to die of `info`.
-pub fn dump(task: &Task, info: &SigInfo) {
+pub fn dump(task: &mut Task, info: &SigInfo) {
     let limit = getrlimit(Resource::Core);
     let most_bytes = limit.current.unwrap_or(u64::MAX);
     if most_bytes < page_size() {
@@ -46,7 +46,7 @@ pub fn dump(task: &Task, info: &SigInfo) {
     }
 }
 
-fn write(task: &Task, info: &SigInfo, path: &Path, most_bytes: u64) -> io::Result<()> {
+fn write(task: &mut Task, info: &SigInfo, path: &Path, most_bytes: u64) -> io::Result<()> {
     // Like the kernel, this never writes through a link or into a file that someone else made.
     let _ = fs::remove_file(path);
     let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;

@@ -3,24 +3,30 @@
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 use super::name::proc_line;
-use crate::guest::state::CpuState;
 use crate::linux::abi::signal::{SigInfo, SigSet};
 use crate::linux::memory::page_size;
 use crate::linux::procfs::maps::Area;
+use crate::linux::registers::{
+    GeneralRegisters, NT_ARM_PAC_MASK, NT_ARM_SVE, NT_ARM_SYSTEM_CALL, NT_ARM_TLS, NT_PRFPREG,
+    NT_PRSTATUS,
+};
 use crate::linux::sys::{kernel, user};
 use crate::linux::task::Process;
 use crate::linux::task::freeze::FrozenThread;
 
-/// A note's owner and type, from `linux/elf.h`.
-type Kind = (&'static str, u32);
+const NT_PRPSINFO: u32 = 3;
+const NT_AUXV: u32 = 6;
+const NT_SIGINFO: u32 = 0x5349_4749;
+const NT_FILE: u32 = 0x4649_4c45;
 
-const NT_PRSTATUS: Kind = ("CORE", 1);
-const NT_PRFPREG: Kind = ("CORE", 2);
-const NT_PRPSINFO: Kind = ("CORE", 3);
-const NT_AUXV: Kind = ("CORE", 6);
-const NT_SIGINFO: Kind = ("CORE", 0x5349_4749);
-const NT_FILE: Kind = ("CORE", 0x4649_4c45);
-const NT_ARM_TLS: Kind = ("LINUX", 0x401);
+/// The register sets that follow each thread's status, with the owner that each note names.
+const FURTHER_SETS: [(&str, u32); 5] = [
+    ("CORE", NT_PRFPREG),
+    ("LINUX", NT_ARM_TLS),
+    ("LINUX", NT_ARM_SYSTEM_CALL),
+    ("LINUX", NT_ARM_SVE),
+    ("LINUX", NT_ARM_PAC_MASK),
+];
 
 /// `struct elf_prstatus`.
 #[derive(FromZeros, IntoBytes, Immutable)]
@@ -32,10 +38,7 @@ struct ThreadStatus {
     blocked: SigSet,
     tid_parent_group_and_session: [i32; 4],
     times: [u64; 8],
-    x: [u64; 31],
-    sp: u64,
-    pc: u64,
-    pstate: u64,
+    general: GeneralRegisters,
     has_vector_registers: u64,
 }
 
@@ -54,7 +57,7 @@ struct ProcessInfo {
 /// the thread before it.
 pub fn all(process: &Process, info: &SigInfo, threads: &[FrozenThread], areas: &[Area]) -> Vec<u8> {
     let mut notes = Vec::new();
-    let mut add = |(owner, kind): Kind, body: &[u8]| {
+    let mut add = |owner: &str, kind: u32, body: &[u8]| {
         let header = [owner.len() as u32 + 1, body.len() as u32, kind];
         for part in [header.as_bytes(), &[owner.as_bytes(), b"\0"].concat(), body] {
             notes.extend(part);
@@ -62,43 +65,44 @@ pub fn all(process: &Process, info: &SigInfo, threads: &[FrozenThread], areas: &
         }
     };
     for (index, thread) in threads.iter().enumerate() {
-        add(NT_PRSTATUS, status(thread, info.signal).as_bytes());
+        add("CORE", NT_PRSTATUS, status(thread, info.signal).as_bytes());
         if index == 0 {
-            add(NT_PRPSINFO, process_info(process).as_bytes());
-            add(NT_SIGINFO, info.as_bytes());
-            add(NT_AUXV, process.stack.auxv.as_bytes());
-            add(NT_FILE, &files(areas));
+            add("CORE", NT_PRPSINFO, process_info(process).as_bytes());
+            add("CORE", NT_SIGINFO, info.as_bytes());
+            add("CORE", NT_AUXV, process.stack.auxv.as_bytes());
+            add("CORE", NT_FILE, &files(areas));
         }
-        add(NT_PRFPREG, &vector_registers(&thread.state));
-        add(NT_ARM_TLS, thread.state.tpidr.as_bytes());
+        for (owner, kind) in FURTHER_SETS {
+            if let Ok(set) = thread.registers.get(kind) {
+                add(owner, kind, &set);
+            }
+        }
     }
     notes
 }
 
-fn status(FrozenThread { tid, state, mask }: &FrozenThread, signal: i32) -> ThreadStatus {
+fn status(FrozenThread { tid, registers, mask }: &FrozenThread, signal: i32) -> ThreadStatus {
     ThreadStatus {
         signal_code_and_errno: [signal, 0, 0],
         current_signal: signal,
         blocked: *mask,
-        tid_parent_group_and_session: [*tid, kernel::parent_pid(), 0, 0],
-        x: state.x,
-        sp: state.sp,
-        pc: state.pc.0,
-        pstate: state.nzcv,
+        tid_parent_group_and_session: with_relatives(*tid),
+        general: registers.general,
         has_vector_registers: 1,
         ..ThreadStatus::new_zeroed()
     }
 }
 
-/// `struct user_fpsimd_state`.
-fn vector_registers(state: &CpuState) -> Vec<u8> {
-    [state.v.as_bytes(), [state.fpsr as u32, state.fpcr as u32, 0, 0].as_bytes()].concat()
+/// `id`, and then those of the process's parent, group and session.
+fn with_relatives(id: i32) -> [i32; 4] {
+    let [group, session] = kernel::group_and_session();
+    [id, kernel::parent_pid(), group, session]
 }
 
 fn process_info(process: &Process) -> ProcessInfo {
     let mut info = ProcessInfo {
         uid_and_gid: [rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw()],
-        pid_parent_group_and_session: [kernel::pid(), kernel::parent_pid(), 0, 0],
+        pid_parent_group_and_session: with_relatives(kernel::pid()),
         ..ProcessInfo::new_zeroed()
     };
     let name = proc_line("/proc/self/comm").unwrap_or_default();

@@ -7,11 +7,12 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::scalable::{self, SVE_MAGIC};
 use crate::address::GuestAddr;
-use crate::guest::model::{CpuModel, Feature};
+use crate::guest::model::CpuModel;
 use crate::guest::scalable::{Granules, VectorLength};
 use crate::guest::state::CpuState;
 use crate::linux::abi::signal::{SigInfo, SigSet};
 use crate::linux::abi::{MINSIGSTKSZ, SS_AUTODISARM};
+use crate::linux::registers::GeneralRegisters;
 use crate::linux::sys::kernel::{Errno, SysResult};
 use crate::linux::sys::user;
 
@@ -26,9 +27,6 @@ const MAX_FRAME_BYTES: u64 = 256 << 10;
 pub const FPSIMD_MAGIC: u32 = 0x4650_8001;
 pub const EXTRA_MAGIC: u32 = 0x4558_5401;
 pub const ESR_MAGIC: u32 = 0x4553_5201;
-
-/// The exception level and the interrupt masks, which are all zero in a process.
-const PRIVILEGED_PSTATE_BITS: u64 = 0x3df;
 
 /// `stack_t`.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -86,10 +84,7 @@ pub struct Frame {
     pub uc_sigmask: SigSet,
     unused: [u64; 16],
     pub fault_address: u64,
-    pub regs: [u64; 31],
-    pub sp: u64,
-    pub pc: u64,
-    pub pstate: u64,
+    pub general: GeneralRegisters,
     padding: u64,
 }
 
@@ -189,10 +184,7 @@ pub fn push(
         uc_sigmask: around.mask,
         unused: [0; _],
         fault_address: syndrome.address.0,
-        regs: state.x,
-        sp: state.sp,
-        pc: state.pc.0,
-        pstate: state.nzcv | state.pstate,
+        general: GeneralRegisters::of(state),
         padding: 0,
     };
     user::write(frame_record.untagged(), &state.x[29..])?;
@@ -220,27 +212,17 @@ impl Frame {
         length: Option<VectorLength>,
     ) -> SysResult<()> {
         let records = GuestAddr(state.sp) + size_of::<Self>() as u64;
-        let fpsimd = match self.pstate & PRIVILEGED_PSTATE_BITS {
-            0 => find_records(records).and_then(|(fpsimd, sve)| {
+        let fpsimd = match self.general.is_unprivileged() {
+            true => find_records(records).and_then(|(fpsimd, sve)| {
                 if let Some(record) = sve {
                     scalable::restore(record.untagged(), granules, length.ok_or(Errno::EINVAL)?)?;
                 }
                 user::read::<FpsimdRecord>(fpsimd.untagged())
             }),
-            _ => Err(Errno::EINVAL),
+            false => Err(Errno::EINVAL),
         };
-        (state.x, state.sp, state.pc) = (self.regs, self.sp, GuestAddr(self.pc));
-        (state.nzcv, state.exclusive_address) = (self.pstate, 0);
-        let bits = [
-            (Feature::Dit, CpuState::DIT),
-            (Feature::Ssbs, CpuState::SSBS),
-            (Feature::Bti, CpuState::BTYPE),
-        ];
-        state.pstate = bits
-            .into_iter()
-            .filter(|(feature, _)| cpu.has(*feature))
-            .map(|(_, bit)| self.pstate & bit)
-            .sum();
+        self.general.store(state, cpu);
+        state.exclusive_address = 0;
         if let Ok(record) = &fpsimd {
             (state.v, state.fpcr, state.fpsr) =
                 (record.vregs, record.fpcr.into(), record.fpsr.into());

@@ -208,6 +208,11 @@ pub fn parent_pid() -> i32 {
     plain_syscall!(getppid).unwrap_or_default() as i32
 }
 
+/// Each is zero if it is outside this process's pid namespace.
+pub fn group_and_session() -> [i32; 2] {
+    [plain_syscall!(getpgid, 0), plain_syscall!(getsid, 0)].map(|id| id.unwrap_or_default() as i32)
+}
+
 /// False if there is no such thread. Signal 0 only asks.
 pub fn send_signal(process: i32, tid: i32, signal: i32) -> bool {
     plain_syscall!(tgkill, process, tid, signal).is_ok()

@@ -8,9 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use zerocopy::FromZeros;
+
 use super::Task;
-use crate::guest::state::CpuState;
 use crate::linux::abi::signal::SigSet;
+use crate::linux::registers::RegisterSets;
 use crate::linux::sys::threads::Roster;
 use crate::linux::sys::{inbox, kernel, lock};
 
@@ -19,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct FrozenThread {
     pub tid: i32,
-    pub state: CpuState,
+    pub registers: RegisterSets,
     pub mask: SigSet,
 }
 
@@ -30,13 +32,16 @@ pub struct Freezer {
     arrival: Condvar,
 }
 
-fn snapshot(task: &Task) -> FrozenThread {
-    FrozenThread { tid: kernel::tid(), state: task.vcpu.state().clone(), mask: task.signals.mask() }
+fn snapshot(task: &mut Task) -> FrozenThread {
+    let mut registers = RegisterSets::new_zeroed();
+    registers.load(task.vcpu.registers(), task.process.cpu);
+    registers.syscall = -1;
+    FrozenThread { tid: kernel::tid(), registers, mask: task.signals.mask() }
 }
 
 impl Freezer {
     /// Returns every thread, the caller first. If another thread is dying too, never returns.
-    pub fn freeze_all(&self, task: &Task) -> Vec<FrozenThread> {
+    pub fn freeze_all(&self, task: &mut Task) -> Vec<FrozenThread> {
         if self.is_on.swap(true, Ordering::SeqCst) {
             self.obey(task);
         }
@@ -55,14 +60,19 @@ impl Freezer {
     }
 
     /// Returns only if the process is not being frozen.
-    pub fn obey(&self, task: &Task) {
+    pub fn obey(&self, task: &mut Task) {
         if self.is_on.load(Ordering::SeqCst) && !task.borrows_memory {
-            inbox::set_host_mask(SigSet::ALL);
-            lock(&self.threads).push(snapshot(task));
-            self.arrival.notify_one();
-            loop {
-                std::thread::sleep(Duration::MAX);
-            }
+            self.freeze(task);
+        }
+    }
+
+    #[cold]
+    fn freeze(&self, task: &mut Task) -> ! {
+        inbox::set_host_mask(SigSet::ALL);
+        lock(&self.threads).push(snapshot(task));
+        self.arrival.notify_one();
+        loop {
+            std::thread::sleep(Duration::MAX);
         }
     }
 }

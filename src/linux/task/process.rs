@@ -46,7 +46,7 @@ pub struct Process {
     /// `clone`, which needs it in turn for each new thread.
     pub run_task: fn(&mut Task) -> i32,
     /// Writes the core file. It is a pointer because `coredump` may import `task`, and not the reverse.
-    pub dump_core: fn(&Task, &SigInfo),
+    pub dump_core: fn(&mut Task, &SigInfo),
     pub freezer: Freezer,
 }
 

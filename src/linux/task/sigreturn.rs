@@ -38,8 +38,8 @@ pub fn leave_handler(task: &mut Task) -> SysResult {
         return refuse_frame(task);
     }
     // As in the kernel, a stack that cannot be taken is no error here.
-    let _ = signals.alt_stack.replace(frame.uc_stack, frame.sp);
-    Ok(frame.regs[0])
+    let _ = signals.alt_stack.replace(frame.uc_stack, frame.general.sp);
+    Ok(frame.general.x[0])
 }
 
 /// Raises SIGSEGV at the stack pointer. The kernel calls any address below its last mapping mapped.

@@ -10,10 +10,9 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use super::Task;
 use crate::address::GuestAddr;
 use crate::engine::Vcpu;
-use crate::guest::model::{CpuModel, Feature};
-use crate::guest::scalable::{self, VectorLength};
-use crate::guest::state::SIGNATURE_BITS;
+use crate::guest::model::CpuModel;
 use crate::linux::abi::signal::{SigInfo, SigSet};
+use crate::linux::registers::RegisterSets;
 use crate::linux::sys::inbox;
 use crate::linux::sys::kernel::{self, Errno, SysResult};
 
@@ -35,36 +34,10 @@ pub struct Control {
     pub is_seized: u64,
 }
 
-/// `struct user_fpsimd_state`.
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct VectorRegisters {
-    pub v: [u128; 32],
-    pub fpsr: u32,
-    pub fpcr: u32,
-    reserved: u64,
-}
-
-/// The state of SVE and of pointer authentication. It is all zeros on a CPU without them.
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct ScalableRegisters {
-    /// In bytes, the thread's vector length and the longest that it can have.
-    pub lengths: [u32; 2],
-    pub signature_bits: u64,
-    /// As [`scalable::pack`] lays it out. The V registers in it do not count.
-    pub image: [u8; VectorLength::LONGEST.image_bytes()],
-}
-
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct StopRecord {
-    pub vectors: VectorRegisters,
-    pub scalable: ScalableRegisters,
-    /// `struct user_pt_regs`: x0 to x30, sp, pc and pstate.
-    pub general: [u64; 34],
-    /// TPIDR_EL0 and TPIDR2_EL0.
-    pub tls: [u64; 2],
+    pub registers: RegisterSets,
     /// What `PTRACE_GETSIGINFO` gives.
     pub info: SigInfo,
     pub mask: SigSet,
@@ -75,8 +48,6 @@ pub struct StopRecord {
     pub changed: [[u64; 2]; MAX_CHANGED_RANGES],
     /// The stop's signal and event, as `waitid` shows them. Zero answers a summons.
     pub status: i32,
-    /// The number of the syscall that the thread is in, or -1.
-    pub syscall: i32,
     /// `PTRACE_SYSCALL_INFO_ENTRY` or one of its kin.
     pub syscall_stop: u32,
     /// The signal that the tracer resumes the thread with.
@@ -84,48 +55,14 @@ pub struct StopRecord {
     /// A signal that the thread now sends itself for its default action, with the tracer's leave.
     pub released: i32,
     /// 1 if the registers are still those of the thread.
-    pub is_current: u32,
+    pub is_current: u64,
     pub is_answered: u64,
 }
 
 impl StopRecord {
-    pub const SP: usize = 31;
-    pub const PC: usize = 32;
-    const PSTATE: usize = 33;
-
     fn load(&mut self, vcpu: &mut Vcpu, cpu: &CpuModel) {
-        let (state, granules) = vcpu.registers();
-        if cpu.has(Feature::Sve) {
-            let length = cpu.vector_length_in(state.mode());
-            let image = scalable::pack(&state.v, granules, length);
-            self.scalable.image[..image.len()].copy_from_slice(&image);
-            self.scalable.lengths = [length, cpu.longest_vectors].map(|each| each.bytes() as u32);
-        }
-        self.scalable.signature_bits = if cpu.has(Feature::PAuth) { SIGNATURE_BITS } else { 0 };
-        self.general[..Self::SP].copy_from_slice(&state.x);
-        self.general[Self::SP..].copy_from_slice(&[state.sp, state.pc.0, state.nzcv]);
-        let (fpsr, fpcr) = (state.fpsr as u32, state.fpcr as u32);
-        self.vectors = VectorRegisters { v: state.v, fpsr, fpcr, reserved: 0 };
-        (self.tls, self.is_current) = ([state.tpidr, 0], 1);
-    }
-
-    fn store(&self, vcpu: &mut Vcpu, cpu: &CpuModel) {
-        let (state, granules) = vcpu.registers();
-        let length = VectorLength::of_bytes(self.scalable.lengths[0] as usize);
-        if let Some(length) = length.filter(|length| *length <= cpu.longest_vectors) {
-            if length != cpu.vector_length_in(state.mode()) {
-                state.vector_length =
-                    Some(length).filter(|length| *length != cpu.starting_length());
-            }
-            scalable::unpack(&self.scalable.image, &mut [0; 32], granules, length);
-            scalable::truncate(granules, length);
-        }
-        state.x.copy_from_slice(&self.general[..Self::SP]);
-        (state.sp, state.pc) = (self.general[Self::SP], GuestAddr(self.general[Self::PC]));
-        (state.nzcv, state.tpidr, state.v) =
-            (self.general[Self::PSTATE], self.tls[0], self.vectors.v);
-        (state.fpsr, state.fpcr) = (self.vectors.fpsr.into(), self.vectors.fpcr.into());
-        *state = std::mem::take(state).without_reserved_bits();
+        self.registers.load(vcpu.registers(), cpu);
+        self.is_current = 1;
     }
 }
 
@@ -147,7 +84,7 @@ pub struct Tracee {
 impl Tracee {
     pub fn new(control: Control) -> Self {
         let mut record = Box::new(StopRecord::new_zeroed());
-        (record.control, record.syscall) = (control, -1);
+        (record.control, record.registers.syscall) = (control, -1);
         Self { record }
     }
 
@@ -224,26 +161,26 @@ fn stop(task: &mut Task, cause: Cause, syscall: i32) -> Option<Answer> {
     let record = &mut *task.tracee.as_mut()?.record;
     record.load(&mut task.vcpu, cpu);
     (record.status, record.info, record.message) = (cause.status, cause.info, cause.message);
-    (record.syscall, record.syscall_stop) = (syscall, cause.syscall_stop.into());
+    (record.registers.syscall, record.syscall_stop) = (syscall, cause.syscall_stop.into());
     (record.mask, record.signal, record.is_answered) = (task.signals.mask(), 0, 0);
     record.released = 0;
     if !inbox::stop_for_tracer(record) || record.is_answered == 0 {
         task.tracee = None;
         return None;
     }
-    record.store(&mut task.vcpu, cpu);
+    record.registers.store(task.vcpu.registers(), cpu);
     for [start, end] in std::mem::take(&mut record.changed) {
         if start < end {
             task.process.space().contents_changed(&(GuestAddr(start)..GuestAddr(end)));
         }
     }
-    let is_signal_stop = record.status == record.info.signal && record.syscall_stop == 0;
+    let is_signal_stop = SigSet::ALL.contains(record.status) && record.syscall_stop == 0;
     let signal = match record.signal {
         signal if !is_signal_stop || !SigSet::ALL.contains(signal) => None,
         signal if signal == record.info.signal => Some(record.info),
         signal => Some(SigInfo::from_process(signal, SI_USER)),
     };
-    let answer = Answer { signal, syscall: record.syscall };
+    let answer = Answer { signal, syscall: record.registers.syscall };
     if record.control.request == PTRACE_DETACH {
         task.tracee = None;
     }
@@ -265,7 +202,7 @@ pub fn signal(task: &mut Task, info: SigInfo) -> Option<SigInfo> {
 /// Reports a `PTRACE_EVENT_` inside a syscall, if the tracer wants it.
 pub fn event(task: &mut Task, event: i32, message: u64) {
     if let Some(tracee) = task.tracee.as_ref().filter(|tracee| tracee.reports(event)) {
-        let syscall = tracee.record.syscall;
+        let syscall = tracee.record.registers.syscall;
         stop(task, Cause::event(event, message), syscall);
     }
 }
@@ -276,7 +213,7 @@ pub fn syscall_entry(task: &mut Task, number: i32) -> Option<i32> {
     let Some(tracee) = &mut task.tracee else { return Some(number) };
     // The host can stop the thread inside the call, as it does for a vfork or an exit.
     tracee.record.load(&mut task.vcpu, cpu);
-    tracee.record.syscall = number;
+    tracee.record.registers.syscall = number;
     match tracee.request() {
         PTRACE_SYSCALL => syscall_stop(task, PTRACE_SYSCALL_INFO_ENTRY, number),
         PTRACE_SYSEMU | PTRACE_SYSEMU_SINGLESTEP => {
@@ -320,7 +257,7 @@ pub fn seccomp(task: &mut Task, number: i32, data: u16) -> SysResult<Option<i32>
 pub fn finish_exec(task: &mut Task, exec: &TracedExec) -> Option<SigInfo> {
     let number = syscalls::aarch64::Sysno::execve.id();
     let tracee = task.tracee.insert(Tracee::new(exec.control));
-    tracee.record.syscall = number;
+    tracee.record.registers.syscall = number;
     let needs_signal = !tracee.reports(PTRACE_EVENT_EXEC) && exec.control.is_seized == 0;
     event(task, PTRACE_EVENT_EXEC, exec.former_tid);
     syscall_exit(task, number);

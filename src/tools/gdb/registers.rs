@@ -5,7 +5,7 @@ use zerocopy::IntoBytes;
 use crate::guest::model::{CpuModel, Feature};
 use crate::guest::scalable::{self, Granules};
 use crate::guest::state::{CpuState, SIGNATURE_BITS};
-use crate::linux::ThreadView;
+use crate::linux::{GeneralRegisters, ThreadView};
 
 /// A copy of the registers of a thread that is parked.
 ///
@@ -30,8 +30,9 @@ impl Registers {
     /// The contents of a `g` or `G` packet.
     pub fn packet(&self) -> Vec<u8> {
         let mut copy = self.clone();
-        let mut vectors = copy.vector_image();
-        let mut bytes = copy.writable_fields(&mut vectors).map(|field| &*field).concat();
+        let (mut general, mut vectors) = (GeneralRegisters::of(&self.state), self.vector_image());
+        let mut bytes =
+            copy.writable_fields(&mut general, &mut vectors).map(|field| &*field).concat();
         if self.cpu.has(Feature::Sve) {
             let length = self.cpu.vector_length_in(self.state.mode());
             bytes.extend((length.bytes() as u64 / 8).as_bytes());
@@ -45,9 +46,11 @@ impl Registers {
     /// These registers with gdb's changes, or `None` if the packet is too short.
     pub fn changed_by(&self, bytes: &[u8]) -> Option<Self> {
         let (mut new, mut vectors, mut rest) = (self.clone(), self.vector_image(), bytes);
-        for field in new.writable_fields(&mut vectors) {
+        let mut general = GeneralRegisters::of(&self.state);
+        for field in new.writable_fields(&mut general, &mut vectors) {
             field.copy_from_slice(rest.split_off(..field.len())?);
         }
+        general.store(&mut new.state, self.cpu);
         scalable::unpack(&vectors, &mut new.state.v, &mut new.granules, self.cpu.longest_vectors);
         scalable::truncate(&mut new.granules, self.cpu.vector_length_in(self.state.mode()));
         Some(Self { state: new.state.without_reserved_bits(), ..new })
@@ -62,12 +65,17 @@ impl Registers {
     }
 
     /// In the widths of gdb's packets. Both hosts are little-endian, like the guest.
-    fn writable_fields<'a>(&'a mut self, image: &'a mut [u8]) -> [&'a mut [u8]; 8] {
+    fn writable_fields<'a>(
+        &'a mut self,
+        general: &'a mut GeneralRegisters,
+        image: &'a mut [u8],
+    ) -> [&'a mut [u8]; 8] {
         let (vectors, predicates) = image.split_at_mut(32 * self.cpu.longest_vectors.bytes());
-        let CpuState { x, sp, pc, nzcv, fpsr, fpcr, .. } = &mut self.state;
-        let [nzcv, fpsr, fpcr] =
-            [nzcv, fpsr, fpcr].map(|register| &mut register.as_mut_bytes()[..size_of::<u32>()]);
-        let (x, sp, pc) = (x.as_mut_bytes(), sp.as_mut_bytes(), pc.0.as_mut_bytes());
-        [x, sp, pc, nzcv, vectors, fpsr, fpcr, predicates]
+        let GeneralRegisters { x, sp, pc, pstate } = general;
+        let CpuState { fpsr, fpcr, .. } = &mut self.state;
+        let [pstate, fpsr, fpcr] =
+            [pstate, fpsr, fpcr].map(|register| &mut register.as_mut_bytes()[..size_of::<u32>()]);
+        let (x, sp, pc) = (x.as_mut_bytes(), sp.as_mut_bytes(), pc.as_mut_bytes());
+        [x, sp, pc, pstate, vectors, fpsr, fpcr, predicates]
     }
 }

@@ -13,7 +13,6 @@
 //! A tracee that is a host program can be resumed and read, but shows no registers.
 
 mod registers;
-mod scalable;
 mod sibling;
 pub mod stops;
 
@@ -94,7 +93,7 @@ fn serve(traced: &mut Traced, operation: u32, request: Request) -> SysResult {
     }
     // This fails unless the caller traces the thread, and the thread is stopped.
     let host_message = tracing::event_message(traced.tid)?;
-    let data = request.address(3);
+    let (set, data) = (request.int(2) as u32, request.address(3));
     match operation {
         PTRACE_CONT
         | PTRACE_SYSCALL
@@ -124,10 +123,10 @@ fn serve(traced: &mut Traced, operation: u32, request: Request) -> SysResult {
         PTRACE_GETSIGINFO | PTRACE_SETSIGINFO => return request.forward(),
         PTRACE_GETSIGMASK if request.args[2] != SigSet::BYTES => return Err(Errno::EINVAL),
         PTRACE_GETSIGMASK => user::write(data, &traced.read()?.mask)?,
-        PTRACE_GETREGSET => registers::get(&mut traced.read()?, request.int(2), data)?,
+        PTRACE_GETREGSET => registers::copy_out(set, &traced.read()?.registers.get(set)?, data)?,
         PTRACE_SETREGSET if traced.is_at_own_stop => {
             let mut record = traced.read()?;
-            registers::set(&mut record, request.int(2), data)?;
+            registers::copy_in(set, &mut record.registers, data)?;
             traced.write(&record)?;
         }
         PTRACE_GET_SYSCALL_INFO => {

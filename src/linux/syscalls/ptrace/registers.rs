@@ -1,40 +1,21 @@
-//! A tracee's register sets and syscall, in the layouts of arm64 Linux.
+//! The requests that copy a tracee's registers and syscall to and from its tracer's memory.
 
-use libc::*;
-use zerocopy::IntoBytes;
+use libc::{
+    PTRACE_SYSCALL_INFO_ENTRY, PTRACE_SYSCALL_INFO_EXIT, PTRACE_SYSCALL_INFO_NONE,
+    PTRACE_SYSCALL_INFO_SECCOMP,
+};
 
-use super::scalable;
 use crate::address::GuestAddr;
-use crate::guest::scalable::VectorLength;
 use crate::linux::abi::{AUDIT_ARCH_AARCH64, IoVector};
+use crate::linux::registers::{MOST_SET_BYTES, NT_ARM_SVE, RegisterSets, unit_bytes};
 use crate::linux::sys::kernel::{self, Errno, SysResult};
 use crate::linux::sys::user;
 use crate::linux::task::tracee::StopRecord;
 
-const NT_ARM_TLS: i32 = 0x401;
-const NT_ARM_HW_BREAK: i32 = 0x402;
-const NT_ARM_HW_WATCH: i32 = 0x403;
-const NT_ARM_SYSTEM_CALL: i32 = 0x404;
-const NT_ARM_SVE: i32 = 0x405;
-const NT_ARM_PAC_MASK: i32 = 0x406;
-
-/// The start of `struct user_hwdebug_state` for ARMv8 with no hardware breakpoints or watchpoints.
-const NO_DEBUG_REGISTERS: [u32; 2] = [6 << 8, 0];
-
-fn register_set(record: &mut StopRecord, kind: i32) -> SysResult<&mut [u8]> {
-    match kind {
-        NT_PRSTATUS => Ok(record.general.as_mut_bytes()),
-        NT_PRFPREG => Ok(record.vectors.as_mut_bytes()),
-        NT_ARM_TLS => Ok(record.tls.as_mut_bytes()),
-        NT_ARM_SYSTEM_CALL => Ok(record.syscall.as_mut_bytes()),
-        _ => Err(Errno::EINVAL),
-    }
-}
-
 /// Cuts the `iovec` at `vector` down to `length` bytes, and returns what it then names.
-fn buffer(vector: GuestAddr, length: usize) -> SysResult<(GuestAddr, usize)> {
+fn buffer(kind: u32, vector: GuestAddr, length: usize) -> SysResult<(GuestAddr, usize)> {
     let IoVector { iov_base, iov_len } = user::read(vector)?;
-    if !iov_len.is_multiple_of(4) {
+    if !iov_len.is_multiple_of(unit_bytes(kind) as u64) {
         return Err(Errno::EINVAL);
     }
     let iov_len = iov_len.min(length as u64);
@@ -43,46 +24,31 @@ fn buffer(vector: GuestAddr, length: usize) -> SysResult<(GuestAddr, usize)> {
 }
 
 /// Copies as much of a register set as fits to the buffer that the `iovec` at `vector` names.
-pub fn copy_out(bytes: &[u8], vector: GuestAddr) -> SysResult<()> {
-    let (start, length) = buffer(vector, bytes.len())?;
-    user::write(start, &bytes[..length])
+pub fn copy_out(kind: u32, set: &[u8], vector: GuestAddr) -> SysResult<()> {
+    let (start, length) = buffer(kind, vector, set.len())?;
+    user::write(start, &set[..length])
 }
 
-pub fn get(record: &mut StopRecord, kind: i32, vector: GuestAddr) -> SysResult<()> {
-    match kind {
-        NT_ARM_HW_BREAK | NT_ARM_HW_WATCH => copy_out(NO_DEBUG_REGISTERS.as_bytes(), vector),
-        NT_ARM_SVE => copy_out(&scalable::get(record)?, vector),
-        NT_ARM_PAC_MASK if record.scalable.signature_bits != 0 => {
-            copy_out([record.scalable.signature_bits; 2].as_bytes(), vector)
-        }
-        _ => copy_out(register_set(record, kind)?, vector),
-    }
-}
-
-pub fn set(record: &mut StopRecord, kind: i32, vector: GuestAddr) -> SysResult<()> {
-    if kind == NT_ARM_SVE {
-        let (start, length) = buffer(vector, scalable::set_bytes(VectorLength::LONGEST))?;
-        let mut bytes = vec![0; length];
-        user::read_bytes(start, &mut bytes)?;
-        return scalable::set(record, &bytes);
-    }
-    let bytes = register_set(record, kind)?;
-    let (start, length) = buffer(vector, bytes.len())?;
-    user::read_bytes(start, &mut bytes[..length])
+/// The reverse of [`copy_out`].
+pub fn copy_in(kind: u32, registers: &mut RegisterSets, vector: GuestAddr) -> SysResult<()> {
+    // SVE's set can bring a longer vector length, and so be longer than it is now.
+    let most = if kind == NT_ARM_SVE { MOST_SET_BYTES } else { registers.get(kind)?.len() };
+    let (start, length) = buffer(kind, vector, most)?;
+    registers.set(kind, &user::read_array(start, length)?)
 }
 
 /// `struct ptrace_syscall_info`, and how many of its bytes this kind of stop fills.
 pub fn syscall_info(record: &StopRecord, is_own_stop: bool) -> ([u64; 11], usize) {
     let kind = if is_own_stop { record.syscall_stop as u8 } else { PTRACE_SYSCALL_INFO_NONE };
-    let mut words = [0; 11];
+    let (mut words, general) = ([0; 11], &record.registers.general);
     words[0] = u64::from(kind) | u64::from(AUDIT_ARCH_AARCH64) << 32;
-    (words[1], words[2]) = (record.general[StopRecord::PC], record.general[StopRecord::SP]);
+    (words[1], words[2]) = (general.pc, general.sp);
     if kind == PTRACE_SYSCALL_INFO_EXIT {
-        let result = record.general[0];
+        let result = general.x[0];
         (words[3], words[4]) = (result, kernel::decode(result as i64).is_err().into());
     } else {
-        (words[3], words[10]) = (record.syscall as u64, record.message);
-        words[4..10].copy_from_slice(&record.general[..6]);
+        (words[3], words[10]) = (record.registers.syscall as u64, record.message);
+        words[4..10].copy_from_slice(&general.x[..6]);
     }
     let length = match kind {
         PTRACE_SYSCALL_INFO_ENTRY => 80,

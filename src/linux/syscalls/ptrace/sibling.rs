@@ -5,6 +5,8 @@
 
 use zerocopy::IntoBytes;
 
+use super::registers::copy_out;
+use crate::linux::registers::{GeneralRegisters, NT_PRSTATUS};
 use crate::linux::sys::heap;
 use crate::linux::sys::kernel::{self, Errno, SysResult};
 use crate::linux::sys::request::Request;
@@ -15,10 +17,10 @@ pub fn ptrace(task: &Task, operation: u32, request: Request) -> SysResult {
     match operation {
         libc::PTRACE_ATTACH => attach(task, request),
         libc::PTRACE_SEIZE => request.forward(),
-        libc::PTRACE_GETREGSET if request.int(2) == libc::NT_PRSTATUS => {
+        libc::PTRACE_GETREGSET if request.int(2) as u32 == NT_PRSTATUS => {
             let state = task.process.engine.state_of(request.int(1)).ok_or(Errno::EIO)?;
-            let words = [&state.x[..], &[state.sp, state.pc.0, state.nzcv]].concat();
-            super::registers::copy_out(words.as_bytes(), request.address(3)).map(|()| 0)
+            let general = GeneralRegisters::of(&state);
+            copy_out(NT_PRSTATUS, general.as_bytes(), request.address(3)).map(|()| 0)
         }
         _ => super::serve_host_program(operation, request),
     }
