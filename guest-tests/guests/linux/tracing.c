@@ -52,6 +52,9 @@ static void signals_can_be_dropped_and_changed(void) {
     CHECK(resume(PTRACE_CONT, child, 0) == SIGTERM && !ptrace(PTRACE_GETSIGINFO, child, 0, &info) && info.si_pid == child);
     CHECK(resume(PTRACE_CONT, child, 0) == SIGWINCH && resume(PTRACE_CONT, child, SIGWINCH) == SIGUSR1);
     CHECK(end_of(child, SIGUSR2) == EXITED(SIGUSR2));
+    child = TRACED(handle(SIGUSR1, leave, 0), handle(SIGUSR2, leave, 0), raise(SIGUSR1));
+    CHECK(resume(PTRACE_CONT, child, 0) == SIGUSR1 && !ptrace(PTRACE_SETSIGINFO, child, 0, &(siginfo_t){.si_signo = SIGUSR2}));
+    CHECK(end_of(child, SIGUSR2) == EXITED(SIGUSR2));
     child = TRACED(raise(SIGTERM));
     CHECK(resume(PTRACE_CONT, child, 0) == SIGTERM && end_of(child, SIGTERM) == SIGTERM);
 }
@@ -78,7 +81,9 @@ static void attach_break_and_step(int request) {
     CHECK(stop_of(child) == (request == PTRACE_SEIZE ? EVENT(STOP) : SIGSTOP));
     snprintf(path, sizeof path, "/proc/%d/mem", child);
     int memory = open(path, O_RDWR);
-    CHECK(pread(memory, original, sizeof original, (long)add) > 0 && pwrite(memory, &BREAKPOINT, sizeof original, (long)add) > 0);
+    CHECK(pread(memory, original, sizeof original, (long)add) > 0);
+    if (request == PTRACE_SEIZE) CHECK(pwrite(memory, &BREAKPOINT, sizeof original, (long)add) > 0);
+    else CHECK(lseek(memory, (long)add, SEEK_SET) > 0 && write(memory, &BREAKPOINT, sizeof original) > 0);
     CHECK(resume(PTRACE_CONT, child, 0) == SIGTRAP);
     struct user_regs_struct values = registers(child);
     CHECK((values.PC -= PC_PAST_BREAKPOINT) == (uintptr_t)add && pwrite(memory, original, sizeof original, (long)add) > 0);
