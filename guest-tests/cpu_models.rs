@@ -18,7 +18,7 @@ fn the_default_is_a_neoverse_n1_and_two_cortexes_match_it() {
         probe().options(options).finish().succeeds().prints(&format!(
         "runs: aes pmull sha1 sha256 crc32 ldadd swp cas casp ldlar ldapr cvap half halves rdm dot\n\
              ids 61 0 ff ff ff ff ff ff 0 0 0 0 0 0 0 0\n\
-             isar5 11120, isar6 10, mvfr0 200, mvfr1 3211100\n\
+             isar5 11120, isar6 10, mvfr0 200, mvfr1 13211100\n\
              hwcap 119ffb, hwcap2 0, midr {midr}\n\
              pfr0 110011, isar0 100010211120, isar1 100001\n\
              fpcr 7c80000, zfr0 0, counter right\n"
@@ -34,7 +34,7 @@ fn the_armv8_0_models_refuse_newer_instructions() {
         probe().options(["--cpu", model]).finish().succeeds().prints(&format!(
             "runs: aes pmull sha1 sha256 crc32\n\
              ids 61 0 ff ff ff ff ff ff 0 0 0 0 0 0 0 0\n\
-             isar5 11120, isar6 0, mvfr0 200, mvfr1 2111100\n\
+             isar5 11120, isar6 0, mvfr0 200, mvfr1 12111100\n\
              hwcap 8fb, hwcap2 0, midr {midr}\n\
              pfr0 11, isar0 11120, isar1 0\n\
              fpcr 7c00000, zfr0 0, counter right\n"
