@@ -186,8 +186,8 @@ impl Lifter<'_> {
         self.set_x(word.rd(), Type::I64, old);
     }
 
-    /// Two W registers as one value. As in the next three, the first is the low half.
-    fn joined_words(&mut self, [low, high]: [u32; 2]) -> Int {
+    /// Two W registers as one value. In every pair, the first register is the low half.
+    pub(super) fn joined_words(&mut self, [low, high]: [u32; 2]) -> Int {
         let operands = (self.x(low), self.x(high));
         self.ir.apply(op::Insert(BitField::new(32, 32)), Type::I64, operands)
     }
@@ -202,7 +202,7 @@ impl Lifter<'_> {
         self.ir.apply(op::InsertLane(1), HALVES, (low, high))
     }
 
-    fn split_words(&mut self, [low, high]: [u32; 2], value: Int) {
+    pub(super) fn split_words(&mut self, [low, high]: [u32; 2], value: Int) {
         self.set_x(low, Type::I32, value);
         let upper = self.modified(Type::I64, value, Shift::Lsr, 32);
         self.set_x(high, Type::I64, upper);

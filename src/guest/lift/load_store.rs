@@ -119,32 +119,44 @@ impl Lifter<'_> {
         let (word, offset) = (self.word, self.word.signed(IMM7) * size.bytes() as i32);
         let registers = [word.rd(), word.ra()];
         let how = word.get(INDEXING);
-        if size != Size::D64 || !matches!(transfer, Load | Store) || !self.is_atomic_pair(offset) {
+        if !matches!(transfer, Load | Store) || !self.is_atomic_pair(size, offset) {
             return self.indexed(transfer, size, &registers, offset, how);
         }
         let base = self.x_or_sp(word.rn());
         let address = Address::Offset(base, if how == POST_INDEX { 0 } else { offset });
-        if transfer == Load {
-            let both = self.ir.load(op::LoadVector, Size::Q128, address);
-            self.split_vector(registers, both);
-        } else {
-            let both = self.joined_vector(registers);
-            self.ir.store(Size::Q128, address, both);
+        match (transfer == Load, size.doubled()) {
+            (true, Size::Q128) => {
+                let both = self.ir.load(op::LoadVector, Size::Q128, address);
+                self.split_vector(registers, both);
+            }
+            (true, whole) => {
+                let both = self.ir.load(op::Load, whole, address);
+                self.split_words(registers, both);
+            }
+            (false, Size::Q128) => {
+                let both = self.joined_vector(registers);
+                self.ir.store(Size::Q128, address, both);
+            }
+            (false, whole) => {
+                let both = self.joined_words(registers);
+                self.ir.store(whole, address, both);
+            }
         }
         self.write_back(base, offset, how);
     }
 
-    /// With FEAT_LSE2, an aligned pair of X registers is one atomic access, and compilers make
-    /// 128-bit atomics so. A host takes long to load as one what it has just stored as two, so a
-    /// pair stays two accesses if nobody can tell, or if it saves registers in a function's frame.
-    fn is_atomic_pair(&self, offset: i32) -> bool {
+    /// With FEAT_LSE2, a pair of X or W registers within 16 aligned bytes is one atomic access, and
+    /// compilers make 128-bit atomics so. A host takes long to load as one what it has just stored
+    /// as two, so a pair stays two accesses if nobody can tell, if its offset from sp shows that it
+    /// is not aligned, or if it saves registers in a function's frame.
+    fn is_atomic_pair(&self, size: Size, offset: i32) -> bool {
         const CALLEE_SAVED: std::ops::RangeInclusive<u32> = 19..=30;
         let word = self.word;
         let saves_registers =
             || [word.rd(), word.ra()].iter().all(|number| CALLEE_SAVED.contains(number));
         let is_on_stack = GuestReg::x(word.rn()) == GuestReg::SP;
         !self.ir.is_unobserved()
-            && !(is_on_stack && (offset % 16 != 0 || saves_registers()))
+            && !(is_on_stack && size == Size::D64 && (offset % 16 != 0 || saves_registers()))
             && self.cpu.has(Feature::Lse2)
     }
 

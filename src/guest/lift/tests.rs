@@ -180,6 +180,17 @@ fn a_base_register_changes_only_after_the_last_access() {
 }
 
 #[test]
+fn under_lse2_a_pair_of_words_is_one_access() {
+    let text = |word| text_on(CpuModel::named("neoverse-v1").unwrap(), word).unwrap();
+    // ldp w0, w1, [x2], and stp w0, w1, [x2]
+    assert_eq!(
+        text(0x29400440),
+        "t0 = Load.64 [x2]; x0 = Modify.64 t0 Uxtw 0; x1 = Modify.64 t0 Lsr 32"
+    );
+    assert!(text(0x29000440).ends_with("; Store.64 [x2], t0"), "{}", text(0x29000440));
+}
+
+#[test]
 fn msr_keeps_all_of_its_register_number() {
     lifts_to(0xd51bd053, "StoreState.64 x19 Tpidr");
 }
