@@ -63,8 +63,10 @@ impl CpuState {
     pub const SSBS: u64 = 1 << 12;
     const BTYPE_SHIFT: u32 = 10;
     pub const BTYPE: u64 = 0b11 << Self::BTYPE_SHIFT;
-    /// A key is an odd number shifted left by 7, so that the signature's bits of a product depend
-    /// on just the low 48 bits of the other factor. Its top byte masks the check of a signature.
+
+    /// A signature is bits 48 to 54 of a product with the key. The key is an odd number shifted
+    /// left by 7, so those bits depend on just the low 48 of the other factor. Its top byte, 0xfe,
+    /// is the mask with which `lift/authentication.rs` checks a pointer.
     pub fn key_from(random: u64) -> u64 {
         0xfe << 56 | (random >> 16 | 1) << 7
     }

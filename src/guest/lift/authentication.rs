@@ -15,6 +15,8 @@ use crate::ir::{BitField, GuestReg, Modifier, Shift, Size, Type};
 
 const LINK: u32 = GuestReg::LINK.number() as u32;
 const SP: u32 = GuestReg::SP.number() as u32;
+const ADDRESS_BITS: u32 = SIGNATURE_BITS.trailing_zeros();
+const TOP_BYTE: u32 = u64::BITS - u8::BITS;
 const KEY: Field = Field::bits(11, 10);
 const BRANCH_KEY: Field = Field::bit(10);
 const HINT_KEY: Field = Field::bit(6);
@@ -54,7 +56,7 @@ encodings! { self, PAuth, [];
         => self.signed_branch(None);
     Blra "1101011 1001 11111 00001k X S" [Goes(CallTo), Writes(30), Traps]
         => self.signed_branch(Some(self.word.rd()));
-    // x30 keeps its signature, so this is not a plain return.
+    // x30 keeps its signature, so the caller's check of a return would fail. This is a jump.
     Reta "1101011 0010 11111 00001k 11111 11111" [Goes(JumpTo), Reads(30), Reads(31), Traps]
         => self.target = self.signed_target(LINK, Some(SP));
 
@@ -76,12 +78,12 @@ impl Lifter<'_> {
         let signature = self.masked(hash, SIGNATURE_BITS);
         let result = self.ir.apply(op::Xor(Modifier::NONE), Type::I64, (pointer, signature));
         if checks && self.cpu.has(Feature::Fpac) {
-            // A valid pointer has 0 or 0xff in bits 48 to 55, so one more is 1 or 0.
-            let high =
-                self.modified(Type::I64, result, Shift::Lsr, SIGNATURE_BITS.trailing_zeros());
+            // A valid pointer has 0 or 0xff in bits 48 to 55. Adding one gives 1 or 0, so bits 1 to
+            // 7 of the sum must be clear. The key's top byte selects those, unless it is disabled.
+            let high = self.modified(Type::I64, result, Shift::Lsr, ADDRESS_BITS);
             let next = self.plus(high, 1);
             let wrong =
-                self.ir.apply(op::And(Modifier::new(Shift::Lsr, 56)), Type::I64, (next, key));
+                self.ir.apply(op::And(Modifier::new(Shift::Lsr, TOP_BYTE)), Type::I64, (next, key));
             self.ir.apply(op::CheckZero, Type::I64, wrong);
         }
         result
@@ -94,7 +96,7 @@ impl Lifter<'_> {
         if number == SP {
             return whole;
         }
-        self.ir.apply(op::Xor(Modifier::new(Shift::Lsr, 48)), Type::I64, (whole, whole))
+        self.ir.apply(op::Xor(Modifier::new(Shift::Lsr, ADDRESS_BITS)), Type::I64, (whole, whole))
     }
 
     fn toggled_register(
@@ -115,10 +117,8 @@ impl Lifter<'_> {
     }
 
     fn strip_signature(&mut self, register: u32) {
-        let (pointer, field) = (
-            self.x(register),
-            BitField::new(SIGNATURE_BITS.trailing_zeros(), SIGNATURE_BITS.count_ones()),
-        );
+        let (pointer, field) =
+            (self.x(register), BitField::new(ADDRESS_BITS, SIGNATURE_BITS.count_ones()));
         let above = BitField::new((field.lsb + field.width).into(), 1);
         let extension = self.ir.apply(op::ExtractSigned(above), Type::I64, pointer);
         let stripped = self.ir.apply(op::Insert(field), Type::I64, (pointer, extension));

@@ -4,7 +4,6 @@
 use super::{Lifter, encodings};
 use crate::guest::branch::{BranchKind, Control, Test};
 use crate::guest::model::Feature;
-
 use crate::ir::typed::{Int, op};
 use crate::ir::{BitField, GuestReg, Op, StateField, Type, Value};
 

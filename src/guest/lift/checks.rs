@@ -5,6 +5,7 @@
 //! computed from. Times follow the registers that the row names, not the IR, because Arm counts
 //! even a dependency that folds away, such as `eor x1, x0, x0`.
 
+use super::simd::shapes::HALVES;
 use super::{Lifted, Lifter, table};
 use crate::address::GuestAddr;
 use crate::guest::encoding::Instruction;
@@ -14,29 +15,23 @@ use crate::ir::typed::op;
 use crate::ir::watch::{self, Watch, time_granule};
 use crate::ir::{Address, Builder, Fence, GuestReg, Op, Opcode, Size, Type, Value};
 
-const WHOLE: Type = Type::vector(Size::D64, Size::Q128);
-
 /// Besides the guest registers, NZCV has a time. The predicates and system registers share one.
 const FLAGS: usize = GuestReg::COUNT;
 const REST: usize = FLAGS + 1;
 
-const fn pattern(mask: u32, bits: u32) -> Pattern {
-    Pattern { mask, bits }
-}
-
-const LOAD_OR_STORE: Pattern = pattern(0x0a00_0000, 0x0800_0000);
-const SVE: Pattern = pattern(0x1e00_0000, 0x0400_0000);
-const SVE_MEMORY: Pattern = pattern(0x9e00_0000, 0x8400_0000);
-const EXCLUSIVE_REGISTER: Pattern = pattern(0x3fa0_0000, 0x0800_0000);
-const EXCLUSIVE_PAIR: Pattern = pattern(0xbfa0_0000, 0x8820_0000);
-const MRS: Pattern = pattern(0xfff0_0000, 0xd530_0000);
-const MSR: Pattern = pattern(0xfff0_0000, 0xd510_0000);
-const DSB: Pattern = pattern(0xffff_f0ff, 0xd503_309f);
+const LOAD_OR_STORE: Pattern = Pattern::new("xxxx 1x0x xxxxxxxxxxxxxxxxxxxxxxxx");
+const SVE: Pattern = Pattern::new("xxx 0010 xxxxxxxxxxxxxxxxxxxxxxxxx");
+const SVE_MEMORY: Pattern = Pattern::new("1xx 0010 xxxxxxxxxxxxxxxxxxxxxxxxx");
+const EXCLUSIVE_REGISTER: Pattern = Pattern::new("xx 001000 0x0 sssss x uuuuu nnnnn ttttt");
+const EXCLUSIVE_PAIR: Pattern = Pattern::new("1x 001000 0x1 sssss x uuuuu nnnnn ttttt");
+const MRS: Pattern = Pattern::new("1101010100 1 1x xxx xxxx xxxx xxx ttttt");
+const MSR: Pattern = Pattern::new("1101010100 0 1x xxx xxxx xxxx xxx ttttt");
+const DSB: Pattern = Pattern::new("1101010100 0 00 011 0011 xxxx 100 11111");
 /// `prfm` and `prfum`, with each kind of offset.
 const PREFETCHES: [Pattern; 3] = [
-    pattern(0xffc0_0000, 0xf980_0000),
-    pattern(0xffe0_0c00, 0xf880_0000),
-    pattern(0xffe0_0c00, 0xf8a0_0800),
+    Pattern::new("11 111001 10 xxxxxxxxxxxx nnnnn ttttt"),
+    Pattern::new("11 111000 10 0 xxxxxxxxx 00 nnnnn ttttt"),
+    Pattern::new("11 111000 10 1 mmmmm xxxx 10 nnnnn ttttt"),
 ];
 /// Whether a load or store is of vector registers.
 const V: Field = Field::bit(26);
@@ -107,7 +102,7 @@ impl Lifter<'_> {
         let others = [(FLAGS, effects.reads_flags), (REST, reads_rest)];
         let mut latest = None;
         for number in effects.reads.iter().map(GuestReg::index).chain(chosen(others)) {
-            let time = ir.emit(Opcode::LoadGranule, WHOLE, [], time_granule(number) as u32);
+            let time = ir.emit(Opcode::LoadGranule, HALVES, [], time_granule(number) as u32);
             latest = Some(latest.map_or(time, |latest| watch::later(ir, latest, time)));
         }
         latest.unwrap_or_else(|| ir.vector(0))
@@ -119,7 +114,7 @@ impl Lifter<'_> {
         for number in effects.writes.iter().map(GuestReg::index).chain(chosen(others)) {
             let is_base = instruction.written_back().is_some_and(|base| base.index() == number);
             let time = if is_base { watch.operands_time } else { watch.results_time };
-            ir.emit(Opcode::StoreGranule, WHOLE, [time], time_granule(number) as u32);
+            ir.emit(Opcode::StoreGranule, HALVES, [time], time_granule(number) as u32);
         }
     }
 }

@@ -3,6 +3,7 @@
 use super::routines::RANDOM;
 use super::{Lifter, encodings};
 use crate::guest::word::{Field, field};
+use crate::ir::eval::NZCV_SHIFT;
 use crate::ir::typed::{Int, op};
 use crate::ir::{BitField, Condition, Modifier, Shift, Type};
 
@@ -10,8 +11,6 @@ pub(super) const N: u64 = 0b1000;
 pub(super) const Z: u64 = 0b0100;
 pub(super) const C: u64 = 0b0010;
 pub(super) const V: u64 = 0b0001;
-/// Where the IR's flags word has V.
-const POSITION: u32 = 28;
 
 encodings! { self, FlagM, [SetsFlags];
     Cfinv "1101010100 0 00 000 0100 0000 000 11111" [ReadsFlags] => self.map_flags(|nzcv| nzcv ^ C);
@@ -24,7 +23,7 @@ encodings! { self, FlagM, [SetsFlags];
     MrsRndr "1101010100 1 11 011 0010 0100 00x =X" if Rng => self.read_random();
 }
 
-/// From the flags of a floating-point compare as x86 sets them.
+/// Turns the flags that x86 has after a floating-point compare into Arm's.
 fn to_arm_form(nzcv: u64) -> u64 {
     match (nzcv & Z != 0, nzcv & C != 0) {
         (false, false) => N,
@@ -41,14 +40,14 @@ fn to_external_form(nzcv: u64) -> u64 {
 impl Lifter<'_> {
     /// Sets the flags from the low four bits of a value.
     pub(super) fn set_nzcv(&mut self, bits: Int) {
-        let word = self.modified(Type::I32, bits, Shift::Lsl, POSITION);
+        let word = self.modified(Type::I32, bits, Shift::Lsl, NZCV_SHIFT);
         self.ir.apply(op::WriteFlags, Type::I32, word);
     }
 
     /// The flags, in the low four bits.
     pub(super) fn nzcv(&mut self) -> Int {
         let word = self.ir.apply(op::ReadFlags, Type::I32, ());
-        self.modified(Type::I32, word, Shift::Lsr, POSITION)
+        self.modified(Type::I32, word, Shift::Lsr, NZCV_SHIFT)
     }
 
     /// Looks the new flags up in a table of 16 nibbles.
@@ -77,7 +76,7 @@ impl Lifter<'_> {
     fn evaluate_into_flags(&mut self) {
         const SZ: Field = Field::bit(14);
         let (source, bits, ty) = (self.x(self.word.rn()), 8 << self.word.get(SZ), Type::I32);
-        // By the sign and the bit above it: V is set if they differ.
+        // The sign and the bit above it index this. N is the sign, and V says that they differ.
         let table = self.ir.int((N | V) << 4 | V << 8 | N << 12);
         let top = self.ir.apply(op::ExtractUnsigned(BitField::new(bits - 1, 2)), ty, source);
         let place = self.modified(ty, top, Shift::Lsl, 2);

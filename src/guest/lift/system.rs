@@ -56,8 +56,7 @@ encodings! { self, Base, [];
         => self.read_constant(self.ir.mode().fpcr().into());
     MrsFpsr "1101010100 1 11 011 0100 0100 001 =X" => self.read_register(op::ReadFpsr, Type::I32);
     MrsCntfrq "1101010100 1 11 011 1110 0000 000 =X" => self.read_constant(COUNTER_HERTZ);
-    MrsCntvct "1101010100 1 11 011 1110 0000 010 =X"
-        => self.read_counter();
+    MrsCntvct "1101010100 1 11 011 1110 0000 010 =X" => self.read_counter();
 
     MsrTpidr "1101010100 0 11 011 1101 0000 010 X" => self.write_state(StateField::Tpidr);
     MsrNzcv "1101010100 0 11 011 0100 0010 000 X" [SetsFlags] => self.write_flags();
@@ -183,6 +182,7 @@ impl Lifter<'_> {
         let value = self.x(self.word.rd());
         let control = self.masked(value, (Mode::from_fpcr(u64::MAX).fpcr() & !absent).into());
         self.set_state(StateField::Fpcr, control);
+        // The routine that switches the mode takes its bits as `Mode` packs them, with FZ16 lowest.
         let right = |amount| op::Modify(Modifier::new(Shift::Lsr, amount));
         let adjacent = self.ir.apply(right(Mode::RMODE_SHIFT - 1), Type::I64, control);
         let fz16 = self.ir.apply(right(Mode::FZ16_SHIFT), Type::I64, control);

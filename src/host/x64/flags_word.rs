@@ -25,8 +25,8 @@ pub fn home_form(nzcv: u8) -> u64 {
     (bits >> 2 & 3) << 14 | (bits >> 1 & 1) << 8 | bits & 1
 }
 
-/// Two numbers whose sum leaves EFLAGS as a subtraction with this NZCV would, for the values that
-/// compilers use.
+/// Two numbers that can be added to give EFLAGS this NZCV, in the form of a subtraction. There are
+/// such pairs for the values that compilers put in a `ccmp`.
 pub fn addends_for(nzcv: u8) -> Option<(i32, i32)> {
     match nzcv {
         0b0000 => Some((-1, 2)),

@@ -5,8 +5,8 @@
 
 use super::Builder;
 use crate::ir::{
-    BitField, Constant, Detail, Effects, Family, Modifier, Op, Opcode, Shift, Size, Type, Value,
-    eval,
+    BitField, Class, Constant, Detail, Effects, Family, Modifier, Op, Opcode, Shift, Size, Type,
+    Value, eval,
 };
 
 impl Builder {
@@ -60,12 +60,9 @@ impl Builder {
     /// changes nothing.
     fn canonicalize(&mut self, op: &mut Op) {
         use Opcode::*;
-        let modifies_second =
-            matches!(op.opcode, Add | Sub | And | Or | Xor | AndNot | OrNot | XorNot)
-                || matches!(
-                    op.opcode,
-                    Compare | CompareNegated | Test | AddFlags | SubFlags | AndFlags
-                );
+        let modifies_second = matches!(op.opcode, Add | Sub | And | Or | Xor)
+            || matches!(op.opcode, AndNot | OrNot | XorNot | AddFlags | SubFlags | AndFlags)
+            || matches!(op.opcode, Compare | CompareNegated | Test);
         if modifies_second && let Some(bits) = self.region.int(op.args[1]) {
             let mut bits = op.modifier().apply(op.ty.width(), bits);
             (op.opcode, bits) = match op.opcode {
@@ -161,8 +158,8 @@ impl Builder {
         }
         let bits = eval::evaluate(op, args, 0, &mut 0);
         Some(match op.opcode.result()?.class()? {
-            crate::ir::Class::Int => self.int(bits as u64),
-            crate::ir::Class::Vector => self.vector(bits),
+            Class::Int => self.int(bits as u64),
+            Class::Vector => self.vector(bits),
         })
     }
 

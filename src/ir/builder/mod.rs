@@ -28,8 +28,8 @@ const UNKNOWN_WIDTHS: Widths = [u8::MAX; GuestReg::COUNT];
 /// Leaves room for what the passes add, below the 16 bits that count a block's operations.
 const MOST_BLOCK_OPS: usize = 1 << 14;
 
-/// A block ends this many temporaries short of half their limit. The other half is for an
-/// instruction on long vectors, which may make a thousand, and for those that the passes add.
+/// A block ends once its temporaries are within this many of half their limit. The rest are for its
+/// last instruction, which on long vectors may make a thousand, and for what the passes add.
 const INSTRUCTION_RESERVE: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -299,6 +299,7 @@ impl Builder {
             op.aux = self.region.sites.len() as u16;
             self.region.sites.push(Site { pc: self.pc, ..Site::default() });
         } else if op.opcode >= Opcode::IntToVector && !op.has(Effects::READS_FLAGS) {
+            // A bit for each operand that is known to be zero above the operation's width.
             op.aux = (0..3)
                 .map(|index| u16::from(self.width(op.args[index]) <= op.ty.bits()) << index)
                 .sum();

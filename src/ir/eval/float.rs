@@ -111,7 +111,7 @@ fn nzcv(ordering: Option<Ordering>) -> u64 {
         Some(Ordering::Greater) => 0b0010,
         None => 0b0011,
     };
-    flags << 28
+    flags << super::NZCV_SHIFT
 }
 
 fn holds(fpu: &mut Fpu, relation: Relation, a: u64, b: u64) -> bool {

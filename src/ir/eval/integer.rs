@@ -94,5 +94,5 @@ pub fn compare_flags(op: &Op, a: u64, b: u64) -> u64 {
         _ => (a & b, false, false),
     };
     let flags = [size.sign_extend(result) < 0, result == 0, carry, overflow];
-    flags.into_iter().fold(0, |nzcv, flag| nzcv << 1 | u64::from(flag)) << 28
+    flags.into_iter().fold(0, |nzcv, flag| nzcv << 1 | u64::from(flag)) << super::NZCV_SHIFT
 }

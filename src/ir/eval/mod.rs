@@ -14,6 +14,9 @@ pub use vector::shifted;
 
 use super::{Family, Op};
 
+/// Where NZCV is in the word that `mrs` reads, and in the values of the IR.
+pub const NZCV_SHIFT: u32 = 28;
+
 /// Computes an integer, vector or floating-point operation that reads no flags, and adds to the
 /// cumulative bits of `fpsr`. One that sets the flags returns NZCV, in bits 31 to 28.
 pub fn evaluate(op: &Op, args: [u128; 3], fpcr: u32, fpsr: &mut u32) -> u128 {

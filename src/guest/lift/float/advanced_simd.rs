@@ -2,6 +2,7 @@
 //! with its scalar twin. These rows come first in the table, so the integer rows get the rest.
 
 use crate::guest::lift::Mnemonic::{self, *};
+use crate::guest::lift::simd::shapes::{HALVES, ShiftImmediate, by_element};
 use crate::guest::lift::{Computed, Lifter, Undefined, defined_if, encodings};
 use crate::guest::word::{Field, field};
 use crate::ir::lanes::Permutation;
@@ -30,11 +31,8 @@ encodings! { self, Base, [Traps];
     FmulByElement "0nx m1111 1x x V 1001 x 0 V =V" => self.named(Lifter::float_by_element);
 }
 
-const SCALAR: Field = Field::bit(28);
 /// Double precision, not single.
 const SZ: Field = Field::bit(22);
-
-const HALVES: Type = Type::vector(Size::D64, Size::Q128);
 
 impl Lifter<'_> {
     fn float_lane(&self) -> Size {
@@ -58,17 +56,12 @@ impl Lifter<'_> {
     }
 
     fn float_arrangement(&self, lane: Size) -> Result<Type, Undefined> {
-        self.supported(match (self.word.has(SCALAR), self.word.has(field::Q)) {
-            (true, _) => Type::scalar(lane),
-            (false, true) => Type::vector(lane, Size::Q128),
-            (false, false) if lane < Size::D64 => Type::vector(lane, Size::D64),
-            _ => return Err(Undefined),
-        })
+        self.supported(self.arrangement(lane)?)
     }
 
     fn three_same_of(&mut self, mnemonic: Mnemonic, lane: Size) -> Computed {
         let ty = self.float_arrangement(lane)?;
-        let (first, second) = (self.v(self.word.rn()), self.v(self.word.rm()));
+        let (first, second) = (self.vn(), self.vm());
         match mnemonic {
             FADDP | FMAXP | FMINP | FMAXNMP | FMINNMP => {
                 self.float_pairwise(mnemonic, ty, first, second)
@@ -90,7 +83,7 @@ impl Lifter<'_> {
     }
 
     fn two_register_misc_of(&mut self, mnemonic: Mnemonic, lane: Size) -> Computed {
-        let (ty, operand) = (self.float_arrangement(lane)?, self.v(self.word.rn()));
+        let (ty, operand) = (self.float_arrangement(lane)?, self.vn());
         if matches!(mnemonic, FCMEQ | FCMGE | FCMGT | FCMLE | FCMLT) {
             let zero = self.ir.vector(0);
             return self.float_binary(mnemonic, ty, operand, zero);
@@ -100,7 +93,7 @@ impl Lifter<'_> {
 
     fn float_lengthen(&mut self) -> Computed {
         let wide = self.float_lane();
-        let mut operand = self.v(self.word.rn());
+        let mut operand = self.vn();
         if self.word.has(field::Q) {
             operand = self.ir.apply(op::BroadcastLane(1), HALVES, operand);
         }
@@ -110,13 +103,13 @@ impl Lifter<'_> {
 
     fn float_narrow(&mut self, rounding: Rounding) -> Computed {
         let wide = self.float_lane();
-        let (scalar, operand) = (self.word.has(SCALAR), self.v(self.word.rn()));
+        let (scalar, operand) = (self.is_scalar(), self.vn());
         let ty = Type::vector(wide, if scalar { wide } else { Size::Q128 });
         let narrowed = self.ir.apply(op::FloatConvert(wide.halved(), rounding), ty, operand);
         if scalar || !self.word.has(field::Q) {
             return Ok(narrowed);
         }
-        let low = self.v(self.word.rd());
+        let low = self.vd();
         Ok(self.ir.apply(op::Permute(Permutation::Zip1), HALVES, (low, narrowed)))
     }
 
@@ -128,7 +121,7 @@ impl Lifter<'_> {
         let lane = if self.word.has(field::U) { lane } else { Size::H16 };
         let ty = self.float_arrangement(lane)?;
         defined_if(ty.lanes() != 2)?;
-        let mut partial = self.v(self.word.rn());
+        let mut partial = self.vn();
         for _ in 1..ty.lanes().ilog2() {
             partial = self.float_pairwise(mnemonic, ty, partial, partial)?;
         }
@@ -137,30 +130,20 @@ impl Lifter<'_> {
     }
 
     fn float_shift_by_immediate(&mut self, mnemonic: Mnemonic) -> Computed {
-        /// `immh:immb`, whose leading one gives the size of the lanes.
-        const IMMEDIATE: Field = Field::bits(22, 16);
-        let immediate = self.word.get(IMMEDIATE);
-        defined_if(immediate >= Size::H16.bits())?;
-        let lane = Size::from_log2((immediate / 8).ilog2());
-        let (ty, operand) = (self.float_arrangement(lane)?, self.v(self.word.rn()));
-        self.convert_lanes(mnemonic, ty, operand, 2 * lane.bits() - immediate)
+        let ShiftImmediate { lane, right, .. } = ShiftImmediate::at_least(self.word, Size::H16)?;
+        let (ty, operand) = (self.float_arrangement(lane)?, self.vn());
+        self.convert_lanes(mnemonic, ty, operand, right)
     }
 
     fn float_by_element(&mut self, mnemonic: Mnemonic) -> Computed {
-        const SHORT_RM: Field = Field::bits(19, 16);
-        let word = self.word;
-        let [h, l, m] = [11, 21, 20].map(|position| word.get(Field::bit(position)));
-        let (lane, index, register) = match word.get(field::SIZE) {
-            0b00 => (Size::H16, h << 2 | l << 1 | m, word.get(SHORT_RM)),
-            0b10 => (Size::S32, h << 1 | l, word.rm()),
-            0b11 if l == 0 => (Size::D64, h, word.rm()),
-            _ => return Err(Undefined),
-        };
-        let (ty, first, mut element) =
-            (self.float_arrangement(lane)?, self.v(word.rn()), self.v(register));
+        const L: Field = Field::bit(21);
+        let lane = self.lane_size().max(Size::H16);
+        defined_if(lane < Size::D64 || !self.word.has(L))?;
+        let (register, index) = by_element(self.word, lane);
+        let (ty, first, mut element) = (self.float_arrangement(lane)?, self.vn(), self.v(register));
         if index != 0 || !ty.is_scalar() {
             let spread = if ty.is_scalar() { Type::vector(lane, Size::Q128) } else { ty };
-            element = self.ir.apply(op::BroadcastLane(index as u8), spread, element);
+            element = self.ir.apply(op::BroadcastLane(index), spread, element);
         }
         self.float_binary(mnemonic, ty, first, element)
     }

@@ -9,9 +9,7 @@ mod operations;
 pub(super) mod scalar;
 
 use super::{Lifter, Undefined};
-
 use crate::guest::model::Feature;
-
 use crate::ir::{Size, Type};
 use crate::softfloat::Rounding;
 

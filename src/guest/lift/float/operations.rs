@@ -14,27 +14,27 @@ impl Lifter<'_> {
         ty: Type,
         operand: Vector,
     ) -> Computed {
-        let (current, args) = (self.current_rounding(), operand);
+        let current = self.current_rounding();
         let ir = &mut self.ir;
         Ok(match mnemonic {
             FMOV => ir.apply(op::ClearUpper, ty, operand),
             FABS => ir.apply(op::FloatAbs, ty, operand),
             FNEG => ir.apply(op::FloatNeg, ty, operand),
             FSQRT => ir.apply(op::FloatSqrt, ty, operand),
-            FRINTN => ir.apply(op::FloatRound(Rounding::NearestEven, false), ty, args),
-            FRINTA => ir.apply(op::FloatRound(Rounding::NearestAway, false), ty, args),
-            FRINTP => ir.apply(op::FloatRound(Rounding::Up, false), ty, args),
-            FRINTM => ir.apply(op::FloatRound(Rounding::Down, false), ty, args),
-            FRINTZ => ir.apply(op::FloatRound(Rounding::TowardZero, false), ty, args),
-            FRINTI | FRINTX => ir.apply(op::FloatRound(current, mnemonic == FRINTX), ty, args),
-            FRECPE => ir.apply(op::FloatEstimate(Inverse::Reciprocal), ty, args),
-            FRSQRTE => ir.apply(op::FloatEstimate(Inverse::ReciprocalSqrt), ty, args),
+            FRINTN => ir.apply(op::FloatRound(Rounding::NearestEven, false), ty, operand),
+            FRINTA => ir.apply(op::FloatRound(Rounding::NearestAway, false), ty, operand),
+            FRINTP => ir.apply(op::FloatRound(Rounding::Up, false), ty, operand),
+            FRINTM => ir.apply(op::FloatRound(Rounding::Down, false), ty, operand),
+            FRINTZ => ir.apply(op::FloatRound(Rounding::TowardZero, false), ty, operand),
+            FRINTI | FRINTX => ir.apply(op::FloatRound(current, mnemonic == FRINTX), ty, operand),
+            FRECPE => ir.apply(op::FloatEstimate(Inverse::Reciprocal), ty, operand),
+            FRSQRTE => ir.apply(op::FloatEstimate(Inverse::ReciprocalSqrt), ty, operand),
             FRECPX => ir.apply(op::FloatReciprocalExponent, ty, operand),
             URECPE if ty.lane() == Size::S32 => {
-                ir.apply(op::UnsignedEstimate(Inverse::Reciprocal), ty, args)
+                ir.apply(op::UnsignedEstimate(Inverse::Reciprocal), ty, operand)
             }
             URSQRTE if ty.lane() == Size::S32 => {
-                ir.apply(op::UnsignedEstimate(Inverse::ReciprocalSqrt), ty, args)
+                ir.apply(op::UnsignedEstimate(Inverse::ReciprocalSqrt), ty, operand)
             }
             _ => return self.convert_lanes(mnemonic, ty, operand, 0),
         })
@@ -47,26 +47,26 @@ impl Lifter<'_> {
         a: Vector,
         b: Vector,
     ) -> Computed {
-        let (ir, args) = (&mut self.ir, (a, b));
+        let ir = &mut self.ir;
         Ok(match mnemonic {
             FADD | FADDP => ir.apply(op::FloatAdd, ty, (a, b)),
             FSUB => ir.apply(op::FloatSub, ty, (a, b)),
             FMUL => ir.apply(op::FloatMul, ty, (a, b)),
             FMULX => ir.apply(op::FloatMulExtended, ty, (a, b)),
             FDIV => ir.apply(op::FloatDiv, ty, (a, b)),
-            FMAX | FMAXP | FMAXV => ir.apply(op::FloatExtremum(Extremum::Max), ty, args),
-            FMIN | FMINP | FMINV => ir.apply(op::FloatExtremum(Extremum::Min), ty, args),
+            FMAX | FMAXP | FMAXV => ir.apply(op::FloatExtremum(Extremum::Max), ty, (a, b)),
+            FMIN | FMINP | FMINV => ir.apply(op::FloatExtremum(Extremum::Min), ty, (a, b)),
             FMAXNM | FMAXNMP | FMAXNMV => {
-                ir.apply(op::FloatExtremum(Extremum::MaxNumber), ty, args)
+                ir.apply(op::FloatExtremum(Extremum::MaxNumber), ty, (a, b))
             }
             FMINNM | FMINNMP | FMINNMV => {
-                ir.apply(op::FloatExtremum(Extremum::MinNumber), ty, args)
+                ir.apply(op::FloatExtremum(Extremum::MinNumber), ty, (a, b))
             }
-            FRECPS => ir.apply(op::FloatStep(Inverse::Reciprocal), ty, args),
-            FRSQRTS => ir.apply(op::FloatStep(Inverse::ReciprocalSqrt), ty, args),
-            FCMEQ => ir.apply(op::FloatMask(Relation::Equal), ty, args),
-            FCMGE => ir.apply(op::FloatMask(Relation::GreaterOrEqual), ty, args),
-            FCMGT => ir.apply(op::FloatMask(Relation::Greater), ty, args),
+            FRECPS => ir.apply(op::FloatStep(Inverse::Reciprocal), ty, (a, b)),
+            FRSQRTS => ir.apply(op::FloatStep(Inverse::ReciprocalSqrt), ty, (a, b)),
+            FCMEQ => ir.apply(op::FloatMask(Relation::Equal), ty, (a, b)),
+            FCMGE => ir.apply(op::FloatMask(Relation::GreaterOrEqual), ty, (a, b)),
+            FCMGT => ir.apply(op::FloatMask(Relation::Greater), ty, (a, b)),
             FCMLE => ir.apply(op::FloatMask(Relation::GreaterOrEqual), ty, (b, a)),
             FCMLT => ir.apply(op::FloatMask(Relation::Greater), ty, (b, a)),
             FACGE | FACGT => {

@@ -89,9 +89,11 @@ impl Machine<'_> {
     }
 
     fn sm3_round(&self) -> Words {
+        const SECOND_HALF: Field = Field::bit(11);
+        const LATE_ROUND: Field = Field::bit(10);
         const INDEX: Field = Field::bits(13, 12);
         let [[d, c, b, a], [.., rotated], m] = self.operand_words();
-        let (is_second_half, is_late_round) = (self.bit(11), self.bit(10));
+        let (is_second_half, is_late_round) = (self.has(SECOND_HALF), self.has(LATE_ROUND));
         let mixed = match (is_late_round, is_second_half) {
             (false, _) => a ^ b ^ c,
             (true, false) => a & b | a & c | b & c,

@@ -4,19 +4,21 @@
 use std::cmp::Ordering::{Greater, Less};
 
 use super::{Machine, Output};
-use crate::guest::lift::routine_rows;
+use crate::guest::lift::{flags, routine_rows};
 use crate::guest::word::Field;
 use crate::ir::Size::{self, D64, H16, S32};
 use crate::softfloat::{self, Exceptions, Fixed, Fpcr, Fpu, Rounding};
 
 const OPERATION: Field = Field::bits(18, 16);
+/// Of a conversion to or from an integer.
+const UNSIGNED: Field = Field::bit(16);
 
 routine_rows! { self, Sve;
     Fjcvtzs "000 11110 01 1 11 110 000000 V =X" [SetsFlags] if Jscvt => self.javascript_convert();
     FrintScalar "000 11110 0x 1 0100 wx 10000 V =V" if Frintts
-        => self.sized(self.precision()).scalar().round_to_range(self.bit(16), self.bit(15));
+        => self.sized(self.wide_if(22)).scalar().round_to_range(self.bit(16), self.bit(15));
     FrintVector "0nx 01110 0m 10000 1111w 10 V =V" if Frintts
-        => self.sized(self.precision()).neon().round_to_range(self.bit(12), self.bit(29));
+        => self.sized(self.wide_if(22)).neon().round_to_range(self.bit(12), self.bit(29));
 
     Faddv "01100101 nn 000000 001 ggg Z =V" => self.reduce_tree(0);
     Fextremenmv "01100101 nn 00010x 001 ggg Z =V"
@@ -88,17 +90,9 @@ impl Machine<'_> {
         if self.bit(bit) { D64 } else { S32 }
     }
 
-    fn precision(&self) -> Size {
-        self.wide_if(22)
-    }
-
     /// The encoding in a lane, whatever the view's sign.
     pub(super) fn bits(&self, lane: i128) -> u64 {
         lane as u64 & self.lane.mask()
-    }
-
-    pub(super) fn raise(&self, exceptions: Exceptions) {
-        self.fpsr.set(self.fpsr.get() | exceptions.bits());
     }
 
     /// A number as its significand and the power of two that scales it, after any flush to zero.
@@ -110,11 +104,9 @@ impl Machine<'_> {
             bits & format.fraction_mask() | u64::from(biased != 0) << format.fraction_bits();
         if biased == 0 && significand != 0 && self.control.flushes(format) {
             significand = 0;
-            self.raise(if self.lane > H16 {
-                Exceptions::INPUT_DENORMAL
-            } else {
-                Exceptions::empty()
-            });
+            if self.lane > H16 {
+                self.raise(Exceptions::INPUT_DENORMAL);
+            }
         }
         let exponent = biased.max(1) - format.bias() - format.fraction_bits() as i32;
         (bits & format.exponent_mask() != format.exponent_mask()).then_some((significand, exponent))
@@ -122,7 +114,6 @@ impl Machine<'_> {
 
     /// Truncates modulo 2^32, and sets Z if that lost nothing.
     fn javascript_convert(&self) -> Output {
-        const Z: u8 = 0b0100;
         let double = self.sized(D64);
         let (bits, is_negative) = (double.n(0) as u64, double.n(0) < 0);
         let mut fpu = Fpu::new(D64.format(), self.control);
@@ -139,7 +130,7 @@ impl Machine<'_> {
         let is_exact = fpu.raised().is_empty() && bits != D64.format().zero(true);
         Output::Tested(
             if is_negative { magnitude.wrapping_neg() } else { magnitude },
-            u8::from(is_exact) * Z,
+            if is_exact { flags::Z as u8 } else { 0 },
         )
     }
 
@@ -160,7 +151,9 @@ impl Machine<'_> {
 
     /// The operation of a reduction or a pairwise instruction.
     fn combined(&self, a: i128, b: i128) -> i128 {
-        let (a, b, side) = (self.bits(a), self.bits(b), if self.bit(16) { Less } else { Greater });
+        const LEAST: Field = Field::bit(16);
+        let (a, b, side) =
+            (self.bits(a), self.bits(b), if self.has(LEAST) { Less } else { Greater });
         self.float(|fpu| match self.field(OPERATION) {
             ..4 => fpu.add(a, b),
             4..6 => fpu.extremum_of_numbers(a, b, side),
@@ -259,7 +252,8 @@ impl Machine<'_> {
     }
 
     fn unsigned_estimate(&self) -> Output {
-        let estimate = match self.bit(16) {
+        const SQUARE_ROOT: Field = Field::bit(16);
+        let estimate = match self.has(SQUARE_ROOT) {
             false => softfloat::unsigned_reciprocal_estimate,
             true => softfloat::unsigned_reciprocal_sqrt_estimate,
         };
@@ -294,7 +288,7 @@ impl Machine<'_> {
     }
 
     fn integer_format(&self, size: Size) -> Fixed {
-        Fixed { bits: size.bits(), fraction_bits: 0, signed: !self.bit(16) }
+        Fixed { bits: size.bits(), fraction_bits: 0, signed: !self.has(UNSIGNED) }
     }
 
     fn float_to_int(&self, from: Size, to: Size) -> Output {
@@ -303,7 +297,7 @@ impl Machine<'_> {
             let (bits, integer) = (source.bits(lanes.n(index)), self.integer_format(to));
             let result =
                 source.float(|fpu| fpu.convert_to_fixed(bits, integer, Rounding::TowardZero));
-            self.sized(to).unsigned_if(16).wrapped(result)
+            self.sized(to).unsigned_by(UNSIGNED).wrapped(result)
         })
     }
 

@@ -10,6 +10,8 @@ use crate::guest::word::{Field, field};
 use crate::ir::{Size, eval};
 
 const ROTATION: Field = Field::bits(11, 10);
+/// Where the destructive forms have their sign.
+const UNSIGNED: Field = Field::bit(16);
 
 routine_rows! { self, Sve2;
     Cls "00000100 xx 011000 101 ggg Z +Z" if Sve
@@ -79,9 +81,15 @@ routine_rows! { self, Sve2;
 /// Where a multiplication finds its second operand.
 #[derive(Clone, Copy)]
 pub(super) struct Factor {
-    pub slot: u32,
-    /// The size of the groups that a granule is divided into, and the one that all lanes use.
-    pub group: Option<(Size, usize)>,
+    slot: u32,
+    /// An indexed form divides each granule into groups of this size, and uses only this one.
+    group: Option<(Size, usize)>,
+}
+
+impl Factor {
+    pub fn indexed(size: Size, (slot, index): (u32, u8)) -> Self {
+        Self { slot, group: Some((size, index.into())) }
+    }
 }
 
 /// Shifts left, or right by a negative amount, of any size.
@@ -110,11 +118,11 @@ impl Machine<'_> {
         Factor { slot: self.word.rm(), group: None }
     }
 
-    /// The indexed group of Zm, of 32 or 64 bits as the low bit of `size` says.
+    /// The indexed group of Zm, which has 32 or 64 bits.
     pub(super) fn group(&self) -> Factor {
-        let size = if self.bit(22) { Size::D64 } else { Size::S32 };
-        let (slot, index) = indexed_element(self.word, size);
-        Factor { slot, group: Some((size, index.into())) }
+        const WIDE: Field = Field::bit(22);
+        let size = if self.has(WIDE) { Size::D64 } else { Size::S32 };
+        Factor::indexed(size, indexed_element(self.word, size))
     }
 
     pub(super) fn factor(&self, Factor { slot, group }: Factor, lane: usize) -> i128 {
@@ -125,8 +133,7 @@ impl Machine<'_> {
 
     fn indexed(&self, compute: fn(&Self, Factor) -> Output) -> Output {
         let size = self.lane.max(Size::H16);
-        let (slot, index) = indexed_element(self.word, size);
-        compute(&self.sized(size), Factor { slot, group: Some((size, index.into())) })
+        compute(&self.sized(size), Factor::indexed(size, indexed_element(self.word, size)))
     }
 
     fn leading_zeros(&self, bits: i128) -> i128 {
@@ -137,12 +144,13 @@ impl Machine<'_> {
         self.merging(|index| compute(self, self.n(index)))
     }
 
-    /// A destructive form whose sign is in bit 16, with the operands exchanged if bit 18 is set.
+    /// A destructive form that has a twin with the operands exchanged.
     fn reversible(&self, compute: fn(&Self, i128, i128) -> i128) -> Output {
-        let lanes = self.unsigned_if(16);
+        const REVERSED: Field = Field::bit(18);
+        let lanes = self.unsigned_by(UNSIGNED);
         self.merging(|index| {
             let (d, n) = (lanes.d(index), lanes.n(index));
-            if self.bit(18) { compute(&lanes, n, d) } else { compute(&lanes, d, n) }
+            if self.has(REVERSED) { compute(&lanes, n, d) } else { compute(&lanes, d, n) }
         })
     }
 
@@ -155,14 +163,16 @@ impl Machine<'_> {
     }
 
     fn saturating_immediate(&self) -> Output {
+        const SUBTRACTS: Field = Field::bit(17);
         let step = i128::from(shifted_immediate(self.word, false));
-        self.unsigned_if(16).add_to_lanes(if self.bit(17) { -step } else { step })
+        self.unsigned_by(UNSIGNED).add_to_lanes(if self.has(SUBTRACTS) { -step } else { step })
     }
 
     /// What a saturating increment or decrement by a count of elements adds.
     fn counted_step(&self) -> i128 {
+        const DECREMENTS: Field = Field::bit(11);
         let count = element_count(self.word, self.count()) as i128;
-        if self.bit(11) { -count } else { count }
+        if self.has(DECREMENTS) { -count } else { count }
     }
 
     pub(super) fn add_to_lanes(&self, step: i128) -> Output {
@@ -176,7 +186,7 @@ impl Machine<'_> {
 
     fn add_of_other_sign(&self) -> Output {
         let (sum, addend) =
-            if self.bit(16) { (self.unsigned(), *self) } else { (*self, self.unsigned()) };
+            if self.has(UNSIGNED) { (self.unsigned(), *self) } else { (*self, self.unsigned()) };
         self.merging(|index| sum.saturated(sum.d(index) + addend.n(index)))
     }
 
@@ -193,24 +203,25 @@ impl Machine<'_> {
         shifted(value, self.lane.sign_extend(amount as u64).into(), rounds)
     }
 
-    /// The result is unsigned if bit 16 is set.
+    /// `is_unsigned` is of the operand. The result has the sign of [`UNSIGNED`].
     fn saturating_shift(&self, is_unsigned: bool) -> Output {
         let shift = ShiftImmediate::predicated(self.word);
         let signed = self.sized(shift.lane);
         let (from, to) =
-            (if is_unsigned { signed.unsigned() } else { signed }, signed.unsigned_if(16));
+            (if is_unsigned { signed.unsigned() } else { signed }, signed.unsigned_by(UNSIGNED));
         to.merging(|index| to.saturated(from.d(index) << shift.left))
     }
 
     fn rounding_shift(&self) -> Output {
         let shift = ShiftImmediate::predicated(self.word);
-        let lanes = self.sized(shift.lane).unsigned_if(16);
+        let lanes = self.sized(shift.lane).unsigned_by(UNSIGNED);
         lanes.merging(|index| shifted(lanes.d(index), -i128::from(shift.right), true))
     }
 
     fn rounding_accumulate(&self) -> Output {
+        const U: Field = Field::bit(10);
         let shift = ShiftImmediate::unpredicated(self.word);
-        let lanes = self.sized(shift.lane).unsigned_if(10);
+        let lanes = self.sized(shift.lane).unsigned_by(U);
         lanes.each(|index| lanes.d(index) + shifted(lanes.n(index), -i128::from(shift.right), true))
     }
 
@@ -235,31 +246,37 @@ impl Machine<'_> {
     }
 
     fn doubling_high(&self, factor: Factor) -> Output {
+        const ROUNDS: Field = Field::bit(10);
         let product = |index| self.n(index) * self.factor(factor, index);
-        self.each(|index| self.saturated(self.high_half(product(index), self.bit(10))))
+        self.each(|index| self.saturated(self.high_half(product(index), self.has(ROUNDS))))
     }
 
     fn doubling_add_high(&self, factor: Factor) -> Output {
-        let sign = if self.bit(10) { -1 } else { 1 };
+        const SUBTRACTS: Field = Field::bit(10);
+        let sign = if self.has(SUBTRACTS) { -1 } else { 1 };
         let product = |index| sign * self.n(index) * self.factor(factor, index);
         self.each(|index| self.saturated(self.d(index) + self.high_half(product(index), true)))
     }
 
     fn complex_add(&self) -> Output {
+        const THREE_QUARTERS: Field = Field::bit(10);
+        const SATURATES: Field = Field::bit(16);
         self.each(|index| {
-            let (subtracts, other) = ((index % 2 == 1) == self.bit(10), self.n(index ^ 1));
+            let (subtracts, other) =
+                ((index % 2 == 1) == self.has(THREE_QUARTERS), self.n(index ^ 1));
             let sum = self.d(index) + if subtracts { -other } else { other };
-            if self.bit(16) { self.saturated(sum) } else { sum }
+            if self.has(SATURATES) { self.saturated(sum) } else { sum }
         })
     }
 
     fn complex_multiply_add(&self, factor: Factor) -> Output {
+        const SATURATES: Field = Field::bit(12);
         let rotation = self.field(ROTATION);
         let (part, negates) = (rotation % 2, [matches!(rotation, 1 | 2), rotation >= 2]);
         self.each(|index| {
             let product = self.n(index & !1 | part) * self.factor(factor, index ^ part);
             let product = if negates[index % 2] { -product } else { product };
-            match self.bit(12) {
+            match self.has(SATURATES) {
                 true => self.saturated(self.d(index) + self.high_half(product, true)),
                 false => self.d(index) + product,
             }
@@ -282,7 +299,8 @@ impl Machine<'_> {
     }
 
     fn interleaved_xor(&self) -> Output {
-        let is_written = |index| (index % 2 == 1) == self.bit(10);
+        const TOP: Field = Field::bit(10);
+        let is_written = |index| (index % 2 == 1) == self.has(TOP);
         self.each(
             |index| {
                 if is_written(index) { self.n(index) ^ self.m(index ^ 1) } else { self.d(index) }
@@ -292,10 +310,12 @@ impl Machine<'_> {
 
     /// Each pair of lanes gets a sum and its carry.
     fn add_with_carry(&self) -> Output {
+        const TOP: Field = Field::bit(10);
+        const SUBTRACTS: Field = Field::bit(23);
         let lanes = self.sized(Size::from_log2(2 | self.word.get(field::SIZE))).unsigned();
         lanes.each(|index| {
-            let addend = lanes.n(index & !1 | usize::from(self.bit(10)));
-            let addend = if self.bit(23) { lanes.wrapped(!addend) } else { addend };
+            let addend = lanes.n(index & !1 | usize::from(self.has(TOP)));
+            let addend = if self.has(SUBTRACTS) { lanes.wrapped(!addend) } else { addend };
             let sum = lanes.d(index & !1) + addend + (lanes.m(index | 1) & 1);
             if index % 2 == 0 { sum } else { sum >> lanes.lane.bits() }
         })

@@ -2,7 +2,9 @@
 
 use super::{Machine, Output};
 use crate::guest::lift::routine_rows;
+use crate::guest::lift::sve::listed;
 use crate::guest::scalable::GRANULE_BYTES;
+use crate::guest::word::Field;
 
 routine_rows! { self, Sve;
     Tbl "00000101 xx 1 Z 001100 Z =Z" => self.unsigned().look_up(1, |_| 0);
@@ -13,7 +15,7 @@ routine_rows! { self, Sve;
     Compact "00000101 1x 100001 100 ggg Z =Z" => self.compact();
     Splice "00000101 xx 101100 100 ggg Z +Z" => self.splice(self.word.rd(), self.word.rn());
     SplicePair "00000101 xx 101101 100 ggg Z*2 =Z" if Sve2
-        => self.splice(self.word.rn(), (self.word.rn() + 1) % 32);
+        => self.splice(self.word.rn(), listed(self.word.rn(), 1));
 
     LastVector "00000101 xx 10001b 100 ggg Z =V" => self.scalar().each(|_| self.last());
     LastGeneral "00000101 xx 10000b 101 ggg Z =X" => Output::Int(self.unsigned().last() as u64);
@@ -35,7 +37,7 @@ impl Machine<'_> {
             let (register, lane) =
                 (self.m(index) as usize / self.count(), self.m(index) as usize % self.count());
             if register < registers {
-                self.get((self.word.rn() + register as u32) % 32, lane)
+                self.get(listed(self.word.rn(), register as u32), lane)
             } else {
                 missing(index)
             }
@@ -62,8 +64,9 @@ impl Machine<'_> {
 
     /// The last active lane of Zn, or for an `a` form the one after it.
     fn last(&self) -> i128 {
+        const B: Field = Field::bit(16);
         let last = self.active().next_back().unwrap_or(self.count() - 1);
-        self.n((last + usize::from(!self.bit(16))) % self.count())
+        self.n((last + usize::from(!self.has(B))) % self.count())
     }
 
     fn last_or(&self, otherwise: i128) -> i128 {

@@ -4,8 +4,10 @@
 use super::integer::Factor;
 use super::{Machine, Output};
 use crate::guest::lift::routine_rows;
+use crate::guest::lift::simd::shapes::by_element;
+use crate::guest::lift::sve::indexed_element;
 use crate::guest::word::Field;
-use crate::ir::Size::{H16, S32};
+use crate::ir::Size::{self, H16, S32};
 use crate::softfloat::{Exceptions, Format, Fpcr, Fpu, Rounding};
 
 /// How far a BFloat16 is shifted to give the single-precision number of the same value.
@@ -13,19 +15,19 @@ const BFLOAT_SHIFT: u32 = 16;
 
 routine_rows! { self, Bf16;
     Fmlal "0x0 01110 s0 1 V 11101 1 V +V" if Fhm
-        => self.neon().half_multiply_add(self.m_lanes(), 23);
+        => self.neon().half_multiply_add(self.m_lanes(), self.bit(23));
     Fmlal2 "0x1 01110 s0 1 V 11001 1 V +V" if Fhm
-        => self.neon().half_multiply_add(self.m_lanes(), 23);
+        => self.neon().half_multiply_add(self.m_lanes(), self.bit(23));
     FmlalElement "0x0 01111 10 xx V:4 0s00 x 0 V +V" if Fhm
-        => self.neon().half_multiply_add(self.halfword_element(), 14);
+        => self.neon().half_multiply_add(self.element(H16), self.bit(14));
     Fmlal2Element "0x1 01111 10 xx V:4 1s00 x 0 V +V" if Fhm
-        => self.neon().half_multiply_add(self.halfword_element(), 14);
+        => self.neon().half_multiply_add(self.element(H16), self.bit(14));
     Bfmlal "0t1 01110 11 0 V 11111 1 V +V"
-        => self.granule().bfloat_multiply_add(self.m_lanes(), 30);
+        => self.granule().bfloat_multiply_add(self.m_lanes(), self.bit(30));
     BfmlalElement "0t0 01111 11 xx V:4 1111 x 0 V +V"
-        => self.granule().bfloat_multiply_add(self.halfword_element(), 30);
+        => self.granule().bfloat_multiply_add(self.element(H16), self.bit(30));
     Bfdot "0x1 01110 01 0 V 11111 1 V +V" => self.neon().bfloat_dot(self.m_lanes());
-    BfdotElement "0x0 01111 01 x V 1111 x 0 V +V" => self.neon().bfloat_dot(self.word_element());
+    BfdotElement "0x0 01111 01 x V 1111 x 0 V +V" => self.neon().bfloat_dot(self.element(S32));
     Bfmmla "011 01110 01 0 V 11101 1 V +V" => self.granule().bfloat_matrices();
     Bfcvt "000 11110 01 1 000110 10000 V =V"
         => self.sized(H16).scalar().each(|_| self.narrow_single(0));
@@ -36,12 +38,12 @@ routine_rows! { self, Bf16;
     SveFmlalIndexed "01100100 10 1 xx Z:3 01s0xt Z +Z" if Sve2
         => self.interleaved_multiply_add(self.narrow_element());
     SveBfmlal "01100100 11 1 Z 10000t Z +Z" if SveBf16
-        => self.bfloat_multiply_add(self.m_lanes(), 10);
+        => self.bfloat_multiply_add(self.m_lanes(), self.bit(10));
     SveBfmlalIndexed "01100100 11 1 xx Z:3 0100xt Z +Z" if SveBf16
-        => self.bfloat_multiply_add(self.sized(S32).narrow_element(), 10);
+        => self.bfloat_multiply_add(self.sized(S32).narrow_element(), self.bit(10));
     SveBfdot "01100100 01 1 Z 100000 Z +Z" if SveBf16 => self.bfloat_dot(self.m_lanes());
     SveBfdotIndexed "01100100 01 1 xx Z:3 010000 Z +Z" if SveBf16
-        => self.bfloat_dot(self.word_group());
+        => self.bfloat_dot(Factor::indexed(S32, indexed_element(self.word, S32)));
     SveBfmmla "01100100 01 1 Z 111001 Z +Z" if SveBf16 => self.bfloat_matrices();
     SveBfcvt "01100101 10 001010 101 ggg Z +Z" if SveBf16
         => self.merging(|index| self.narrow_single(index));
@@ -64,28 +66,9 @@ fn rounded_to_odd(compute: fn(&mut Fpu, u64, u64) -> u64, a: u64, b: u64) -> u64
 }
 
 impl Machine<'_> {
-    /// For an Advanced SIMD instruction that always has 128 bits.
-    pub(super) fn granule(&self) -> Self {
-        Self { bytes: super::GRANULE_BYTES, ..*self }
-    }
-
-    /// The lane that `H:L:M` names in an Advanced SIMD instruction.
-    fn halfword_element(&self) -> Factor {
-        const LM: Field = Field::bits(21, 20);
-        Factor {
-            slot: self.word.rm() % 16,
-            group: Some((H16, 4 * usize::from(self.bit(11)) + self.field(LM))),
-        }
-    }
-
-    fn word_element(&self) -> Factor {
-        let index = 2 * usize::from(self.bit(11)) + usize::from(self.bit(21));
-        Factor { slot: self.word.rm(), group: Some((S32, index)) }
-    }
-
-    fn word_group(&self) -> Factor {
-        let (slot, index) = crate::guest::lift::sve::indexed_element(self.word, S32);
-        Factor { slot, group: Some((S32, index.into())) }
+    /// The indexed element of an Advanced SIMD instruction.
+    fn element(&self, size: Size) -> Factor {
+        Factor::indexed(size, by_element(self.word, size))
     }
 
     /// The single-precision number that equals a half, after any flush. A signalling NaN stays one.
@@ -121,27 +104,29 @@ impl Machine<'_> {
         })
     }
 
-    fn half_multiply_add(&self, factor: Factor, subtracts: u32) -> Output {
-        let start = if self.bit(29) { self.sized(S32).count() } else { 0 };
+    fn half_multiply_add(&self, factor: Factor, subtracts: bool) -> Output {
+        const UPPER_HALF: Field = Field::bit(29);
+        let start = if self.has(UPPER_HALF) { self.sized(S32).count() } else { 0 };
         self.multiply_add_long(
             factor,
-            self.bit(subtracts),
+            subtracts,
             |index| start + index,
             |half| self.widen_half(half),
         )
     }
 
     fn interleaved_multiply_add(&self, factor: Factor) -> Output {
+        const SUBTRACTS: Field = Field::bit(13);
         self.multiply_add_long(
             factor,
-            self.bit(13),
+            self.has(SUBTRACTS),
             |index| 2 * index + self.top(),
             |half| self.widen_half(half),
         )
     }
 
-    fn bfloat_multiply_add(&self, factor: Factor, top: u32) -> Output {
-        let place = |index| 2 * index + usize::from(self.bit(top));
+    fn bfloat_multiply_add(&self, factor: Factor, is_top: bool) -> Output {
+        let place = |index| 2 * index + usize::from(is_top);
         self.multiply_add_long(factor, false, place, |bits| bits << BFLOAT_SHIFT)
     }
 

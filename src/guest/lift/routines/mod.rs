@@ -21,18 +21,20 @@ use super::{Lifted, Lifter, defined_if, table};
 use crate::guest::encoding::Instruction;
 use crate::guest::model::Feature;
 use crate::guest::scalable::{self, GRANULE_BYTES, Granules, MOST_GRANULES, PREDICATES};
-use crate::guest::state::CpuState;
 use crate::guest::word::{Field, Word, field};
 use crate::ir::lanes::Sign;
 use crate::ir::typed::{Int, op};
 use crate::ir::{Class, GuestReg, Shift, Size, Type};
-use crate::softfloat::{Fpcr, Fpu};
+use crate::softfloat::{Exceptions, Fpcr, Fpu};
 
 /// The routine that no row has, which finds the lanes that a first-fault load may read.
 const LIMIT_FAULTS: u32 = u32::MAX;
 
 /// The routine that gives a random number, or zero.
 pub(super) const RANDOM: u32 = u32::MAX - 1;
+
+/// A routine that sets the flags returns NZCV in the top four bits of its result.
+const FLAGS_SHIFT: u32 = u64::BITS - 4;
 
 /// What a routine may ask of the operating system.
 pub trait System {
@@ -66,6 +68,7 @@ pub(super) struct Machine<'a> {
     sign: Sign,
     /// The length of the operation. The rest of its result is zero.
     bytes: usize,
+    /// The X registers in the fields of Rn and Rd, if the row reads them.
     xn: u64,
     xd: u64,
     control: Fpcr,
@@ -73,7 +76,8 @@ pub(super) struct Machine<'a> {
     system: &'a dyn System,
 }
 
-/// Runs an `Execute` operation for translated code.
+/// Runs an `Execute` operation for translated code. `instruction` has the word, and above it the
+/// vector length in granules.
 pub fn execute(
     routine: u32,
     [xn, xd, instruction]: [u64; 3],
@@ -104,12 +108,12 @@ pub fn execute(
         Output::Vector(lanes) => (word.rd(), lanes, 0),
         Output::Predicate(slot, lanes, nzcv) => (slot, lanes, nzcv),
         Output::Int(bits) => return bits,
-        Output::Tested(bits, nzcv) => return u64::from(bits) | u64::from(nzcv) << 60,
+        Output::Tested(bits, nzcv) => return u64::from(bits) | u64::from(nzcv) << FLAGS_SHIFT,
     };
     for (granule, bits) in lanes[..length].iter().enumerate() {
         granules[scalable::granule_index(slot, granule)] = *bits;
     }
-    u64::from(nzcv) << 60
+    u64::from(nzcv) << FLAGS_SHIFT
 }
 
 impl Lifter<'_> {
@@ -135,9 +139,8 @@ impl Lifter<'_> {
             self.forget(PREDICATES + word.get(field::PD));
         }
         if effects.sets_flags {
-            let nzcv = self.modified(Type::I64, result, Shift::Lsr, 32);
-            let nzcv = self.masked(nzcv, CpuState::NZCV_BITS);
-            self.ir.apply(op::WriteFlags, Type::I32, nzcv);
+            let nzcv = self.modified(Type::I64, result, Shift::Lsr, FLAGS_SHIFT);
+            self.set_nzcv(nzcv);
         }
         Ok(())
     }
@@ -170,8 +173,13 @@ impl Machine<'_> {
     }
 
     /// Unsigned if this bit of the word is set, and otherwise signed.
-    fn unsigned_if(&self, bit: u32) -> Self {
-        Self { sign: if self.bit(bit) { Sign::Unsigned } else { Sign::Signed }, ..*self }
+    fn unsigned_by(&self, bit: Field) -> Self {
+        Self { sign: if self.has(bit) { Sign::Unsigned } else { Sign::Signed }, ..*self }
+    }
+
+    /// As [`Self::unsigned_by`], for a row, whose diagram shows the bit as `u`.
+    fn unsigned_if(&self, position: u32) -> Self {
+        self.unsigned_by(Field::bit(position))
     }
 
     /// For an Advanced SIMD instruction, whose length `Q` gives.
@@ -182,13 +190,23 @@ impl Machine<'_> {
         }
     }
 
+    /// For an Advanced SIMD instruction that always has 128 bits.
+    fn granule(&self) -> Self {
+        Self { bytes: GRANULE_BYTES, ..*self }
+    }
+
     /// For an instruction whose result is one lane.
     fn scalar(&self) -> Self {
         Self { bytes: self.lane.bytes() as usize, ..*self }
     }
 
+    fn has(&self, field: Field) -> bool {
+        self.word.has(field)
+    }
+
+    /// As [`Self::has`], for a row, whose diagram names the bit.
     fn bit(&self, position: u32) -> bool {
-        self.word.has(Field::bit(position))
+        self.has(Field::bit(position))
     }
 
     fn field(&self, field: Field) -> usize {
@@ -286,11 +304,15 @@ impl Machine<'_> {
         Output::Predicate(PREDICATES + self.word.get(field::PD), lanes, nzcv)
     }
 
+    fn raise(&self, exceptions: Exceptions) {
+        self.fpsr.set(self.fpsr.get() | exceptions.bits());
+    }
+
     /// Computes in the floating-point format of the lanes, and adds the exceptions to the FPSR.
     fn float(&self, compute: impl FnOnce(&mut Fpu) -> u64) -> i128 {
         let mut fpu = Fpu::new(self.lane.format(), self.control);
         let result = compute(&mut fpu);
-        self.fpsr.set(self.fpsr.get() | fpu.raised().bits());
+        self.raise(fpu.raised());
         result.into()
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{Machine, Output};
 use crate::guest::lift::routine_rows;
+use crate::guest::word::Field;
 use crate::guest::word::field::{PD, PG4, PM, PN};
 use crate::ir::Size;
 
@@ -16,9 +17,9 @@ routine_rows! { self, Sve;
 
     IncpVector "00100101 nn 10110d 1000000 pppp +Z" => self.add_true_count();
     QincpScalar "00100101 xx 1010du 10001x0 pppp +X"
-        => self.unsigned_if(16).add_to_scalar(self.true_step(17), self.bit(10));
+        => self.unsigned_if(16).add_to_scalar(self.true_step(self.bit(17)), self.bit(10));
     QincpVector "00100101 nn 1010du 1000000 pppp +Z"
-        => self.unsigned_if(16).add_to_lanes(self.true_step(17));
+        => self.unsigned_if(16).add_to_lanes(self.true_step(self.bit(17)));
 
     CmpeqWide "00100100 mm 0 Z 001 ggg Z x pppp" [SetsFlags]
         => self.compare_wide(|a, b| (a == b) != self.bit(4));
@@ -34,16 +35,19 @@ impl Machine<'_> {
         self.compare(|index| holds(self.n(index), self.wide(self.word.rm(), index)))
     }
 
-    /// Bit 4 turns "at least" into "greater", and bit 13 negates either.
+    /// "At least", "greater", or the negation of either.
     fn order_wide(&self) -> Output {
-        self.compare_wide(|a, b| (a >= b + i128::from(self.bit(4))) != self.bit(13))
+        const STRICT: Field = Field::bit(4);
+        const NEGATES: Field = Field::bit(13);
+        self.compare_wide(|a, b| (a >= b + i128::from(self.has(STRICT))) != self.has(NEGATES))
     }
 
     /// Sets the active bytes up to the first that is true in Pm, with or without it, but only if
     /// the last active byte of Pn is true.
     fn propagate_break(&self) -> Output {
+        const BEFORE: Field = Field::bit(4);
         let (bytes, is_before, mut is_open) =
-            (self.sized(Size::B8), self.bit(4), self.is_last_true());
+            (self.sized(Size::B8), self.has(BEFORE), self.is_last_true());
         let governs = |index| bytes.is_true(PG4, index);
         bytes.predicate(governs, |index| {
             let was_open = is_open;
@@ -78,14 +82,15 @@ impl Machine<'_> {
         self.predicate(governs, |index| Some(index) == next)
     }
 
-    /// The number of true lanes, negated if the bit at `decrements` is set.
-    fn true_step(&self, decrements: u32) -> i128 {
+    /// The number of true lanes, negated for a decrement.
+    fn true_step(&self, decrements: bool) -> i128 {
         let count = (0..self.count()).filter(|index| self.is_true(PN, *index)).count() as i128;
-        if self.bit(decrements) { -count } else { count }
+        if decrements { -count } else { count }
     }
 
     fn add_true_count(&self) -> Output {
-        let step = self.true_step(16);
+        const DECREMENTS: Field = Field::bit(16);
+        let step = self.true_step(self.has(DECREMENTS));
         self.each(|index| self.d(index) + step)
     }
 }

@@ -7,6 +7,7 @@ use super::integer::Factor;
 use super::{Machine, Output};
 use crate::guest::lift::routine_rows;
 use crate::guest::lift::sve::indexed_element;
+use crate::guest::word::Field;
 use crate::ir::{Size, eval};
 
 routine_rows! { self, Sve2;
@@ -36,11 +37,13 @@ fn carryless(a: i128, b: i128) -> i128 {
 impl Machine<'_> {
     /// 1 if the instruction uses the top lanes, and 0 if it uses the bottom ones.
     pub(super) fn top(&self) -> usize {
-        self.bit(10).into()
+        const TOP: Field = Field::bit(10);
+        self.has(TOP).into()
     }
 
     fn long(&self, compute: impl Fn(i128, i128) -> i128) -> Output {
-        let narrow = self.narrow().unsigned_if(11);
+        const UNSIGNED: Field = Field::bit(11);
+        let narrow = self.narrow().unsigned_by(UNSIGNED);
         self.combine(&narrow, self.m_lanes(), [self.top(); 2], |_, a, b| compute(a, b))
     }
 
@@ -73,23 +76,25 @@ impl Machine<'_> {
         })
     }
 
-    /// The indexed narrow lane of Zm. Bit 11 is the lowest of its index.
+    /// The indexed narrow lane of Zm.
     pub(super) fn narrow_element(&self) -> Factor {
+        const LOWEST_OF_INDEX: Field = Field::bit(11);
         let (slot, pair) = indexed_element(self.word, self.lane);
-        Factor {
-            slot,
-            group: Some((self.lane.halved(), 2 * usize::from(pair) + usize::from(self.bit(11)))),
-        }
+        Factor::indexed(self.lane.halved(), (slot, 2 * pair + u8::from(self.has(LOWEST_OF_INDEX))))
     }
 
     fn multiply_indexed(&self, accumulates: bool) -> Output {
-        let (narrow, sign) = (self.narrow().unsigned_if(12), if self.bit(13) { -1 } else { 1 });
+        const UNSIGNED: Field = Field::bit(12);
+        const SUBTRACTS: Field = Field::bit(13);
+        let (narrow, sign) =
+            (self.narrow().unsigned_by(UNSIGNED), if self.has(SUBTRACTS) { -1 } else { 1 });
         let compute = |sum, a, b| i128::from(accumulates) * sum + sign * a * b;
         self.combine(&narrow, self.narrow_element(), [self.top(); 2], compute)
     }
 
     fn doubling_indexed(&self) -> Output {
-        self.doubling(self.narrow_element(), [self.top(); 2], self.bit(12))
+        const SUBTRACTS: Field = Field::bit(12);
+        self.doubling(self.narrow_element(), [self.top(); 2], self.has(SUBTRACTS))
     }
 
     fn doubled_product_indexed(&self) -> Output {

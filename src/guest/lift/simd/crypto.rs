@@ -1,9 +1,8 @@
 //! The cryptographic AES and SHA classes.
 
 use super::shapes::{BYTES, WORDS};
-use crate::guest::lift::Computed;
 use crate::guest::lift::Mnemonic::{self, *};
-use crate::guest::lift::{Lifter, Undefined};
+use crate::guest::lift::{Computed, Lifter, Undefined};
 use crate::guest::word::Field;
 use crate::ir::Type;
 use crate::ir::lanes::{Cipher, Sha1Function, Sha256Part, Sign};

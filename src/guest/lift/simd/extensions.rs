@@ -1,7 +1,7 @@
 //! What ARMv8.2 to ARMv8.6 add to Advanced SIMD: complex numbers, mixed-sign dot products, matrix
 //! multiplications, SHA-512 and SHA-3. SVE has most of them too, and shares these lifters.
 
-use super::shapes::{BYTES, HALVES, WORDS};
+use super::shapes::{BYTES, HALVES, WORDS, by_element};
 use crate::guest::lift::{Computed, Lifter, encodings};
 use crate::guest::word::Field;
 use crate::ir::float::Negated;
@@ -9,8 +9,6 @@ use crate::ir::lanes::{Permutation, Sign};
 use crate::ir::typed::{Binary, Int, Vector, op};
 use crate::ir::{Modifier, Shift, Size, Type};
 
-const H: Field = Field::bit(11);
-const L: Field = Field::bit(21);
 const MIXED: [Sign; 2] = [Sign::Unsigned, Sign::Signed];
 
 encodings! { self, Sha3, [];
@@ -19,11 +17,10 @@ encodings! { self, Sha3, [];
     FcmlaHalf "0n1 01111 01 x V 0rr1 m 0 V +V" if Fcma => self.complex_multiply_element();
     FcmlaSingle "011 01111 10 0 V 0rr1 x 0 V +V" if Fcma => self.complex_multiply_element();
 
-    Usdot "0x0 01110 10 0 V 10011 1 V +V" if I8mm => self.mixed_dot(MIXED, None);
-    UsdotElement "0x0 01111 10 x V 1111 x 0 V +V" if I8mm
-        => self.mixed_dot(MIXED, Some(self.pair_index()));
+    Usdot "0x0 01110 10 0 V 10011 1 V +V" if I8mm => self.mixed_dot(MIXED, false);
+    UsdotElement "0x0 01111 10 x V 1111 x 0 V +V" if I8mm => self.mixed_dot(MIXED, true);
     SudotElement "0x0 01111 00 x V 1111 x 0 V +V" if I8mm
-        => self.mixed_dot([Sign::Signed, Sign::Unsigned], Some(self.pair_index()));
+        => self.mixed_dot([Sign::Signed, Sign::Unsigned], true);
     Mmla "01u 01110 10 0 V 10100 1 V +V" if I8mm => self.matrices([self.sign(); 2]);
     Usmmla "010 01110 10 0 V 10101 1 V +V" if I8mm => self.matrices(MIXED);
 
@@ -98,17 +95,17 @@ impl Lifter<'_> {
         Ok(self.ir.apply(op::FloatAdd, ty, (first, rotated)))
     }
 
-    /// `H:L`, the index of a group of 32 bits.
-    fn pair_index(&self) -> u8 {
-        (self.word.get(H) << 1 | self.word.get(L)) as u8
+    /// The indexed element of this size, in every lane.
+    fn repeated_element(&mut self, size: Size) -> Vector {
+        let (register, index) = by_element(self.word, size);
+        let whole = self.v(register);
+        self.ir.apply(op::BroadcastLane(index), BYTES.with_lane(size), whole)
     }
 
     fn complex_multiply_element(&mut self) -> Vector {
         const ROTATION: Field = Field::bits(14, 13);
-        let (lane, whole) = (self.lane_size(), self.vm());
-        let index = if lane == Size::H16 { self.pair_index() } else { self.word.get(H) as u8 };
-        let pair = self.ir.apply(op::BroadcastLane(index), BYTES.with_lane(lane.doubled()), whole);
-        let operands = [self.vn(), pair, self.vd()];
+        let lane = self.lane_size();
+        let operands = [self.vn(), self.repeated_element(lane.doubled()), self.vd()];
         self.complex_multiply_add(
             Type::vector(lane, self.vector_width()),
             operands,
@@ -137,10 +134,8 @@ impl Lifter<'_> {
         self.ir.apply(op::VectorSub, ty, operands)
     }
 
-    fn mixed_dot(&mut self, signs: [Sign; 2], index: Option<u8>) -> Vector {
-        let whole = self.vm();
-        let factor =
-            index.map_or(whole, |index| self.ir.apply(op::BroadcastLane(index), WORDS, whole));
+    fn mixed_dot(&mut self, signs: [Sign; 2], is_indexed: bool) -> Vector {
+        let factor = if is_indexed { self.repeated_element(Size::S32) } else { self.vm() };
         let operands = [self.vn(), factor, self.vd()];
         self.dot_product(Type::vector(Size::S32, self.vector_width()), signs, operands)
     }
@@ -266,7 +261,7 @@ impl Lifter<'_> {
         self.vector_of_halves(low, high)
     }
 
-    /// The majority of three is the third where two differ, and else either of those.
+    /// Where two of three words differ, the third is the majority. Elsewhere either of the two is.
     fn sha512_second_half(&mut self) -> Vector {
         const SIGMA0: [u32; 3] = [28, 34, 39];
         let [sums, [c, _], [a, b]] = self.sha512_operands();

@@ -1,7 +1,6 @@
 //! The modified immediate class.
 
-use crate::guest::lift::Computed;
-use crate::guest::lift::{Lifter, defined_if};
+use crate::guest::lift::{Computed, Lifter, defined_if};
 use crate::guest::model::Feature;
 use crate::guest::word::Field;
 use crate::ir::typed::op;

@@ -1,8 +1,7 @@
 //! The permute, extract and table lookup classes.
 
-use crate::guest::lift::Computed;
 use crate::guest::lift::Mnemonic::{self, *};
-use crate::guest::lift::{Lifter, Undefined, defined_if};
+use crate::guest::lift::{Computed, Lifter, Undefined, defined_if};
 use crate::guest::word::Field;
 use crate::ir::Size;
 use crate::ir::lanes::{Comparison, Permutation};

@@ -1,7 +1,7 @@
 //! The shapes that several classes share: arrangements, accumulation, widening and narrowing.
 
 use crate::guest::lift::{Lifter, Undefined, defined_if};
-use crate::guest::word::{Field, field};
+use crate::guest::word::{Field, Word, field};
 use crate::ir::lanes::{Half, Permutation, Saturation, Sign, splat};
 use crate::ir::typed::{Vector, op};
 use crate::ir::{Size, Type};
@@ -45,6 +45,39 @@ pub fn widened(narrow: Type) -> Arranged {
     let lane = narrow.lane().doubled();
     defined_if(lane < Size::Q128)
         .map(|()| Type::vector(lane, if narrow.is_scalar() { lane } else { Size::Q128 }))
+}
+
+/// The register and the index of the element that a by-element instruction names. A halfword's
+/// index takes the top bit of Rm.
+pub fn by_element(word: Word, size: Size) -> (u32, u8) {
+    const H: Field = Field::bit(11);
+    const LM: Field = Field::bits(21, 20);
+    const SHORT_RM: Field = Field::bits(19, 16);
+    let register = if size == Size::H16 { word.get(SHORT_RM) } else { word.rm() };
+    let halfword = word.get(H) << 2 | word.get(LM);
+    (register, (halfword >> (size.log2() - Size::H16.log2())) as u8)
+}
+
+/// A shift's `immh:immb` or `tsz:imm3`. Its leading one gives the size of the lanes, and the rest
+/// the amount.
+pub struct ShiftImmediate {
+    pub lane: Size,
+    pub left: u32,
+    pub right: u32,
+}
+
+impl ShiftImmediate {
+    pub fn new(immediate: u32) -> Self {
+        let lane = Size::from_log2((immediate / 8).ilog2());
+        Self { lane, left: immediate - lane.bits(), right: 2 * lane.bits() - immediate }
+    }
+
+    /// Of an Advanced SIMD instruction whose lanes have at least this size.
+    pub(in crate::guest::lift) fn at_least(word: Word, lane: Size) -> Result<Self, Undefined> {
+        const IMMH_IMMB: Field = Field::bits(22, 16);
+        let immediate = word.get(IMMH_IMMB);
+        defined_if(immediate >= lane.bits()).map(|()| Self::new(immediate))
+    }
 }
 
 impl Lifter<'_> {

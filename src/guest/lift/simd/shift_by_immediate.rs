@@ -1,25 +1,17 @@
 //! The shift by immediate class.
 
-use super::shapes::{Accumulate, short_lanes, vector_or_double, widened};
-use crate::guest::lift::Computed;
+use super::shapes::{Accumulate, ShiftImmediate, short_lanes, vector_or_double, widened};
 use crate::guest::lift::Mnemonic::{self, *};
-use crate::guest::lift::{Lifter, Undefined, defined_if};
-use crate::guest::word::Field;
+use crate::guest::lift::{Computed, Lifter, Undefined};
 use crate::ir::lanes::{Saturation, Sign};
 use crate::ir::typed::{Unary, Vector, op};
 use crate::ir::{Size, Type};
-
-/// `immh:immb`. Its leading one gives the size of the lanes, and the rest the amount.
-const IMMEDIATE: Field = Field::bits(22, 16);
 
 type ShiftRight = fn(Sign, u8) -> Unary<Vector>;
 
 impl Lifter<'_> {
     pub(super) fn shift_by_immediate(&mut self, mnemonic: Mnemonic) -> Computed {
-        let immediate = self.word.get(IMMEDIATE);
-        defined_if(immediate >= Size::B8.bits())?;
-        let lane = Size::from_log2((immediate / 8).ilog2());
-        let (left, right) = (immediate - lane.bits(), 2 * lane.bits() - immediate);
+        let ShiftImmediate { lane, left, right } = ShiftImmediate::at_least(self.word, Size::B8)?;
         let (ty, operand) = (self.arrangement(lane)?, self.vn());
         let (saturation, to_unsigned) = (self.saturation(), Saturation::SignedToUnsigned);
         Ok(match mnemonic {

@@ -1,9 +1,8 @@
 //! The three different class: long, wide and narrow operations.
 
 use super::shapes::{Accumulate, fixed_point, short_lanes, widened};
-use crate::guest::lift::Computed;
 use crate::guest::lift::Mnemonic::{self, *};
-use crate::guest::lift::{Lifter, Undefined};
+use crate::guest::lift::{Computed, Lifter, Undefined};
 use crate::guest::model::Feature;
 use crate::guest::word::field;
 use crate::ir::lanes::Sign;

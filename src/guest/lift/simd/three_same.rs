@@ -1,9 +1,8 @@
 //! The three same and three same extra classes.
 
 use super::shapes::{Accumulate, fixed_point, short_lanes, vector_of, vector_or_double};
-use crate::guest::lift::Computed;
 use crate::guest::lift::Mnemonic::{self, *};
-use crate::guest::lift::{Lifter, Undefined, defined_if};
+use crate::guest::lift::{Computed, Lifter, Undefined, defined_if};
 use crate::guest::model::Feature;
 use crate::guest::word::field;
 use crate::ir::lanes::{Comparison, Halving, Reduction};
@@ -37,24 +36,12 @@ impl Lifter<'_> {
                 let difference = ir.apply(op::AbsoluteDifference(sign), short_lanes(ty)?, operands);
                 self.accumulate(Accumulate::Add, ty, difference)
             }
-            CMEQ => ir.apply(op::VectorCompare(Comparison::Equal), vector_or_double(ty)?, operands),
-            CMGT => {
-                ir.apply(op::VectorCompare(Comparison::Greater), vector_or_double(ty)?, operands)
-            }
-            CMGE => ir.apply(
-                op::VectorCompare(Comparison::GreaterOrEqual),
-                vector_or_double(ty)?,
-                operands,
-            ),
-            CMHI => {
-                ir.apply(op::VectorCompare(Comparison::Higher), vector_or_double(ty)?, operands)
-            }
-            CMHS => ir.apply(
-                op::VectorCompare(Comparison::HigherOrSame),
-                vector_or_double(ty)?,
-                operands,
-            ),
-            CMTST => ir.apply(op::VectorCompare(Comparison::Test), vector_or_double(ty)?, operands),
+            CMEQ => self.compare(Comparison::Equal, ty, operands)?,
+            CMGT => self.compare(Comparison::Greater, ty, operands)?,
+            CMGE => self.compare(Comparison::GreaterOrEqual, ty, operands)?,
+            CMHI => self.compare(Comparison::Higher, ty, operands)?,
+            CMHS => self.compare(Comparison::HigherOrSame, ty, operands)?,
+            CMTST => self.compare(Comparison::Test, ty, operands)?,
             SSHL | USHL => {
                 ir.apply(op::VectorShiftBy(sign, false), vector_or_double(ty)?, operands)
             }
@@ -71,6 +58,15 @@ impl Lifter<'_> {
             PMUL => ir.apply(op::PolynomialMul, vector_of(&[Size::B8], ty)?, operands),
             _ => self.multiply(mnemonic, ty, first, second)?,
         })
+    }
+
+    pub(super) fn compare(
+        &mut self,
+        how: Comparison,
+        ty: Type,
+        pair: (Vector, Vector),
+    ) -> Computed {
+        Ok(self.ir.apply(op::VectorCompare(how), vector_or_double(ty)?, pair))
     }
 
     pub(super) fn three_same_extra(&mut self, mnemonic: Mnemonic) -> Computed {

@@ -1,9 +1,8 @@
 //! The two-register miscellaneous and across lanes classes.
 
 use super::shapes::{Accumulate, HALVES, short_lanes, vector_of, vector_or_double, widened};
-use crate::guest::lift::Computed;
 use crate::guest::lift::Mnemonic::{self, *};
-use crate::guest::lift::{Lifter, Undefined, defined_if};
+use crate::guest::lift::{Computed, Lifter, Undefined, defined_if};
 use crate::ir::lanes::{BitCount, Comparison, Reduction, Saturation, Sign};
 use crate::ir::typed::{Vector, op};
 use crate::ir::{Size, Type};
@@ -31,31 +30,11 @@ impl Lifter<'_> {
             NEG => ir.apply(op::VectorSub, vector_or_double(ty)?, (zero, operand)),
             SQABS => ir.apply(op::SaturatingAbs, ty, operand),
             SQNEG => ir.apply(op::SaturatingSub(Sign::Signed), ty, (zero, operand)),
-            CMEQ => ir.apply(
-                op::VectorCompare(Comparison::Equal),
-                vector_or_double(ty)?,
-                (operand, zero),
-            ),
-            CMGT => ir.apply(
-                op::VectorCompare(Comparison::Greater),
-                vector_or_double(ty)?,
-                (operand, zero),
-            ),
-            CMGE => ir.apply(
-                op::VectorCompare(Comparison::GreaterOrEqual),
-                vector_or_double(ty)?,
-                (operand, zero),
-            ),
-            CMLT => ir.apply(
-                op::VectorCompare(Comparison::Greater),
-                vector_or_double(ty)?,
-                (zero, operand),
-            ),
-            CMLE => ir.apply(
-                op::VectorCompare(Comparison::GreaterOrEqual),
-                vector_or_double(ty)?,
-                (zero, operand),
-            ),
+            CMEQ => self.compare(Comparison::Equal, ty, (operand, zero))?,
+            CMGT => self.compare(Comparison::Greater, ty, (operand, zero))?,
+            CMGE => self.compare(Comparison::GreaterOrEqual, ty, (operand, zero))?,
+            CMLT => self.compare(Comparison::Greater, ty, (zero, operand))?,
+            CMLE => self.compare(Comparison::GreaterOrEqual, ty, (zero, operand))?,
             SUQADD | USQADD => self.saturating_accumulate(ty, operand),
             SADDLP | UADDLP | SADALP | UADALP => {
                 let wide = short_lanes(ty)?.with_lane(ty.lane().doubled());

@@ -146,11 +146,13 @@ impl Lifter<'_> {
     }
 
     fn fused(&mut self, sources: [Source; 3]) {
-        self.fused_lanes(Field::bits(14, 13), Quiet(0), sources);
+        const NEGATED: Field = Field::bits(14, 13);
+        self.fused_lanes(NEGATED, Quiet(0), sources);
     }
 
     fn fused_by_element(&mut self) {
-        self.fused_lanes(Field::bit(10), Whole, [N, Indexed(self.lane_size().max(Size::H16)), D]);
+        const SUBTRACTS: Field = Field::bit(10);
+        self.fused_lanes(SUBTRACTS, Whole, [N, Indexed(self.lane_size().max(Size::H16)), D]);
     }
 
     fn float_by_index(&mut self) {
@@ -184,7 +186,8 @@ impl Lifter<'_> {
 
     /// An active lane needs its inactive neighbour's operands, so these are rotated first.
     fn complex_sums(&mut self) {
-        let (lane, rotation) = (self.lane_size(), 2 * self.word.get(Field::bit(16)) + 1);
+        const ROTATION: Field = Field::bit(16);
+        let (lane, rotation) = (self.lane_size(), 2 * self.word.get(ROTATION) + 1);
         self.assign(self.word.rd(), |this, granule| {
             let (ty, active) = (granule_type(lane), this.active(field::PG, granule, lane));
             let [old, other] = [D, N].map(|source| this.source(source, granule, lane));
@@ -196,7 +199,8 @@ impl Lifter<'_> {
     }
 
     fn complex_products(&mut self) {
-        let (lane, rotation) = (self.lane_size(), self.word.get(Field::bits(14, 13)));
+        const ROTATION: Field = Field::bits(14, 13);
+        let (lane, rotation) = (self.lane_size(), self.word.get(ROTATION));
         self.assign(self.word.rd(), |this, granule| {
             let (ty, active) = (granule_type(lane), this.active(field::PG, granule, lane));
             let [first, second, old] = [N, M, D].map(|source| this.source(source, granule, lane));
@@ -209,7 +213,8 @@ impl Lifter<'_> {
     }
 
     fn complex_by_index(&mut self) {
-        let (pair, rotation) = (self.lane_size(), self.word.get(Field::bits(11, 10)));
+        const ROTATION: Field = Field::bits(11, 10);
+        let (pair, rotation) = (self.lane_size(), self.word.get(ROTATION));
         let compute = |this: &mut Self, ty, all| this.complex_multiply_add(ty, all, rotation);
         self.lanewise(pair.halved(), Whole, [N, Indexed(pair), D], &compute);
     }
@@ -272,10 +277,12 @@ impl Lifter<'_> {
     }
 
     fn float_order(&mut self, sources: [Source; 2], by_magnitude: bool) {
-        // The forms that compare zero with a register have the strict one first.
+        const FACGT: Field = Field::bit(13);
+        // Picks `fcmgt` over `fcmge`, but `fcmle` over `fcmlt`, whose first source is the zero.
+        const VARIANT: Field = Field::bit(4);
         let is_strict = match by_magnitude {
-            true => self.word.has(Field::bit(13)),
-            false => self.word.has(Field::bit(4)) != matches!(sources[0], Splat(_)),
+            true => self.word.has(FACGT),
+            false => self.word.has(VARIANT) != matches!(sources[0], Splat(_)),
         };
         let relation = if is_strict { Relation::Greater } else { Relation::GreaterOrEqual };
         self.float_predicate(sources, &|this, ty, operands| {

@@ -22,6 +22,7 @@ pub(super) mod widening;
 
 use super::Lifter;
 use super::simd::shapes::BYTES;
+pub(super) use super::simd::shapes::ShiftImmediate;
 use crate::guest::scalable::{self, MOST_GRANULES, PREDICATES};
 use crate::guest::word::{Field, Word, field};
 use crate::ir::typed::{Vector, op};
@@ -33,7 +34,7 @@ type Pieces = [Vector; MOST_GRANULES];
 /// An operand of a lanewise operation.
 #[derive(Clone, Copy)]
 enum Source {
-    /// The register in bits 4 to 0. The next two are those in bits 9 to 5, and 20 to 16.
+    /// The registers in the fields of Rd, Rn and Rm, whatever the manual calls them there.
     D,
     N,
     M,
@@ -55,13 +56,6 @@ enum Predication {
     Quiet(u64),
 }
 
-/// A shift's `tsz:imm3`, whose leading one gives the size of the lanes.
-pub(super) struct ShiftImmediate {
-    pub lane: Size,
-    pub left: u32,
-    pub right: u32,
-}
-
 impl ShiftImmediate {
     pub fn predicated(word: Word) -> Self {
         Self::new(word.get(field::SIZE) << 5 | word.rn())
@@ -69,11 +63,6 @@ impl ShiftImmediate {
 
     pub fn unpredicated(word: Word) -> Self {
         Self::new(word.get(field::SIZE) << 5 | word.rm())
-    }
-
-    fn new(immediate: u32) -> Self {
-        let lane = Size::from_log2((immediate / 8).ilog2());
-        Self { lane, left: immediate - lane.bits(), right: 2 * lane.bits() - immediate }
     }
 }
 

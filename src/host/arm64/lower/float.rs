@@ -7,14 +7,12 @@ use crate::host::arm64::Features;
 use crate::host::arm64::assembler::{Test, emit};
 use crate::host::arm64::registers::{FPSR, Gpr, NZCV, SCRATCH, VECTOR_SCRATCH, Vreg, at};
 use crate::host::arm64::word::{Word, word};
+use crate::ir::eval::NZCV_SHIFT;
 use crate::ir::float::{Conversion, Extremum, Inverse, Negated, Relation};
 use crate::ir::lanes::Sign;
 use crate::ir::{Class, Condition, Op, Opcode, Size, Type};
 use crate::regalloc::Location;
 use crate::softfloat::Rounding;
-
-/// Where `mrs` has NZCV.
-const NZCV_SHIFT: u32 = 28;
 
 /// An operation's vector instruction, for two single-precision lanes, and its scalar one. The
 /// second is `None` if [`Word::scalar`] makes it from the first.

@@ -40,35 +40,23 @@ impl Emitter<'_> {
         let is_used_once =
             |part: &Placed| rest.iter().filter(|op| op.args.contains(&part.op.result)).count() == 1;
         let (second, size) = (following[0]?, first.op.ty.width());
+        // Whether a field at bit 0 and this shift of it can be one instruction.
+        let joins = |field: BitField, modifier: Modifier, shift: Shift| {
+            let fits = u32::from(field.width + modifier.amount) <= size.bits();
+            field.lsb == 0 && modifier.shift == shift && fits && is_used_once(first)
+        };
         let word = match (first.op.opcode, second.op.opcode) {
-            (Opcode::ExtractUnsigned | Opcode::ExtractSigned, Opcode::Modify)
-                if first.feeds(&second, 0) =>
-            {
-                let (BitField { lsb, width }, Modifier { shift, amount }) =
-                    (first.op.detail(), second.op.modifier());
-                if lsb != 0
-                    || shift != Shift::Lsl
-                    || u32::from(width + amount) > size.bits()
-                    || !is_used_once(first)
-                {
-                    return None;
-                }
+            (Opcode::ExtractUnsigned | Opcode::ExtractSigned, Opcode::Modify) => {
+                let (field, modifier): (BitField, _) = (first.op.detail(), second.op.modifier());
+                (first.feeds(&second, 0) && joins(field, modifier, Shift::Lsl)).then_some(())?;
                 let word = extending(first.op.opcode == Opcode::ExtractSigned);
-                field_up(word, size, amount.into(), width.into())
+                field_up(word, size, modifier.amount.into(), field.width.into())
             }
-            (Opcode::Modify, Opcode::Insert)
-                if first.feeds(&second, 1) && second.args[0] == second.result =>
-            {
-                let (Modifier { shift, amount }, BitField { lsb, width }) =
-                    (first.op.modifier(), second.op.detail());
-                if lsb != 0
-                    || shift != Shift::Lsr
-                    || u32::from(width + amount) > size.bits()
-                    || !is_used_once(first)
-                {
-                    return None;
-                }
-                field_down(word!(bfm w0, w0, 0, 0), size, amount.into(), width.into())
+            (Opcode::Modify, Opcode::Insert) if second.args[0] == second.result => {
+                let (modifier, field): (_, BitField) = (first.op.modifier(), second.op.detail());
+                (first.feeds(&second, 1) && joins(field, modifier, Shift::Lsr)).then_some(())?;
+                let word = word!(bfm w0, w0, 0, 0);
+                field_down(word, size, modifier.amount.into(), field.width.into())
             }
             (Opcode::Modify, Opcode::Modify) => {
                 let product = following[1]

@@ -8,6 +8,7 @@ use crate::host::x64::encode::integer::*;
 use crate::host::x64::encode::{Mem, Rm};
 use crate::host::x64::flags_word::{CF, EQUAL, LESS, PF, UNORDERED, ZF};
 use crate::host::x64::registers::{CALLER_SAVED, SCRATCH, context_field, in_context};
+use crate::ir::eval::NZCV_SHIFT;
 use crate::ir::{Class, Effects, Opcode, Size};
 use crate::regalloc::{Constraints, Location, Operands};
 
@@ -79,7 +80,7 @@ impl Emitter<'_> {
     /// Sets EFLAGS as `ucomisd` would have, from the NZCV of a compare. The four possible values of
     /// NZCV differ modulo 8, so they index a table of bytes in one word.
     fn write_float_flags(&mut self, word: Mem) {
-        const NZCV_TIMES_EIGHT: u8 = 28 - 3;
+        const NZCV_TIMES_EIGHT: u8 = (NZCV_SHIFT - u8::BITS.ilog2()) as u8;
         let outcomes = [(LESS, CF), (EQUAL, ZF), (UNORDERED, ZF | PF | CF)];
         let table = self.asm.literal(
             outcomes.iter().map(|(nzcv, eflags)| u128::from(*eflags) << (nzcv % 8 * 8)).sum(),

@@ -7,11 +7,9 @@ use crate::host::x64::encode::integer::*;
 use crate::host::x64::encode::{Gpr, Mem, Rm};
 use crate::host::x64::flags_word::{CARRY, HOME_BITS, home_form};
 use crate::host::x64::registers::{SCRATCH, context_field};
+use crate::ir::eval::NZCV_SHIFT;
 use crate::ir::{Alternative, Condition, Effects, FlagsForm, Modifier, Op, Opcode, Size};
 use crate::regalloc::{Constraints, Location, Operands};
-
-/// Where NZCV is in the word that `mrs` reads.
-const NZCV_SHIFT: u8 = 28;
 
 pub fn needs(op: &Op) -> Needs {
     use Opcode::*;
@@ -54,7 +52,7 @@ impl Emitter<'_> {
                 self.pack_flags(op.flags_form());
                 self.asm.bmi(PEXT, Size::S32, result, bits, SCRATCH);
                 self.asm.alu_imm(Alu::Xor, Size::S32, result, CARRY.into());
-                self.asm.unary_imm8(SHL, Size::S32, result, NZCV_SHIFT);
+                self.asm.unary_imm8(SHL, Size::S32, result, NZCV_SHIFT as u8);
             }
             WriteFlags => {
                 let word = self.rm(first);
@@ -76,7 +74,7 @@ impl Emitter<'_> {
     /// Sets EFLAGS, in `FlagsForm::Subtract`, from a word as `msr` takes it.
     pub(super) fn write_flags(&mut self, word: Rm) {
         let bits = self.asm.literal(HOME_BITS.into());
-        self.asm.rorx(Size::S32, SCRATCH, word, NZCV_SHIFT);
+        self.asm.rorx(Size::S32, SCRATCH, word, NZCV_SHIFT as u8);
         self.asm.alu_imm(Alu::Xor, Size::S32, SCRATCH, CARRY.into());
         self.asm.bmi(PDEP, Size::S32, SCRATCH, bits, SCRATCH);
         self.unpack_flags();
