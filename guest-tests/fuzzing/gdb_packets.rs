@@ -60,6 +60,7 @@ fn converse(client: &mut Client, random: &mut Rng, counts: &mut Counts) -> io::R
         assert_eq!(client.ask(packet, "")?, "OK");
     }
     assert_eq!(client.ask("g", "")?, registers);
+    assert_eq!(client.ask("vCont;c:3", "")?, "E01", "there is no such thread");
     for _ in 0..20 {
         let order = mutate(random.choice(ORDERS).unwrap(), random);
         counts.add("orders", 1);
@@ -81,6 +82,9 @@ fn damaged_packets_are_answered_or_refused() {
         let stream = wait_for("dbt to listen", || UnixStream::connect(&socket).ok());
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         let talk = converse(&mut Client(BufReader::new(stream)), &mut random, &mut counts);
+        let is_waiting =
+            talk.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+        assert!(!is_waiting, "seed {seed}: no answer");
         let outcome = running.finish();
         assert!(
             talk.is_ok() && !is_dbts_fault(&outcome.stderr),

@@ -162,6 +162,11 @@ impl Inferior {
         self.threads.values_mut().for_each(|thread| thread.order = order);
     }
 
+    /// Whether any thread would run. If none did, none would notice gdb's next packet or Ctrl-C.
+    pub fn is_named_by(&self, pid: i32, actions: &[Action]) -> bool {
+        self.tids().any(|tid| actions.iter().any(|action| action.threads.contains(pid, tid)))
+    }
+
     /// Each thread takes the first action that names it, and is held if none does.
     pub fn give_orders(&mut self, pid: i32, actions: &[Action]) {
         let action = |tid| actions.iter().find(|action| action.threads.contains(pid, tid));

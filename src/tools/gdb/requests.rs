@@ -102,7 +102,7 @@ impl<'a> Conversation<'a> {
             "vCont" => {
                 let actions =
                     arguments.split(';').map(Action::parse).collect::<Option<Vec<_>>>()?;
-                Some(self.resume(packet, &actions))
+                self.resume(packet, &actions)
             }
             "D" | "vKill" if names_child => {
                 let child = self.child.take()?;
@@ -121,22 +121,24 @@ impl<'a> Conversation<'a> {
             _ if packet.starts_with(['c', 'C', 's', 'S']) => {
                 let threads = Threads { pid: None, tid: self.stepped.tid.or(Some(self.tid)) };
                 let own = Action { threads, ..Action::parse(packet)? };
-                Some(self.resume(packet, &[own, Action::parse("c")?]))
+                self.resume(packet, &[own, Action::parse("c")?])
             }
             _ => self.reply(packet).map(Outcome::Reply),
         }
     }
 
     /// Only one process can go on with gdb. It is the parent, unless gdb has no orders for that.
-    fn resume(&mut self, packet: &str, actions: &[Action]) -> Outcome {
+    fn resume(&mut self, packet: &str, actions: &[Action]) -> Option<Outcome> {
         let is_childs =
             self.is_detached || actions.iter().all(|action| self.is_child(action.threads));
         if let Some(mut child) = self.child.take_if(|_| is_childs) {
             child.keep(packet);
-            return Outcome::Follow(child);
+            return Some(Outcome::Follow(child));
         }
-        self.inferior.give_orders(self.pid, actions);
-        Outcome::Resume
+        self.inferior.is_named_by(self.pid, actions).then(|| {
+            self.inferior.give_orders(self.pid, actions);
+            Outcome::Resume
+        })
     }
 
     /// An empty reply says that the packet is not known.
