@@ -17,6 +17,7 @@ mod gdb;
 mod hosts;
 mod installing;
 mod instructions;
+mod limits;
 mod linux;
 mod looking_inside;
 mod module_order;

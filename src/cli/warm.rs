@@ -170,12 +170,11 @@ fn search(path: &Path, found: &mut Vec<Found>) -> io::Result<()> {
     } else if metadata.is_file() {
         found.extend(with_code(path.into())?);
     }
-    let complaint = if metadata.is_dir() { "holds no" } else { "is not an" };
-    if found.len() > before {
-        Ok(())
-    } else {
-        Err(io::Error::other(format!("{complaint} AArch64 program or library")))
-    }
+    let complaint = match metadata.is_dir() {
+        true => "holds no AArch64 program or library",
+        false => "is not an AArch64 program or library, or has 512 MiB of code or more",
+    };
+    if found.len() > before { Ok(()) } else { Err(io::Error::other(complaint)) }
 }
 
 /// Follows no link, since one in a sysroot may lead out of it. It passes over what the user cannot

@@ -117,7 +117,7 @@ impl Store {
     /// The guest is about to unmap or change an image, whose counts have been saved.
     pub fn retire(&mut self, image: &mut Image) {
         self.release(image);
-        let is_ordered = self.orders.iter().any(|order| order.known.name == image.known.name);
+        let is_ordered = self.orders.contains_key(&image.known.name);
         if let Some(occasion) = self.occasion(Ending::Exit).filter(|_| !is_ordered)
             && image.losses.all > 0
             && let Some(home) = self.home()
@@ -125,7 +125,7 @@ impl Store {
             && let Some(order) = self.settle(&home, image, run)
             && let Ok(text) = sys::copy_guest(&image.known.range)
         {
-            self.orders.push(Order { text: Some(text), ..order });
+            self.orders.insert(image.known.name, Order { text: Some(text), ..order });
         }
     }
 
@@ -146,7 +146,7 @@ impl Store {
         };
         let images: Vec<_> = images.into_iter().filter(has_account_moved).collect();
         let home = (!images.is_empty() || !self.orders.is_empty()).then(|| self.home())??;
-        let mut orders = std::mem::take(&mut self.orders);
+        let mut orders = Vec::from_iter(std::mem::take(&mut self.orders).into_values());
         orders.extend(images.into_iter().filter_map(|image| self.settle(&home, image, run)));
         let location = self.places().home.as_ref().filter(|_| !orders.is_empty())?;
         let most_bytes = location.most_bytes(self.settings.most_bytes);

@@ -37,6 +37,7 @@ mod warm;
 mod work;
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -116,7 +117,7 @@ pub struct Store {
     /// How much more code may be mapped, once that is known.
     room: Option<u64>,
     /// The builds that are due for images which have been unmapped.
-    orders: Vec<Order>,
+    orders: BTreeMap<Name, Order>,
 }
 
 impl Store {
@@ -139,7 +140,7 @@ impl Store {
             needs: Guarantees::empty(),
             copies_code: false,
             room: None,
-            orders: Vec::new(),
+            orders: BTreeMap::new(),
         }
     }
 

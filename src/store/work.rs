@@ -29,6 +29,9 @@ const CODE_BYTES_PER_PROFILE_BYTE: u64 = 7;
 /// More threads than this save less time than it takes to start them.
 const MOST_THREADS: usize = 8;
 
+/// What a builder needs besides its drafts: a pipe to its run, or a file and a listing of the store.
+const SPARE_DESCRIPTORS: usize = 2;
+
 pub struct Work {
     home: Home,
     jobs: Vec<(Order, Draft)>,
@@ -59,7 +62,10 @@ impl Work {
             account.begin_build();
             account.write(&home.notes, name).ok().map(|()| (order, draft))
         };
+        // Each job holds a descriptor. Those that find none are left to later runs.
+        let spare = [(); SPARE_DESCRIPTORS].map(|()| home.folder.as_fd().try_clone_to_owned());
         let jobs: Vec<_> = orders.into_iter().filter_map(begin).collect();
+        drop(spare);
         let options = options.clone();
         (!jobs.is_empty()).then_some(Self { home, jobs, options, occasion, most_bytes })
     }

@@ -30,6 +30,9 @@ const COPIED: u8 = 3;
 /// Nodes are reused but never freed, so a signal handler can walk the list with no lock.
 static NODES: AtomicPtr<Node> = AtomicPtr::new(ptr::null_mut());
 
+/// How many nodes are vacant. It saves a program with thousands of libraries a search for each.
+static VACANCIES: AtomicUsize = AtomicUsize::new(0);
+
 #[derive(Default)]
 struct Node {
     state: AtomicU8,
@@ -50,7 +53,9 @@ impl Node {
     }
 
     fn claim() -> &'static Self {
-        Self::all().find(|node| node.shift(VACANT, BUSY)).unwrap_or_else(|| {
+        let vacancy = VACANCIES.fetch_update(AcqRel, Acquire, |count| count.checked_sub(1)).ok();
+        let vacant = vacancy.and_then(|_| Self::all().find(|node| node.shift(VACANT, BUSY)));
+        vacant.unwrap_or_else(|| {
             let node: &Self = Box::leak(Box::new(Self { state: BUSY.into(), ..Self::default() }));
             let _ = NODES.fetch_update(AcqRel, Acquire, |first| {
                 node.next.store(first, Relaxed);
@@ -87,6 +92,7 @@ impl Drop for Lease {
         while !self.0.shift(LEASED, VACANT) && !self.0.shift(COPIED, VACANT) {
             std::thread::yield_now();
         }
+        VACANCIES.fetch_add(1, Release);
     }
 }
 
