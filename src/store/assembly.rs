@@ -6,6 +6,8 @@
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
+
 use rustc_hash::FxHashSet;
 use xxhash_rust::xxh3::xxh3_128;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
@@ -43,6 +45,34 @@ fn rows<T: FromBytes>(table: &[u8]) -> Vec<T> {
     table.chunks_exact(size_of::<T>()).filter_map(|row| T::read_from_bytes(row).ok()).collect()
 }
 
+/// Whether the tables are as a builder relies on: regions in order and within the file's code and
+/// its safepoints, and each link within a region that also has its stub.
+fn is_coherent(
+    records: &[Record],
+    links: &[LinkRow],
+    [code, safepoints]: [Range<usize>; 2],
+) -> bool {
+    let span = |start: u32, bytes: u32| start as usize..start as usize + bytes as usize;
+    let holds = |outer: &Range<usize>, inner: Range<usize>| {
+        outer.start <= inner.start && inner.end <= outer.end
+    };
+    let mut rest = code;
+    let is_next = |record: &Record| {
+        let own = span(record.code, record.code_bytes);
+        let is_inside = holds(&rest, own.clone());
+        rest.start = own.end;
+        is_inside && holds(&safepoints, span(record.safepoints, record.safepoint_bytes))
+    };
+    let is_within_a_region = |link: &LinkRow| {
+        let before = &records[..records.partition_point(|record| record.code <= link.field)];
+        before.last().is_some_and(|owner| {
+            let own = span(owner.code, owner.code_bytes);
+            holds(&own, span(link.field, u32::BITS / 8)) && own.contains(&(link.stub as usize))
+        })
+    };
+    records.iter().all(is_next) && links.iter().all(is_within_a_region)
+}
+
 impl Assembly {
     pub fn new(header: Header, cpu: Answers) -> Self {
         let (code, own) = (vec![0; size_of::<Header>()], Binding { cpu, profile_bytes: 0 });
@@ -56,8 +86,13 @@ impl Assembly {
         let tables = header.tables();
         let safepoints = file.get(tables.provenances.end..)?.to_vec();
         let mut records: Vec<Record> = rows(&file[tables.records]);
-        records.iter_mut().for_each(|record| record.safepoints -= tables.provenances.end as u32);
+        let first_safepoint = tables.provenances.end;
         let (links, provenances) = (rows(&file[tables.links]), rows(&file[tables.provenances]));
+        let places = [size_of::<Header>()..header.records as usize, first_safepoint..file.len()];
+        if !is_coherent(&records, &links, places) {
+            return None;
+        }
+        records.iter_mut().for_each(|record| record.safepoints -= first_safepoint as u32);
         let end = |last: &Record| (last.code + last.code_bytes) as usize;
         file.truncate(records.last().map_or(size_of::<Header>(), end));
 

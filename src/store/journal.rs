@@ -21,6 +21,10 @@ const LENGTH_SHIFT: u32 = 3;
 const LENGTH_MASK: u8 = 0b111;
 /// The offset of the row that only carries the guarantees. No instruction has it.
 const NOWHERE: u32 = u32::MAX;
+/// A record that was cut short claims the bytes after it, which are then hashed again. A file full
+/// of such heads would take quadratic time, so a reader hashes at most this many times its size.
+const MOST_HASHINGS: usize = 64;
+
 /// About how much of a profile one block takes up, with its branch.
 pub const BYTES_PER_BLOCK: u64 = 18;
 
@@ -117,8 +121,9 @@ pub fn decode(mut bytes: &[u8]) -> Journal {
     // The first bytes of a record can happen to complete the one before, which was cut short. So
     // the search for the next record starts inside the last good one.
     let mut latest_record = None;
+    let mut allowance = MOST_HASHINGS * bytes.len();
     while !bytes.is_empty() {
-        if let Some((run, rest)) = decode_record(bytes) {
+        if let Some((run, rest)) = decode_record(bytes, &mut allowance) {
             journal.runs.push(run);
             (latest_record, bytes) = (Some(bytes), rest);
         } else {
@@ -129,11 +134,14 @@ pub fn decode(mut bytes: &[u8]) -> Journal {
     journal
 }
 
-fn decode_record(bytes: &[u8]) -> Option<(Counts, &[u8])> {
+/// `allowance` is how many more bytes may be hashed.
+fn decode_record<'a>(bytes: &'a [u8], allowance: &mut usize) -> Option<(Counts, &'a [u8])> {
     let (frame, rest) = Frame::ref_from_prefix(bytes).ok()?;
     let (body, rest) = rest.split_at_checked(frame.body_bytes.get() as usize)?;
     let is_known = (FIRST_VERSION..=VERSION).contains(&frame.version.get());
-    if frame.magic != MAGIC || !is_known || frame.checksum != xxh3_64(body) {
+    let has_head = frame.magic == MAGIC && is_known;
+    *allowance = allowance.checked_sub(body.len()).filter(|_| has_head)?;
+    if frame.checksum != xxh3_64(body) {
         return None;
     }
     let (counts, body) = Lengths::ref_from_prefix(body).ok()?;

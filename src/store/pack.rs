@@ -108,7 +108,11 @@ impl Pack {
         let slots =
             table.chunks(size_of::<Slot>()).filter_map(|row| Slot::read_from_bytes(row).ok());
         let mut members: Vec<_> = slots.filter_map(|slot| slot.member(self.table)).collect();
-        members.sort_by_key(|(_, place)| place.start);
+        members.sort_by_key(|(_, place)| (place.start, place.end));
+        // Files that shared their bytes could make an import far larger than its source.
+        if members.windows(2).any(|pair| pair[0].1.end > pair[1].1.start) {
+            return Err(io::Error::new(ErrorKind::InvalidData, "its table of files is damaged"));
+        }
         Ok(members)
     }
 }

@@ -1,8 +1,7 @@
-//! The store's files under random damage, and profiles that no run would write. No code is run.
+//! The store's formats and builds. No code is run.
 
-use std::fs;
+mod fuzzing;
 
-use fastrand::Rng;
 use tempfile::TempDir;
 
 use super::account::Occasion;
@@ -10,7 +9,6 @@ use super::profile::ImageProfile;
 use super::text::Contents;
 use super::*;
 use crate::address::GuestAddr;
-use crate::fuzz;
 use crate::guest::model::CpuModel;
 use crate::ir::Mode;
 use crate::regalloc::Policy;
@@ -29,34 +27,6 @@ fn profile(blocks: &[(u32, u32, bool)], branches: &[(u32, [u32; 2])]) -> Counts 
         .map(|&(offset, runs, is_root)| (place(offset), Block { runs, is_root }))
         .collect();
     Counts { blocks, branches: branches.into(), ..Counts::default() }
-}
-
-fn random_profile(rng: &mut Rng) -> Counts {
-    let offset = |rng: &mut Rng| {
-        if rng.u8(..16) == 0 { rng.u32(..) } else { rng.u32(..TEXT.len() as u32) & !3 }
-    };
-    let count = |rng: &mut Rng| [0, 1, rng.u32(..2000), u32::MAX][rng.usize(..4)];
-    let mut profile = Counts::default();
-    for _ in 0..rng.usize(..200) {
-        let mode = Mode::from_bits(if rng.u8(..8) == 0 { rng.u8(..) } else { 0 });
-        let block = Block { runs: count(rng), is_root: rng.u8(..8) == 0 };
-        profile.blocks.push((Place { offset: offset(rng), mode }, block));
-        profile.branches.push((offset(rng), [count(rng), count(rng)]));
-        let distance = offset(rng).wrapping_sub(offset(rng)).cast_signed();
-        let favourite = Favourite { distance, hits: count(rng), runs: count(rng) };
-        profile.favourites.push((offset(rng), favourite));
-    }
-    profile
-}
-
-fn damage(rng: &mut Rng, bytes: &mut Vec<u8>) {
-    let at = rng.usize(..bytes.len());
-    match rng.u8(..4) {
-        0 => bytes.truncate(at),
-        1 => bytes[at] ^= 1 << rng.u8(..8),
-        2 => bytes.insert(at, rng.u8(..)),
-        _ => bytes.iter_mut().skip(at).take(rng.usize(1..64)).for_each(|byte| *byte = !*byte),
-    }
 }
 
 struct Fixture {
@@ -139,27 +109,6 @@ fn the_second_version_of_the_profile_is_written_and_read() {
 }
 
 #[test]
-fn damage_to_a_record_loses_only_that_record() {
-    let mut rng = Rng::with_seed(1);
-    for _ in 0..fuzz::cases(300) {
-        let runs =
-            ["a", "b", "c"].map(|path| Counts { path: path.into(), ..random_profile(&mut rng) });
-        let mut records = runs.each_ref().map(journal::encode);
-        let whole = records[1].clone();
-        damage(&mut rng, &mut records[1]);
-        let journal = journal::decode(&records.concat());
-        // A byte that is put in at a record's edge leaves the record whole.
-        let survives = records.concat().windows(whole.len()).any(|bytes| bytes == whole);
-        let expected = runs
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| *index != 1 || survives)
-            .map(|(_, run)| run);
-        assert!(journal.runs.iter().eq(expected));
-    }
-}
-
-#[test]
 fn a_cut_record_that_the_next_completes_does_not_hide_it() {
     let runs =
         ["/bin/dbt", "/bin/sh"].map(|path| Counts { path: path.into(), ..Counts::default() });
@@ -168,51 +117,6 @@ fn a_cut_record_that_the_next_completes_does_not_hide_it() {
         journal::decode(&[first.strip_suffix(b"dbt").unwrap(), &second].concat()).runs,
         runs
     );
-}
-
-#[test]
-fn a_record_with_a_right_checksum_and_a_random_body_is_read_or_refused() {
-    let mut rng = Rng::with_seed(2);
-    for _ in 0..fuzz::cases(2000) {
-        let body: Vec<u8> =
-            (0..rng.usize(..100)).map(|_| if rng.u8(..4) == 0 { rng.u8(..) } else { 0 }).collect();
-        let journal = journal::decode(&journal::frame(&body));
-        assert_eq!(journal.runs.len(), usize::from(!journal.is_damaged));
-    }
-}
-
-#[test]
-fn any_profile_gives_code_for_each_of_its_roots() {
-    let mut rng = Rng::with_seed(3);
-    for _ in 0..fuzz::cases(40) {
-        let (mut fixture, runs) = (Fixture::new(0), [(); 2].map(|()| random_profile(&mut rng)));
-        runs.iter().for_each(|run| fixture.learn(run.clone()));
-        let code = fixture.attach().unwrap().code.unwrap();
-        for (place, _) in runs.iter().flat_map(|run| &run.blocks).filter(|(_, block)| block.is_root)
-        {
-            let found = code.find(*place).map(|host| code.code_map().locate(host).unwrap().entry);
-            let is_instruction =
-                place.offset.is_multiple_of(4) && place.offset as usize + 4 <= TEXT.len();
-            assert_eq!(found, is_instruction.then(|| fixture.start + place.offset.into()));
-        }
-    }
-}
-
-#[test]
-fn damaged_code_is_never_mapped() {
-    let (mut rng, mut fixture) = (Rng::with_seed(4), Fixture::new(1));
-    fixture.learn(profile(&[(0x100, 1, true), (0x200, 1, true)], &[]));
-    let path = fixture.file(|kind| matches!(kind, Kind::Code(_)));
-    let whole = fs::read(&path).unwrap();
-    fixture.store.settings.may_write = false;
-    for _ in 0..fuzz::cases(500) {
-        let mut bytes = whole.clone();
-        damage(&mut rng, &mut bytes);
-        fs::write(&path, bytes).unwrap();
-        assert!(fixture.attach().is_none());
-    }
-    fs::write(&path, whole).unwrap();
-    assert!(fixture.attach().unwrap().code.is_some());
 }
 
 #[test]
