@@ -147,6 +147,11 @@ impl Regions {
         has_any
     }
 
+    pub fn stop_packing_around(&mut self, pc: GuestAddr) {
+        let range = self.executable.note_rollback(pc);
+        self.invalidate(&range);
+    }
+
     pub fn mask_tags_around(&mut self, pc: GuestAddr) {
         let range = self.executable.note_tagged_access(pc);
         self.invalidate(&range);

@@ -1,6 +1,6 @@
 //! The guest's executable memory, and how the translator reads it.
 
-use rangemap::RangeMap;
+use rangemap::{RangeMap, RangeSet};
 use rustc_hash::FxHashSet;
 
 use super::fetch::{FetchLog, Fetcher, LEAST_PAGE};
@@ -23,6 +23,8 @@ pub struct Executable {
     mappings: RangeMap<GuestAddr, CodeKind>,
     /// The pages of code that have used a tagged pointer.
     tagged: FxHashSet<GuestAddr>,
+    /// The pages of code whose packed form has had to roll back.
+    rolled_back: RangeSet<GuestAddr>,
 }
 
 impl Executable {
@@ -53,6 +55,17 @@ impl Executable {
         let page = pc.align_down(LEAST_PAGE);
         self.tagged.insert(page);
         page..page + LEAST_PAGE
+    }
+
+    /// Keeps the code around `pc` from being packed again, and returns that code's range.
+    pub fn note_rollback(&mut self, pc: GuestAddr) -> GuestRange {
+        let page = pc.align_down(LEAST_PAGE);
+        self.rolled_back.insert(page..page + LEAST_PAGE);
+        page..page + LEAST_PAGE
+    }
+
+    pub fn has_rolled_back(&self, range: &GuestRange) -> bool {
+        self.rolled_back.overlaps(range)
     }
 
     /// The mapping that holds `pc`. No region reaches outside one. What is read from generated code

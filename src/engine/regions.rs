@@ -187,6 +187,8 @@ impl Regions {
                 precise_faults: self.guarantees.contains(Guarantees::EXACT_FAULTS),
             });
             drop(counted);
+            let lifted = translator.origin().lifted();
+            translator.packs = !lifted.iter().any(|range| self.executable.has_rolled_back(range));
             let words = self.fetch_log.get_mut();
             self.changes.fetched.record(words, &mut self.changes.found);
             words.clear();

@@ -169,9 +169,9 @@ impl Thread {
         let thread = Self::attached()?;
         let region = thread.locate(pc)?;
         let table = SafepointTable::new(region.safepoints, region.entry, &thread.engine.convention);
-        table
-            .at(region.offset)
-            .find(|point| matches!(point.cause(), Cause::Read | Cause::Write))?;
+        table.at(region.offset).find(|point| {
+            matches!(point.cause(), Cause::Read | Cause::Write | Cause::Speculative)
+        })?;
         Self::catch_fault(pc, HostFault::ABANDONED)
     }
 }

@@ -330,11 +330,16 @@ impl Vcpu {
         }
     }
 
-    /// Turns a host fault into the guest's, unless it may be due to a tag, which new code can mask.
+    /// Turns a host fault into the guest's, unless new code must try again: because this code
+    /// was speculating, or because the fault may be due to a tag.
     fn explain(&mut self, fault: HostFault, cause: Cause, untags_addresses: bool) -> Option<Fault> {
         let (HostFault { signal, code, address }, subject) = (fault, self.own().subject());
         let write = matches!(cause, Cause::Write | Cause::MisalignedWrite);
         let (kind, address) = match cause {
+            Cause::Speculative => {
+                self.engine.lock().stop_packing_around(self.state().pc);
+                return None;
+            }
             Cause::MisalignedRead | Cause::MisalignedWrite => {
                 (FaultKind::Misaligned { write }, subject)
             }

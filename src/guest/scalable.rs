@@ -7,11 +7,12 @@
 
 use zerocopy::IntoBytes;
 
+use crate::ir::granules::SLOTS;
+pub use crate::ir::granules::index as granule_index;
+
 pub const GRANULE_BYTES: usize = 16;
 pub const MOST_GRANULES: usize = 16;
 
-/// Each granule has a *slot* for each register. The first 32 are those of Z0 to Z31.
-const SLOTS: usize = 64;
 /// The slot of P0, which the other 15 predicates follow.
 pub const PREDICATES: u32 = 32;
 /// The slot of the first-fault register.
@@ -19,13 +20,8 @@ pub const FFR: u32 = PREDICATES + 16;
 /// A slot for a predicate that one instruction makes for itself.
 pub const SCRATCH: u32 = FFR + 1;
 
-/// All slots of granule 0 come first, so a short vector length touches little memory. There the
-/// slots of the Z registers hold only copies of V registers, on their way to or from a routine.
+/// `ir/granules.rs` has their order.
 pub type Granules = [u128; SLOTS * MOST_GRANULES];
-
-pub const fn granule_index(slot: u32, granule: usize) -> usize {
-    granule * SLOTS + slot as usize
-}
 
 /// A power of two from 128 to 2048 bits, as the architecture now allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -116,10 +112,15 @@ pub fn unpack(mut image: &[u8], v: &mut [u128; 32], granules: &mut Granules, len
 
 /// Zeroes all of the state but the V registers, as a syscall does.
 pub fn clear(granules: &mut Granules, length: VectorLength) {
-    granules[granule_index(PREDICATES, 0)..=granule_index(FFR, length.granules() - 1)].fill(0);
+    for granule in 0..length.granules() {
+        let slots = if granule == 0 { PREDICATES } else { 0 }..=FFR;
+        slots.for_each(|slot| granules[granule_index(slot, granule)] = 0);
+    }
 }
 
 /// Zeroes every granule past this length.
 pub fn truncate(granules: &mut Granules, length: VectorLength) {
-    granules[granule_index(0, length.granules())..].fill(0);
+    for granule in length.granules()..MOST_GRANULES {
+        (0..=SCRATCH).for_each(|slot| granules[granule_index(slot, granule)] = 0);
+    }
 }

@@ -22,7 +22,7 @@ use crate::guest::lift;
 use crate::guest::scalable::Granules;
 use crate::guest::state::CpuState;
 use crate::ir::watch::Event;
-use crate::ir::{Class, Detail, GuestReg, Op, Opcode, Size, StateField, Type, eval};
+use crate::ir::{Class, Detail, GuestReg, Op, Opcode, Size, StateField, Type, eval, granules};
 use crate::regalloc::{HostReg, Location, Tally};
 
 /// A cached translation of a branch target.
@@ -107,6 +107,10 @@ pub struct HostRegisters {
     pub registers: [u128; HostReg::COUNT],
 }
 
+/// Room for the widest value. The granules follow the slots, and so are aligned for it too.
+#[repr(C, align(64))]
+pub struct Slot([u128; granules::TOGETHER]);
+
 /// All zeros is a valid value, so that untouched pages cost nothing.
 #[repr(C)]
 pub struct Context {
@@ -143,7 +147,7 @@ pub struct Context {
     pub weak: Option<Box<crate::weak::Thread>>,
     /// The operands of an operation that is evaluated out of line. Its result replaces the first.
     pub arguments: [u128; 3],
-    pub slots: [u128; Location::SLOTS],
+    pub slots: [Slot; Location::SLOTS],
     /// The predicates, and the parts of the scalable vectors that lie beyond the V registers.
     pub granules: Granules,
     pub stopped: HostRegisters,
@@ -183,7 +187,7 @@ impl Context {
     }
 
     pub fn slot_offset(slot: u8) -> usize {
-        offset_of!(Self, slots) + usize::from(slot) * size_of::<u128>()
+        offset_of!(Self, slots) + usize::from(slot) * size_of::<Slot>()
     }
 
     pub fn granule_offset(index: u32) -> usize {

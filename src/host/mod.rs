@@ -23,7 +23,7 @@ use self::code::Code;
 #[cfg(target_arch = "x86_64")]
 pub use self::x64::{Backend as NativeBackend, runtime};
 use crate::address::GuestAddr;
-use crate::ir::{BlockId, Idioms, Op, Region};
+use crate::ir::{BlockId, Idioms, Op, Region, WideHost};
 use crate::regalloc::{Allocation, HostReg, Machine, Policy};
 
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +51,11 @@ pub trait Backend: Machine + Sized {
     /// Which rules of the combine pass pay on this host.
     fn idioms(&self) -> Idioms {
         Idioms::empty()
+    }
+
+    /// What the pack pass must know, if the host has registers wider than 128 bits.
+    fn wide_host(&self) -> Option<&dyn WideHost> {
+        None
     }
 
     /// Whether an operation's code changes the host's flags, other than by setting the guest's.

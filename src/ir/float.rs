@@ -22,6 +22,11 @@ impl Negated {
 }
 
 detail_enum! {
+    /// A lane that shows that an unchecked operation may have differed from Arm's.
+    pub enum Suspect { Nan, LowestInteger }
+}
+
+detail_enum! {
     /// A minimum or maximum. The `Number` forms prefer a number to a quiet NaN.
     pub enum Extremum { Max, Min, MaxNumber, MinNumber }
 }

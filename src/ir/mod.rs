@@ -9,6 +9,7 @@ mod builder;
 pub mod detail;
 pub mod eval;
 pub mod float;
+pub mod granules;
 pub mod lanes;
 mod mode;
 mod op;
@@ -34,7 +35,8 @@ pub use mode::Mode;
 pub use op::Op;
 pub use opcode::{Effects, Family, Opcode};
 pub use passes::{
-    Combine, Edge, FlagsPass, Graph, Hoist, Idioms, Layout, Liveness, NextUse, OpLife,
+    Combine, Edge, FlagsPass, Graph, Hoist, Idioms, Layout, Liveness, NextUse, OpLife, Pack,
+    WideHost,
 };
 pub use region::{Block, BlockId, ByEdge, FlagsAt, FlagsForm, FlagsRecipe, Region, Site};
 pub use types::{Size, Type};

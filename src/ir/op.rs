@@ -2,7 +2,7 @@
 //! operands.
 
 use super::detail::{AtomicKind, Detail, MemoryOrder, Modifier};
-use super::opcode::{Effects, Opcode};
+use super::opcode::{Effects, Family, Opcode};
 use super::region::FlagsForm;
 use super::types::Type;
 use super::value::Value;
@@ -13,8 +13,8 @@ pub struct Op {
     pub opcode: Opcode,
     pub ty: Type,
     /// What the builder or a pass has learnt about the operation. Its meaning depends on the
-    /// opcode, so read it through [`Self::site`], [`Self::flags_form`], [`Self::keeps_flags`] or
-    /// [`Self::is_clean`].
+    /// opcode, so read it through [`Self::site`], [`Self::flags_form`], [`Self::keeps_flags`],
+    /// [`Self::is_clean`] or [`Self::is_unchecked`].
     pub aux: u16,
     /// The packed [`Detail`].
     pub detail: u32,
@@ -23,6 +23,11 @@ pub struct Op {
 }
 
 const _: () = assert!(size_of::<Op>() == 16);
+
+/// In `aux`, above the bits of the three operands.
+const UNCHECKED: u16 = 1 << 3;
+/// In `aux`, above the index of a site.
+const SPECULATIVE: u16 = 1 << 15;
 
 impl Op {
     pub fn new<const N: usize>(
@@ -82,7 +87,16 @@ impl Op {
     }
 
     pub fn site(&self) -> usize {
-        self.aux.into()
+        (self.aux & !SPECULATIVE).into()
+    }
+
+    /// Whether a fault here shows only that the code must run again from its site, unpacked.
+    pub fn is_speculative(&self) -> bool {
+        self.has(Effects::SAFEPOINT) && self.aux & SPECULATIVE != 0
+    }
+
+    pub fn at_site(self, site: usize, is_speculative: bool) -> Self {
+        Self { aux: site as u16 | if is_speculative { SPECULATIVE } else { 0 }, ..self }
     }
 
     pub fn flags_form(&self) -> FlagsForm {
@@ -98,5 +112,16 @@ impl Op {
     /// Whether operand `index` is known to be zero above the type's width.
     pub fn is_clean(&self, index: usize) -> bool {
         !self.has(Effects::SAFEPOINT | Effects::READS_FLAGS) && self.aux >> index & 1 != 0
+    }
+
+    /// Whether this is floating point that may be the host's own. It may then give any NaN where
+    /// Arm gives one, the lowest integer for a conversion out of range, and anything at all for the
+    /// minimum or maximum of a NaN.
+    pub fn is_unchecked(&self) -> bool {
+        self.opcode.family() == Family::Float && self.aux & UNCHECKED != 0
+    }
+
+    pub fn unchecked_if(self, is_unchecked: bool) -> Self {
+        Self { aux: self.aux | if is_unchecked { UNCHECKED } else { 0 }, ..self }
     }
 }

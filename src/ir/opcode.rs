@@ -261,6 +261,8 @@ operations! {
     LoadSigned32(Address) -> Int: SAFEPOINT | ADDRESSED;
     LoadSigned64(Address) -> Int: SAFEPOINT | ADDRESSED;
     LoadVector(Address) -> Vector: SAFEPOINT | ADDRESSED;
+    /// Loads one lane, and copies it to every lane of every granule.
+    LoadRepeated(Address) -> Vector: SAFEPOINT | ADDRESSED;
     Store(Address, Any): SAFEPOINT | ADDRESSED | WRITES_MEMORY;
     /// Takes a base and a mask, each lane of which is all ones or zero. The type gives the lanes.
     /// A lane whose mask is zero is not accessed, so it cannot fault, and it loads as zero.
@@ -275,6 +277,8 @@ operations! {
     CheckAlignment<for_write: bool>(Int): SAFEPOINT;
     /// Faults unless the operand is zero.
     CheckZero(Int): SAFEPOINT;
+    /// Faults if either operand has such a lane. It is always speculative.
+    CheckLanes<suspect: Suspect>(Vector, Vector): SAFEPOINT;
     LoadOrdered<order: MemoryOrder>(Int) -> Int: SAFEPOINT;
     StoreOrdered<order: MemoryOrder>(Int, Int): SAFEPOINT | WRITES_MEMORY;
     /// Combines memory with the second operand atomically, and gives the old value.
@@ -358,6 +362,22 @@ operations! {
     /// As `TableLookup`, but an index gives zero if its top bit is set, and otherwise only its low
     /// four bits count.
     ShuffleBytes(Vector, Vector) -> Vector;
+
+    // Only these move bits between granules. Their types are wide.
+
+    /// The first operand, with a granule replaced by the first of the second operand.
+    InsertGranule<granule: u8>(Vector, Vector) -> Vector;
+    /// The type is the operand's. `first` is a multiple of `count`.
+    ExtractGranules<first: u8, count: u8>(Vector) -> Vector;
+    /// The low half of the result has granules of the first operand, and the high half of the
+    /// second. Two bits of `indices` choose each.
+    PickGranules<indices: u8>(Vector, Vector) -> Vector;
+    /// Copies the first granule to all.
+    RepeatGranule(Vector) -> Vector;
+    /// Copies the first lane to every lane of every granule.
+    RepeatLane(Vector) -> Vector;
+    /// Doubles the size of every lane. The type is the result's.
+    WidenAll<sign: Sign>(Vector) -> Vector;
 
     VectorAnd(Vector, Vector) -> Vector;
     VectorOr(Vector, Vector) -> Vector;

@@ -57,6 +57,10 @@ impl Size {
 }
 
 /// A width and a lane size. A scalar has one lane.
+///
+/// A *wide* type also has a count of two or four granules. An operation of such a type does to each
+/// 128 bits of its operands what it would do without the count. A constant operand is the same in
+/// every granule. Any other operation reads just the first granule of a wide value.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Type(u8);
@@ -70,15 +74,28 @@ impl Type {
     }
 
     pub const fn vector(lane: Size, width: Size) -> Self {
-        Self((lane as u8) | (width as u8) << 4)
+        Self((lane as u8) | (width as u8) << 3)
+    }
+
+    /// The same in each of this many granules.
+    pub const fn times(self, granules: usize) -> Self {
+        Self(self.0 & 0o77 | (granules.ilog2() as u8) << 6)
+    }
+
+    pub const fn granules(self) -> usize {
+        1 << (self.0 >> 6)
+    }
+
+    pub const fn is_wide(self) -> bool {
+        self.granules() > 1
     }
 
     pub const fn lane(self) -> Size {
-        Size::from_log2((self.0 & 15) as u32)
+        Size::from_log2((self.0 & 7) as u32)
     }
 
     pub const fn width(self) -> Size {
-        Size::from_log2((self.0 >> 4) as u32)
+        Size::from_log2((self.0 >> 3 & 7) as u32)
     }
 
     pub const fn lanes(self) -> u32 {
@@ -90,11 +107,11 @@ impl Type {
     }
 
     pub const fn is_scalar(self) -> bool {
-        self.0 & 15 == self.0 >> 4
+        self.0 & 7 == self.0 >> 3 & 7
     }
 
     pub const fn with_lane(self, lane: Size) -> Self {
-        Self::vector(lane, self.width())
+        Self::vector(lane, self.width()).times(self.granules())
     }
 }
 
@@ -103,6 +120,7 @@ impl fmt::Debug for Type {
         match self.lanes() {
             0 | 1 => write!(f, "{}", self.bits()),
             lanes => write!(f, "{}x{lanes}", self.lane().bits()),
-        }
+        }?;
+        if self.is_wide() { write!(f, "*{}", self.granules()) } else { Ok(()) }
     }
 }

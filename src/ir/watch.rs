@@ -68,7 +68,7 @@ impl Event {
 /// The granule that holds a *time*: when the latest load that a value depends on was performed.
 /// These are slots 59 to 63 of each granule of the vectors, which SVE does not use.
 pub const fn time_granule(number: usize) -> usize {
-    number / 5 * 64 + 59 + number % 5
+    super::granules::index(59 + (number % 5) as u32, number / 5)
 }
 
 /// Where a call leaves the time of the load that it was told of.

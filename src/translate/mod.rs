@@ -29,7 +29,7 @@ use crate::guest::single::{Setting, Single};
 use crate::host::code::Code;
 use crate::host::{Backend, FeatureError};
 use crate::ir::{
-    self, Builder, Combine, FlagsPass, Graph, GuestSet, Hoist, Layout, Liveness, Mode, Region,
+    self, Builder, Combine, FlagsPass, Graph, GuestSet, Hoist, Layout, Liveness, Mode, Pack, Region,
 };
 use crate::regalloc::{self, Allocation, Allocator, Policy, QuickAllocator};
 
@@ -91,6 +91,7 @@ struct Buffers {
     builder: Builder,
     graph: Graph,
     combine: Combine,
+    pack: Pack,
     hoist: Hoist,
     flags: FlagsPass,
     liveness: Liveness,
@@ -107,6 +108,8 @@ pub struct Translator<B> {
     backend: B,
     buffers: Box<Buffers>,
     first_tier: FirstTier,
+    /// Whether optimized code may be packed into wide registers. Such code can roll back.
+    pub packs: bool,
     /// Whether a debug build runs the verifier and the allocator's checker.
     checks_itself: bool,
     /// Whether optimized code keeps the pairs of FEAT_LSE2 atomic, because another thread or
@@ -131,6 +134,7 @@ impl<B: Backend> Translator<B> {
             backend,
             buffers: Box::default(),
             first_tier: FirstTier::default(),
+            packs: true,
             checks_itself: true,
             atomic_pairs: false,
             stats: None,
@@ -235,6 +239,9 @@ impl<B: Backend> Translator<B> {
         *holds_threads = graph.has_loops() || polls::is_left_and_resumed(region);
         polls::drop_needless_entry_poll(region, graph);
         buffers.combine.run(region, backend.idioms());
+        if let Some(host) = backend.wide_host().filter(|_| self.packs) {
+            buffers.pack.run(region, liveness, host, flags.is_exact);
+        }
         buffers.hoist.run(region, graph);
         if !B::HOLDS_GUEST_FLAGS {
             flags.run(region, graph, |region, op| backend.clobbers_flags(region, op));

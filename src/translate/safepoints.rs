@@ -20,7 +20,7 @@ use crate::regalloc::{Allocation, Convention, Holders, HostReg};
 
 crate::ir::detail::detail_enum! {
     /// Why a place is a safepoint.
-    pub enum Cause { Poll, Read, Write, MisalignedRead, MisalignedWrite, Unauthentic }
+    pub enum Cause { Poll, Read, Write, MisalignedRead, MisalignedWrite, Unauthentic, Speculative }
 }
 
 /// The integer registers, and the flags, that may hold older values than the guest gave them.
@@ -182,6 +182,7 @@ impl Writer {
             region.ops.iter().enumerate().filter(|(_, op)| op.has(Effects::SAFEPOINT))
         {
             let cause = match op.opcode {
+                _ if op.is_speculative() => Cause::Speculative,
                 Opcode::Poll | Opcode::Synchronize => Cause::Poll,
                 Opcode::CheckAlignment if op.detail() => Cause::MisalignedWrite,
                 Opcode::CheckAlignment => Cause::MisalignedRead,

@@ -18,7 +18,7 @@ use self::lower::{Buffers, Emitter};
 use super::FeatureError;
 use super::code::Code;
 use crate::address::GuestAddr;
-use crate::ir::{BlockId, Class, Idioms, Op, Region, Value};
+use crate::ir::{BlockId, Class, Idioms, Op, Region, Value, WideHost};
 use crate::regalloc::{Allocation, Constraints, Convention, HostReg, Machine, Policy};
 
 pub struct Backend {
@@ -70,6 +70,10 @@ impl super::Backend for Backend {
         idioms.set(Idioms::PLAIN_SHA256, !self.features.contains(Features::SHA));
         idioms.set(Idioms::CARRYLESS_CRC32, self.features.contains(Features::PCLMUL));
         idioms
+    }
+
+    fn wide_host(&self) -> Option<&dyn WideHost> {
+        Some(&self.features)
     }
 
     fn clobbers_flags(&self, region: &Region, op: &Op) -> bool {

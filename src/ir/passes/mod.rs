@@ -6,6 +6,7 @@ mod graph;
 mod hoist;
 mod layout;
 mod liveness;
+mod pack;
 #[cfg(test)]
 mod tests;
 
@@ -15,3 +16,4 @@ pub use graph::{Edge, Graph};
 pub use hoist::Hoist;
 pub use layout::Layout;
 pub use liveness::{Liveness, NextUse, OpLife};
+pub use pack::{Pack, WideHost};

@@ -4,9 +4,12 @@
 //! start as a function of the seed, which favours small numbers so that tests go both ways. A call
 //! returns with new values in every register.
 
+mod wide;
+
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use rustc_hash::FxHashMap;
 
 use crate::address::GuestAddr;
 use crate::ir::*;
@@ -20,6 +23,7 @@ pub struct Event {
     /// Where the guest would go on.
     pub pc: GuestAddr,
     pub is_exit: bool,
+    pub is_speculative: bool,
     pub registers: Vec<u128>,
     /// In bits 3 to 0. `None` at an exit that has said that they are dead.
     pub flags: Option<u8>,
@@ -62,6 +66,7 @@ pub fn interpret(region: &Region, conditions: Conditions, seed: u64) -> Vec<Even
                     .max()
                     .map_or(0, usize::from)
         ],
+        wide: FxHashMap::default(),
         host_flags: None,
         home_flags: 0,
         fpsr: 0,
@@ -84,6 +89,8 @@ struct Machine<'a> {
     seed: u64,
     /// Guest registers, then locals, then temporaries.
     values: Vec<u128>,
+    /// All the granules of those that have been set. Only a packed region keeps this.
+    wide: FxHashMap<Value, wide::Granules>,
     /// Before the flags pass, the flags are always here.
     host_flags: Option<(u8, FlagsForm)>,
     home_flags: u8,
@@ -144,6 +151,7 @@ impl Machine<'_> {
 
     fn run_block(&mut self, id: BlockId) -> Option<BlockId> {
         let (block, liveness) = (&self.region[id], self.conditions.liveness);
+        let is_packed = self.region.ops.iter().any(|op| op.ty.is_wide());
         for index in block.op_range() {
             let (op, life) = (&self.region.ops[index], liveness.map(|lives| lives.op(index)));
             if life.is_some_and(|life| life.dead) {
@@ -157,8 +165,12 @@ impl Machine<'_> {
             if op.has(Effects::SAFEPOINT) {
                 let site = &self.region.sites[op.site()];
                 self.observe(site.pc, false, Some(self.flags_at(site)));
+                self.events.last_mut()?.is_speculative = op.is_speculative();
             }
-            let result = self.execute(op);
+            let result = match is_packed {
+                true => self.execute_granules(op)?,
+                false => self.execute(op, op.args.map(|arg| self.get(arg))),
+            };
             if let Some(index) = index_of(op.result) {
                 self.values[index] = result;
             }
@@ -206,6 +218,7 @@ impl Machine<'_> {
         self.events.push(Event {
             pc,
             is_exit,
+            is_speculative: false,
             registers: self.values[..GuestReg::COUNT].to_vec(),
             flags,
             fpsr: self.fpsr,
@@ -252,8 +265,7 @@ impl Machine<'_> {
         self.region.mode.fpcr()
     }
 
-    fn execute(&mut self, op: &Op) -> u128 {
-        let args = op.args.map(|arg| self.get(arg));
+    fn execute(&mut self, op: &Op, args: [u128; 3]) -> u128 {
         match (op.opcode, op.opcode.family()) {
             (Opcode::Move, _) => args[0],
             (_, Family::Control) => 0,

@@ -9,6 +9,6 @@ mod random;
 mod rebuild;
 
 pub use golden::golden;
-pub use interpret::{Conditions, Event, interpret};
+pub use interpret::{Conditions, Event, Place, interpret};
 pub use parse::parse;
 pub use random::random_region;

@@ -131,10 +131,11 @@ fn block_id(word: &str) -> Option<BlockId> {
 }
 
 fn parse_type(text: &str) -> Option<Type> {
+    let (text, granules) = text.split_once('*').unwrap_or((text, "1"));
     let (lane, lanes) = text.split_once('x').unwrap_or((text, "1"));
     let (lane, lanes): (u32, u32) = (lane.parse().ok()?, lanes.parse().ok()?);
     let size = |bits: u32| (bits / 8).checked_ilog2().map(Size::from_log2);
-    Some(Type::vector(size(lane)?, size(lane * lanes)?))
+    Some(Type::vector(size(lane)?, size(lane * lanes)?).times(granules.parse().ok()?))
 }
 
 impl Parser {

@@ -56,6 +56,8 @@ pub struct Assembler {
     labels: Vec<Option<Position>>,
     fixups: Vec<Fixup>,
     hot_instructions: u32,
+    /// Vector instructions have 128 bits shifted left by this much, as EVEX's `L'L` says it.
+    length: u8,
     relaxation: relaxation::Relaxation,
 }
 
@@ -111,15 +113,26 @@ impl Assembler {
         label
     }
 
-    /// Sixteen aligned bytes of read-only data.
+    /// Sets how many granules of 128 bits the vector instructions work on, and returns the old
+    /// count.
+    pub fn set_granules(&mut self, granules: usize) -> usize {
+        1 << std::mem::replace(&mut self.length, granules.ilog2() as u8)
+    }
+
+    pub fn granules(&self) -> usize {
+        1 << self.length
+    }
+
+    /// Sixteen aligned bytes of read-only data, once for each granule.
     pub fn literal(&mut self, bits: u128) -> Mem {
         const SEARCHED: usize = 64;
-        let recent = self.literals.len().saturating_sub(SEARCHED)..self.literals.len();
-        let index =
-            recent.into_iter().find(|index| self.literals[*index] == bits).unwrap_or_else(|| {
-                self.literals.push(bits);
-                self.literals.len() - 1
-            });
+        let (count, recent) = (self.granules(), self.literals.len().saturating_sub(SEARCHED));
+        let is_match = |run: &[u128]| run.iter().all(|other| *other == bits);
+        let found = self.literals[recent..].windows(count).position(is_match);
+        let index = found.map(|position| recent + position).unwrap_or_else(|| {
+            self.literals.extend(std::iter::repeat_n(bits, count));
+            self.literals.len() - count
+        });
         Mem::based(Base::Literals).offset((index * size_of::<u128>()) as i32)
     }
 

@@ -2,6 +2,7 @@
 
 use super::integer::MOST_SCALE;
 use super::operands::{gpr, image_memory, immediate, xmm};
+use super::vector::BROADCAST;
 use super::{Emitter, Needs, Placed, atomic, masked, ordered};
 use crate::host::context::Context;
 use crate::host::x64::Features;
@@ -39,6 +40,7 @@ pub fn needs(features: Features, region: &Region, op: &Op) -> Option<Needs> {
         StoreState => constraints.constants.set(Operands::FIRST, is_immediate(op.args[0])),
         LoadState | LoadGranule | StoreGranule | StoreZeros => {}
         LoadMasked | StoreMasked => return Some(masked::needs(features, op)),
+        CheckLanes => return Some(Needs { constraints, clobbers_flags: true }),
         ReadClock | Execute => return None,
         LoadOrdered | StoreOrdered | Fence => return Some(ordered::needs(region, op)),
         _ => return Some(atomic::needs(op)),
@@ -82,6 +84,9 @@ impl Emitter<'_> {
                 match op.opcode {
                     Opcode::Store => self.store(size, memory, value),
                     Opcode::LoadVector => self.asm.vector_load(size, xmm(result), memory),
+                    Opcode::LoadRepeated => {
+                        self.asm.vector_unary(BROADCAST.of(op.ty.lane()), xmm(result), memory)
+                    }
                     Opcode::LoadSigned32 => self.extend(size, true, Size::S32, gpr(result), memory),
                     other => self.extend(
                         size,
@@ -115,6 +120,7 @@ impl Emitter<'_> {
                 self.store(Size::Q128, in_context(Context::granule_offset(op.detail)), args[0])
             }
             Opcode::LoadMasked | Opcode::StoreMasked => self.lower_masked(placed),
+            Opcode::CheckLanes => self.check_lanes(placed),
             Opcode::StoreZeros => {
                 let (zero, step) = (VECTOR_SCRATCH[0], VMOVUPS_STORE_WIDE.memory_bytes);
                 self.asm.vector_zero(zero);

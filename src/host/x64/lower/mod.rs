@@ -21,6 +21,7 @@ mod samples;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests;
 mod vector;
+mod wide;
 
 use super::Features;
 use super::encode::{Assembler, Label, Position};
@@ -82,6 +83,8 @@ pub struct Emitter<'a> {
     scratch_address: Option<(Position, memory::ScratchAddress)>,
     nan_routines: &'a mut float::NanRoutines,
     earlier: vector::Earlier<'a>,
+    /// The most granules that a value of the region can have.
+    widest_granules: usize,
     safepoints: &'a mut Vec<(Position, u16)>,
     links: &'a mut Vec<(Position, Label, GuestAddr)>,
     block_labels: &'a mut Vec<Label>,
@@ -118,6 +121,7 @@ impl<'a> Emitter<'a> {
             block_labels,
             nan_routines,
             scratch_address: None,
+            widest_granules: region.ops.iter().map(|op| op.ty.granules()).max().unwrap_or(1),
             mismatch: None,
             run: float::Run::default(),
             earlier: vector::Earlier::default(),
@@ -127,6 +131,7 @@ impl<'a> Emitter<'a> {
     /// Lowers any operation that does not end a block.
     fn lower(&mut self, placed: &Placed) {
         let op = &placed.op;
+        self.asm.set_granules(op.ty.granules());
         match op.opcode.family() {
             _ if op.opcode == Opcode::Move => {
                 self.copy(op.result.class(), placed.result, placed.args[0])
@@ -141,6 +146,7 @@ impl<'a> Emitter<'a> {
             Family::Vector => self.lower_vector(placed),
             _ => self.lower_float(placed),
         }
+        self.asm.set_granules(1);
     }
 
     /// Emits rarely run code apart from the hot path. Returns its label. It must end in a jump.
@@ -156,6 +162,6 @@ impl<'a> Emitter<'a> {
     /// Marks the next instruction as one at which `op` may fault. Up to it, `op` may have changed
     /// only scratch and killed registers, and the flags if it clobbers them.
     fn safepoint(&mut self, op: &Op) {
-        self.safepoints.push((self.asm.position(), op.aux));
+        self.safepoints.push((self.asm.position(), op.site() as u16));
     }
 }

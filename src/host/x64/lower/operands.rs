@@ -157,6 +157,10 @@ impl Emitter<'_> {
 
     /// Copies a whole value, and leaves the flags alone.
     pub(super) fn copy(&mut self, class: Class, to: Location, from: Location) {
+        // A home has only one granule. A register or a slot may hold the widest value.
+        let is_home = |location| matches!(location, Location::Home(_));
+        let is_narrow = class == Class::Int || is_home(to) || is_home(from);
+        let granules = self.asm.set_granules(if is_narrow { 1 } else { self.widest_granules });
         match (class, to) {
             _ if to == from => {}
             (Class::Int, Location::Reg(_)) => self.load(Size::D64, gpr(to), from),
@@ -164,6 +168,7 @@ impl Emitter<'_> {
                 Location::Constant(value)
                     if self.region.constant(value) == Some(Constant::Vector(0)) =>
                 {
+                    self.asm.set_granules(1);
                     self.asm.vector_zero(xmm(to));
                 }
                 _ => {
@@ -176,6 +181,7 @@ impl Emitter<'_> {
                 self.store(if class == Class::Int { Size::D64 } else { Size::Q128 }, to, from);
             }
         }
+        self.asm.set_granules(granules);
     }
 
     /// Stores a register, or a constant that [`immediate`] accepts, in one instruction.

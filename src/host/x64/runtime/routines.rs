@@ -182,6 +182,7 @@ impl Writer {
         self.transfer(true, homes);
         dynasm!(self.ops; .arch x64
             ; ->leave:
+            ; vzeroupper
             ; mov [rbp + at!(return_stack)], rsp
             ; mov rsp, [rbp + at!(host_stack)]
             ; pop rax
@@ -218,6 +219,7 @@ impl Writer {
         );
         self.transfer(true, places());
         dynasm!(self.ops; .arch x64
+            ; vzeroupper
             ; mov rsi, rax
             ; lahf
             ; seto al

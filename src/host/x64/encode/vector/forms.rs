@@ -197,6 +197,9 @@ super::vector_forms! {
     "Rd Mk" {
         KMOVW_TO_GPR = Vex None 1 W0 0x93 0;
     }
+    "Rk Mk" {
+        KORTESTW = Vex None 1 W0 0x98 0;
+    }
     "Rx Md" {
         VMOVD = Both P66 1 W0 0x6e 4;
         VPBROADCASTB_GPR = Evex P66 2 W0 0x7a 0;
@@ -237,4 +240,15 @@ pub const VPMASKMOVD_STORE: VectorForm = masked_move(0x8e);
 
 const fn masked_move(opcode: u8) -> VectorForm {
     VectorForm::new(Encodings::Vex, Prefix::P66, 2, Width::W0, opcode, 16)
+}
+
+// These have no form of 128 bits, which is all that the table can test.
+pub const VINSERTI128: VectorForm = across_granules(Encodings::Both, Width::W0, 0x38);
+pub const VEXTRACTI128: VectorForm = across_granules(Encodings::Both, Width::W0, 0x39);
+pub const VEXTRACTI64X4: VectorForm = across_granules(Encodings::Evex, Width::W1, 0x3b);
+pub const VPERM2I128: VectorForm = across_granules(Encodings::Vex, Width::W0, 0x46);
+pub const VSHUFI32X4: VectorForm = across_granules(Encodings::Evex, Width::W0, 0x43);
+
+const fn across_granules(encodings: Encodings, width: Width, opcode: u8) -> VectorForm {
+    VectorForm::new(encodings, Prefix::P66, 3, width, opcode, 16)
 }

@@ -2,7 +2,8 @@
 //!
 //! One form stands for both. The shorter VEX is written unless a register above xmm15 calls for
 //! EVEX, so a lowering need not know which registers it was given, as long as it restricts them for
-//! forms that have no EVEX.
+//! forms that have no EVEX. [`Assembler::set_granules`] chooses the length, and only EVEX has 512
+//! bits.
 
 pub mod float;
 pub mod forms;
@@ -103,6 +104,16 @@ impl VectorForm {
             "{self:x?} has no EVEX"
         );
         Self { encodings: Encodings::Evex, ..self }
+    }
+
+    /// What EVEX multiplies a short displacement by.
+    fn displacement_unit(self, granules: usize) -> i32 {
+        use forms::{VINSERTI128, VPBROADCASTB, VPBROADCASTD, VPBROADCASTQ, VPBROADCASTW};
+        let has_fixed_size = || {
+            [VINSERTI128, VPBROADCASTB, VPBROADCASTW, VPBROADCASTD, VPBROADCASTQ].contains(&self)
+        };
+        i32::from(self.memory_bytes)
+            * if granules > 1 && !has_fixed_size() { granules as i32 } else { 1 }
     }
 
     pub const fn extension(self, extension: u8) -> Self {
@@ -235,7 +246,7 @@ impl Assembler {
         rm: Rm,
         immediate: Option<u8>,
     ) {
-        let beyond_vex = (reg | vvvv) >= HIGH || matches!(rm, Rm::Reg(HIGH..));
+        let beyond_vex = (reg | vvvv) >= HIGH || matches!(rm, Rm::Reg(HIGH..)) || self.length > 1;
         debug_assert!(
             form.memory_bytes != 0 || matches!(rm, Rm::Reg(_)),
             "{form:x?} takes no memory"
@@ -251,7 +262,7 @@ impl Assembler {
                 "{form:x?} has no EVEX"
             );
             self.evex_prefix(form, rxb, reg, vvvv);
-            unit = form.memory_bytes.into();
+            unit = form.displacement_unit(self.granules());
         } else if form.encodings == Encodings::Legacy {
             self.legacy_prefix(form, rxb);
         } else {
@@ -260,6 +271,12 @@ impl Assembler {
         self.byte(form.opcode);
         self.modrm(reg, rm, unit, immediate.is_some().into());
         self.bytes.extend(immediate);
+    }
+
+    /// `vzeroupper`.
+    pub fn zero_upper_granules(&mut self) {
+        self.begin();
+        self.bytes.extend_from_slice(&[0xc5, 0xf8, 0x77]);
     }
 
     fn legacy_prefix(&mut self, form: VectorForm, rxb: u8) {
@@ -273,7 +290,8 @@ impl Assembler {
     fn vex_prefix(&mut self, form: VectorForm, rxb: u8, vvvv: u8) {
         const VEX2: u8 = 0xc5;
         const VEX3: u8 = 0xc4;
-        let (w, is_256_bits) = (form.width == Width::W1, form.memory_bytes == 32);
+        let (w, is_256_bits) =
+            (form.width == Width::W1, form.memory_bytes == 32 || self.length == 1);
         let last = (!vvvv & 15) << 3 | u8::from(is_256_bits) << 2 | form.prefix as u8;
         if form.map == 1 && !w && rxb & 3 == 0 {
             self.bytes.extend_from_slice(&[VEX2, !rxb >> 2 << 7 | last]);
@@ -292,7 +310,7 @@ impl Assembler {
                 | (!vvvv & 15) << 3
                 | FIXED_ONE
                 | form.prefix as u8,
-            (!vvvv & HIGH) >> 1,
+            (!vvvv & HIGH) >> 1 | self.length << 5,
         ]);
     }
 }

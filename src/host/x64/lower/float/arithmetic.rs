@@ -89,7 +89,7 @@ impl Emitter<'_> {
         });
     }
 
-    fn float_binary(&mut self, placed: &Placed) {
+    pub(super) fn float_binary(&mut self, placed: &Placed) {
         let (opcode, ty) = (placed.op.opcode, placed.op.ty);
         let commutes = matches!(opcode, Opcode::FloatAdd | Opcode::FloatMul);
         let left = usize::from(commutes && cost_as_first(placed, 1) < cost_as_first(placed, 0));
@@ -104,13 +104,13 @@ impl Emitter<'_> {
         self.asm.vector(instruction(opcode).of(ty), xmm(placed.result), first, second);
     }
 
-    fn square_root(&mut self, placed: &Placed) {
+    pub(super) fn square_root(&mut self, placed: &Placed) {
         let (ty, operand) = (placed.op.ty, self.clean(placed, 0, FIRST));
         self.asm.vector(VSQRT.of(ty), xmm(placed.result), upper_source(ty, operand), operand);
     }
 
     /// The instruction overwrites one of its three operands, and there is a form for each.
-    fn multiply_add(&mut self, placed: &Placed, overwritten: Option<Rm>) {
+    pub(super) fn multiply_add(&mut self, placed: &Placed, overwritten: Option<Rm>) {
         let (ty, result) = (placed.op.ty, xmm(placed.result));
         if !ty.is_scalar() && ty.width() == Size::D64 {
             let (first, second) = (self.clean(placed, 0, FIRST), self.source(placed, 1, SECOND));

@@ -1,9 +1,10 @@
 //! Compares, selects, minimum and maximum.
 
 use super::{FIRST, SECOND, THIRD};
+use crate::host::x64::encode::vector::Mask;
 use crate::host::x64::encode::vector::float::*;
-use crate::host::x64::encode::vector::forms::{VPAND, VPBLENDVB, VPOR};
-use crate::host::x64::encode::{Cc, Xmm};
+use crate::host::x64::encode::vector::forms::{VPAND, VPBLENDVB, VPMOVM2D, VPMOVM2Q, VPOR};
+use crate::host::x64::encode::{Cc, Rm, Xmm};
 use crate::host::x64::lower::conditions::HostTest;
 use crate::host::x64::lower::operands::xmm;
 use crate::host::x64::lower::{Emitter, Placed};
@@ -77,13 +78,13 @@ impl Emitter<'_> {
     pub(super) fn float_mask(&mut self, placed: &Placed) {
         let (ty, result) = (placed.op.ty, xmm(placed.result));
         let (first, second) = (self.clean(placed, 0, FIRST), self.source(placed, 1, SECOND));
-        self.asm.vector_imm(
-            VCMP.of(ty),
-            result,
-            first,
-            second,
-            predicate(placed.op.detail()) as u8,
-        );
+        let holds = predicate(placed.op.detail()) as u8;
+        if ty.granules() == 4 {
+            let from_mask = if ty.lane() == Size::D64 { VPMOVM2Q } else { VPMOVM2D };
+            self.asm.vector_imm(VCMP_TO_MASK.of(ty), Mask::SCRATCH, first, second, holds);
+            return self.asm.vector_unary(from_mask, result, Rm::Reg(Mask::SCRATCH.0));
+        }
+        self.asm.vector_imm(VCMP.of(ty), result, first, second, holds);
         if !ty.is_scalar() {
             self.copy_low(ty.width(), result, result);
         }

@@ -42,7 +42,7 @@ impl Emitter<'_> {
     }
 
     /// Jumps if the top bit of any lane is set.
-    pub(super) fn jump_if_any(&mut self, ty: Type, lanes: Xmm, target: Label) {
+    pub(in crate::host::x64::lower) fn jump_if_any(&mut self, ty: Type, lanes: Xmm, target: Label) {
         self.asm.vector_unary(
             if ty.lane() == Size::D64 { VMOVMSKPD } else { VMOVMSKPS },
             SCRATCH,
@@ -52,8 +52,21 @@ impl Emitter<'_> {
         self.asm.jump_if(Cc::Ne, target);
     }
 
+    pub(in crate::host::x64::lower) fn jump_if_mask_is_set(&mut self, target: Label) {
+        let granules = self.asm.set_granules(1);
+        self.asm.vector_unary(KORTESTW, Mask::SCRATCH, Rm::Reg(Mask::SCRATCH.0));
+        self.asm.set_granules(granules);
+        self.asm.jump_if(Cc::Ne, target);
+    }
+
     /// Jumps if either has a NaN. Like the other guards, it may change the first scratch register.
-    pub(super) fn jump_if_nan(&mut self, ty: Type, first: Xmm, second: Xmm, target: Label) {
+    pub(in crate::host::x64::lower) fn jump_if_nan(
+        &mut self,
+        ty: Type,
+        first: Xmm,
+        second: Xmm,
+        target: Label,
+    ) {
         self.jump_if_nan_among(ty, [first, second].into_iter().map(Into::into).collect(), target);
     }
 
@@ -66,7 +79,13 @@ impl Emitter<'_> {
                 self.compare_quietly(ty, first, second);
                 self.asm.jump_if(Cc::P, target);
             }
-        } else if self.features.contains(Features::AVX512) && !registers.is_empty() {
+        } else if self.features.contains(Features::AVX512) && registers.len() <= 2 {
+            if let Some((first, second)) = next_pair() {
+                let unordered = Predicate::Unordered as u8;
+                self.asm.vector_imm(VCMP_TO_MASK.of(ty), Mask::SCRATCH, first, second, unordered);
+                self.jump_if_mask_is_set(target);
+            }
+        } else if self.features.contains(Features::AVX512) {
             // Each compare but the first is masked by those before it. Mask 0 stands for none.
             let (mut so_far, ordered) = (Mask(0), Some(Predicate::Ordered as u8));
             while let Some((first, second)) = next_pair() {

@@ -26,7 +26,7 @@ impl Placed {
 
 impl Emitter<'_> {
     /// A literal with these bits in each of the type's lanes.
-    pub(super) fn in_lanes(&mut self, ty: Type, bits: u64) -> Mem {
+    pub(in crate::host::x64::lower) fn in_lanes(&mut self, ty: Type, bits: u64) -> Mem {
         self.asm.literal(
             (0..ty.lanes()).map(|lane| u128::from(bits) << (lane * ty.lane().bits())).sum(),
         )

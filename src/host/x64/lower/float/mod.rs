@@ -13,6 +13,7 @@
 mod arithmetic;
 mod compare;
 mod convert;
+mod default_nans;
 mod estimate;
 mod flush;
 mod guard;
@@ -24,6 +25,7 @@ mod round;
 mod status;
 #[cfg(test)]
 mod tests;
+mod unchecked;
 
 pub use nans::NanRoutines;
 pub use replay::Run;
@@ -52,6 +54,7 @@ pub fn needs(_features: Features, region: &Region, op: &Op) -> Option<Needs> {
     let reading = |operands, base| super::operands::reading(op, operands, base);
     let is_half = op.ty.lane() == Size::H16;
     let (constraints, clobbers_flags) = match op.opcode {
+        _ if op.is_unchecked() => return Some(unchecked::needs(op)),
         FloatNeg | FloatAbs => (anywhere, false),
         FloatSelect => (reading(Operands::all(), low), false),
         FloatCompare | FloatCompareIf if is_half => (low, false),
@@ -95,6 +98,7 @@ pub fn needs(_features: Features, region: &Region, op: &Op) -> Option<Needs> {
         LanesToFloat if op.ty.lane() == Size::D64 && control.rounding() == Rounding::Down => {
             return None;
         }
+        LanesToFloat if op.ty.is_wide() => (anywhere, false),
         LanesToFloat => (low, false),
         _ => return None,
     };
@@ -105,6 +109,7 @@ impl Emitter<'_> {
     pub(super) fn lower_float(&mut self, placed: &Placed) {
         use Opcode::*;
         match placed.op.opcode {
+            _ if placed.op.is_unchecked() => self.lower_unchecked(placed),
             FloatNeg | FloatAbs if self.run.is_open() => {
                 self.in_run(placed, |this, _| this.change_sign(placed))
             }

@@ -10,11 +10,13 @@
 //! Copies and broadcasts do not end a run. They are *passengers*: the replay does them again, so
 //! they pick up the corrected values.
 
+use super::default_nans::{Witness, witnesses};
 use super::{SECOND, THIRD};
+use crate::host::context::Context;
 use crate::host::x64::encode::{Label, Rm, Xmm};
 use crate::host::x64::lower::operands::xmm;
 use crate::host::x64::lower::{Emitter, Placed};
-use crate::host::x64::registers::{SCRATCH, context_field};
+use crate::host::x64::registers::{SCRATCH, context_field, in_context};
 use crate::ir::{Class, Family, Op, Opcode, Size, Type, Value};
 use crate::regalloc::{Location, RegMask, Step};
 use crate::softfloat::Fpcr;
@@ -121,6 +123,7 @@ impl Run {
         let is_same_type = self.ty() == Some(op.ty);
         let reads_unchecked = is_same_type && !(reads & self.unchecked).is_empty();
         let continues = match op.opcode {
+            _ if op.ty.is_wide() || op.is_unchecked() => false,
             FloatAdd | FloatSub | FloatMul | FloatDiv | FloatSqrt | FloatMulAdd => {
                 is_same_type && self.admits(placed, reads)
             }
@@ -135,6 +138,8 @@ impl Run {
                 return self.carry(*placed);
             }
             Prefetch => true,
+            // Under SVE each scalar result is followed by the zeros of its other granules.
+            StoreGranule => (reads & self.written).is_empty(),
             // This one is a call.
             Crc32 => false,
             opcode => opcode.family() == Family::Integer,
@@ -214,11 +219,21 @@ impl Emitter<'_> {
     ) {
         let (run, done) = (std::mem::take(&mut self.run), self.asm.label());
         run.members().for_each(|member| self.prepare_nan_routine(&member.op));
+        let can_tell = self.region.is_hot && !self.control().contains(Fpcr::FLUSH_TO_ZERO);
+        let evidence =
+            run.ty().filter(|_| can_tell).and_then(|ty| Some((ty, witnesses(ty, run.members())?)));
+        evidence.iter().for_each(|(ty, witnesses)| self.prepare_witness_routines(*ty, witnesses));
         let replay = self.cold(|this| {
-            for (index, input) in run.saved.into_iter().flatten().enumerate() {
-                this.asm.vector_move(input, backup(index));
+            let corrected = this.asm.label();
+            let mut backups = std::array::from_fn(backup);
+            if let Some((ty, witnesses)) = &evidence {
+                this.jump_if_replay_is_needless(&run, (*ty, witnesses), &mut backups, corrected);
+            }
+            for (input, backup) in run.saved.into_iter().flatten().zip(backups) {
+                this.asm.vector_move(input, backup);
             }
             run.members().for_each(|member| this.replay(member));
+            this.asm.bind(corrected);
             rare(this);
             this.asm.jump(done);
         });
@@ -237,6 +252,34 @@ impl Emitter<'_> {
         }
         common(self, replay);
         self.asm.bind(done);
+    }
+
+    /// The test needs all the scratch registers, so it moves the backups that are in them.
+    fn jump_if_replay_is_needless(
+        &mut self,
+        run: &Run,
+        (ty, witnesses): (Type, &[Witness]),
+        backups: &mut [Rm; BACKUPS],
+        target: Label,
+    ) {
+        for (index, place) in
+            backups.iter_mut().enumerate().filter(|(index, _)| run.saved[*index].is_some())
+        {
+            if let Rm::Reg(scratch) = *place {
+                let aside = in_context(Context::argument_offset(index));
+                self.asm.vector_store(Size::Q128, aside, Xmm(scratch));
+                *place = aside.into();
+            }
+        }
+        let find = |this: &mut Self, Witness { location, is_input, .. }| {
+            let is_saved =
+                |saved: &Option<Xmm>| saved.map(|reg| Location::Reg(reg.into())) == Some(location);
+            match run.saved.iter().position(is_saved).filter(|_| is_input) {
+                Some(index) => backups[index],
+                None => this.rm(location),
+            }
+        };
+        self.jump_if_only_default_nans(ty, witnesses, find, target);
     }
 
     fn replay(&mut self, member: &Placed) {

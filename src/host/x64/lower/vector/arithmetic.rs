@@ -69,7 +69,7 @@ impl Lowering<'_> {
 
     fn compare(&mut self, comparison: Comparison) -> Xmm {
         let ([first, second, _], lane, result) = (self.args, self.lane, self.result);
-        if result.needs_evex() || first.needs_evex() || second.needs_evex() {
+        if self.has_512_bits() || result.needs_evex() || first.needs_evex() || second.needs_evex() {
             return self.compare_through_mask(comparison);
         }
         let sign = match comparison {

@@ -128,6 +128,8 @@ impl Lowering<'_> {
         immediate: u8,
     ) -> Xmm {
         let second = self.rm(second);
+        // Each granule has four bits of its own in this one immediate.
+        let immediate = if form == VPBLENDD { immediate % 16 * 0x11 } else { immediate };
         self.asm.vector_imm(form, to, first, second, immediate);
         to
     }
@@ -207,7 +209,7 @@ impl Lowering<'_> {
     pub(super) fn clear_above(&mut self, bits: u32) {
         match bits {
             128 => self.result,
-            64 => self.unary(VMOVQ, self.result, self.result),
+            64 if !self.is_wide() => self.unary(VMOVQ, self.result, self.result),
             _ => self.binary(VPAND, self.result, self.result, ONES >> (128 - bits)),
         };
     }

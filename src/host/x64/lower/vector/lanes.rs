@@ -1,6 +1,8 @@
 //! Lanes to and from integer registers, table lookups, and widening.
 
-use super::instructions::{BROADCAST, BROADCAST_GPR, EXTRACT, INSERT, Source, extend};
+use super::instructions::{
+    BROADCAST, BROADCAST_GPR, EXTRACT, INSERT, Source, UNPACK_HIGH, UNPACK_LOW, ZEROS, extend,
+};
 use super::shuffle::Pattern;
 use super::{Lowering, T0, ones_in};
 use crate::host::x64::Features;
@@ -93,6 +95,9 @@ impl Lowering<'_> {
     /// Extends half of the source's lanes to the operation's lane size.
     pub(super) fn widen(&mut self, to: Xmm, source: Source, (sign, half): (Sign, Half)) -> Xmm {
         let narrow = self.lane.halved();
+        if self.is_wide() {
+            return self.widen_each_granule(to, source, (sign, half));
+        }
         let low = match (half, source.offset(Size::D64.bytes())) {
             (Half::Low, _) => source,
             (Half::High, Some(in_memory)) => in_memory,
@@ -108,5 +113,15 @@ impl Lowering<'_> {
             }
         };
         self.unary(extend(sign, narrow), to, low)
+    }
+
+    fn widen_each_granule(&mut self, to: Xmm, source: Source, (sign, half): (Sign, Half)) -> Xmm {
+        let (narrow, source) = (self.lane.halved(), self.in_register(source, to));
+        let unpack = [UNPACK_LOW, UNPACK_HIGH][half as usize].of(narrow);
+        if sign == Sign::Unsigned {
+            return self.binary(unpack, to, source, ZEROS);
+        }
+        let doubled = self.binary(unpack, to, source, source);
+        self.shift_right(sign, self.lane, to, doubled, narrow.bits())
     }
 }

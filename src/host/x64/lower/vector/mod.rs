@@ -18,6 +18,7 @@ mod shuffle;
 #[cfg(test)]
 mod tests;
 
+pub use instructions::{BROADCAST, extend};
 pub use sha256::Earlier;
 
 use self::instructions::Source;
@@ -44,6 +45,7 @@ pub fn needs(features: Features, _region: &Region, op: &Op) -> Option<Needs> {
     let with = |feature, constraints| features.contains(feature).then_some(constraints);
     let (either, lane) = (Operands::FIRST | Operands::SECOND, op.ty.lane());
     let constraints = match op.opcode {
+        _ if moves_granules(op) => return Some(super::wide::needs(op)),
         IntToVector | ExtractLane | Broadcast | ClearUpper | BroadcastLane | ReverseLanes
         | Widen | Narrow => reading(Operands::FIRST, anywhere),
         VectorAnd | VectorOr | VectorXor | VectorAndNot | VectorAdd | VectorSub | VectorMin
@@ -86,8 +88,27 @@ pub fn needs(features: Features, _region: &Region, op: &Op) -> Option<Needs> {
     Some(Needs { constraints, clobbers_flags: false })
 }
 
+fn moves_granules(op: &Op) -> bool {
+    (Opcode::InsertGranule..=Opcode::WidenAll).contains(&op.opcode)
+}
+
 impl Emitter<'_> {
     pub(super) fn lower_vector(&mut self, placed: &Placed) {
+        if moves_granules(&placed.op) {
+            return self.move_granules(placed);
+        }
+        // The SHA instructions have no VEX form.
+        let is_sha = |op: &Op| (Opcode::Sha1Rounds..=Opcode::Sha256Schedule1).contains(&op.opcode);
+        if is_sha(&placed.op)
+            && self
+                .earlier
+                .ops
+                .iter()
+                .rfind(|op| is_sha(op) || op.ty.is_wide())
+                .is_none_or(|op| !is_sha(op))
+        {
+            self.asm.zero_upper_granules();
+        }
         let args = placed.args.map(|location| match location {
             Location::None => Source::Literal(0),
             Location::Constant(value) => Source::Literal(self.number(value)),
@@ -132,7 +153,9 @@ impl Lowering<'_> {
             InsertLane => return self.insert_lane(),
             IntToVector => self.int_to_vector(),
             Broadcast => self.broadcast(),
-            BroadcastLane if self.args[0].is_memory() => self.broadcast_from_memory(),
+            BroadcastLane if self.args[0].is_memory() && !self.is_wide() => {
+                self.broadcast_from_memory()
+            }
             TableLookup if !matches!(self.args[1], Source::Literal(_)) => {
                 let indices = self.shuffle_indices(T0, self.args[1]);
                 return self.shuffle_bytes(indices.into());
@@ -185,6 +208,16 @@ impl Lowering<'_> {
             | MulLongByLane | Widen | SaturatingShiftLeft => false,
             _ => first && second && third,
         }
+    }
+
+    /// A few instructions treat a wide register as a whole, and so cannot serve each granule.
+    fn is_wide(&self) -> bool {
+        self.op.ty.is_wide()
+    }
+
+    /// Whether an instruction that has only a VEX form cannot be used.
+    fn has_512_bits(&self) -> bool {
+        self.op.ty.granules() == 4
     }
 
     /// The operands of an operation that has them all in registers.

@@ -157,8 +157,10 @@ impl Lowering<'_> {
         }
         let orders =
             [(first, second, pattern), (second, first, pattern.map(|place| place ^ SECOND))];
-        if let Some(blend) =
-            pattern.blend().filter(|_| pattern.is_in_place(0) && pattern.is_in_place(1))
+        let can_blend = !self.has_512_bits();
+        if let Some(blend) = pattern
+            .blend()
+            .filter(|_| can_blend && pattern.is_in_place(0) && pattern.is_in_place(1))
         {
             return self.blend_lanes(to, [first, second], blend);
         }
@@ -172,13 +174,15 @@ impl Lowering<'_> {
             }
         }
         for (kept, moved, pattern) in orders {
-            if let Some(immediate) = pattern.as_insertion() {
+            if let Some(immediate) = pattern.as_insertion().filter(|_| !self.is_wide()) {
                 let (kept, moved) = (self.in_register(kept, T1), self.in_register(moved, T2));
                 return self.binary_imm(VINSERTPS, to, kept, moved, immediate);
             }
         }
         for (kept, moved, pattern) in orders {
-            if let Some((blend, mask)) = pattern.blend().filter(|_| pattern.is_in_place(0)) {
+            if let Some((blend, mask)) =
+                pattern.blend().filter(|_| can_blend && pattern.is_in_place(0))
+            {
                 let moved = match pattern.part(1).as_shift() {
                     Some((form, bits)) => {
                         let moved = self.in_register(moved, T2);
@@ -253,6 +257,7 @@ impl Lowering<'_> {
         match LANE_SIZES
             .into_iter()
             .find(|lane| pattern.0[lane.bytes() as usize] == NOWHERE && is_extension(*lane))
+            .filter(|_| !self.is_wide())
         {
             Some(Size::D64) => self.unary(VMOVQ, to, source),
             Some(lane) => self.unary(extend(Sign::Unsigned, lane), to, source),

@@ -244,3 +244,79 @@ fn the_floor_agrees_with_evaluation() {
 fn the_hosts_extensions_agree_with_evaluation() {
     agrees_with_evaluation(Features::available().unwrap());
 }
+
+/// Tries each operation at every width that the back end offers for it.
+#[cfg(target_arch = "x86_64")]
+fn wide_forms_agree_with_evaluation(features: Features) {
+    use crate::ir::WideHost;
+    let vectors = &VECTORS[..if features.contains(Features::AVX512) { 5 } else { 4 }];
+    // SAFETY: all zeros is a valid context.
+    let mut context = unsafe { Box::<Context>::new_zeroed().assume_init() };
+    let (mut rng, region) = (Rng::with_seed(1), Region::default());
+    // Each register comes from four granules of the context, and the result goes back to those.
+    let place = |number: usize| in_context(Context::granule_offset(4 * number as u32));
+    let sizes = |op: Op| {
+        [2, 4]
+            .into_iter()
+            .filter(move |size| *size <= features.most_granules(&op))
+            .map(move |size| (op, size as usize))
+    };
+    for (narrow, granules) in vector_operations().into_iter().flat_map(sizes) {
+        let wide = Op { ty: narrow.ty.times(granules), ..narrow };
+        let constraints = needs(features, &region, &wide).unwrap().constraints;
+        for _ in 0..crate::fuzz::cases(4) {
+            let Trial { op, args, homes, result } =
+                Trial::new(&mut rng, wide, &constraints, vectors);
+            let args =
+                args.map(|arg| if arg.is_memory() { Source::Rm(place(30).into()) } else { arg });
+            let (mut asm, mut code) = (Assembler::default(), Code::default());
+            asm.op(MOV, Size::D64, Gpr::RDX, CONTEXT);
+            asm.op(MOV, Size::D64, CONTEXT, Gpr::RDI);
+            asm.set_granules(granules);
+            vectors
+                .iter()
+                .for_each(|number| asm.vector_move(Xmm(*number), place((*number).into())));
+            let (lane, earlier) = (op.ty.lane(), Earlier::default());
+            Lowering { asm: &mut asm, features, op, lane, args, result: Xmm(result), earlier }
+                .lower();
+            asm.vector_store(Size::Q128, place(31), Xmm(result));
+            asm.zero_upper_granules();
+            asm.op(MOV, Size::D64, CONTEXT, Gpr::RDX);
+            asm.fixed(RET);
+            asm.finish(&mut code);
+
+            let (mut expected, mut fpsr) = (Vec::new(), 0);
+            for granule in 0..granules {
+                for reg in homes.into_iter().flatten() {
+                    let is_clean =
+                        (0..3).any(|other| homes[other] == Some(reg) && op.is_clean(other));
+                    context.granules[4 * reg.number() + granule] =
+                        edgy(&mut rng, op.ty) & if is_clean { ones_in(op.ty) } else { u128::MAX };
+                }
+                let operands = std::array::from_fn(|index| match (args[index], homes[index]) {
+                    (Source::Literal(bits), _) => bits,
+                    (_, reg) => context.granules[4 * reg.unwrap().number() + granule],
+                });
+                expected.push(eval::evaluate(&narrow, operands, 0, &mut fpsr));
+            }
+            context.cpu.fpsr = 0;
+            let mut pages = memmap2::MmapMut::map_anon(code.bytes.len()).unwrap();
+            pages.copy_from_slice(&code.bytes);
+            let pages = pages.make_exec().unwrap();
+            // SAFETY: the code is a System V function of one pointer, and touches only the context.
+            unsafe {
+                let function: unsafe extern "C" fn(*mut u8) = std::mem::transmute(pages.as_ptr());
+                function((&raw mut *context).cast::<u8>().wrapping_offset(CONTEXT_BIAS as isize));
+            }
+            let actual = (&context.granules[4 * 31..][..granules], context.cpu.fpsr);
+            assert_eq!(actual, (&expected[..], fpsr.into()), "{op:?} of {args:x?} in {result}");
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn wide_operations_agree_with_evaluation() {
+    wide_forms_agree_with_evaluation(Features::empty());
+    wide_forms_agree_with_evaluation(Features::available().unwrap());
+}
