@@ -27,6 +27,18 @@ fn indirect_branches_find_any_target_and_modes_change_anywhere() {
 }
 
 #[test]
+fn jump_tables_hold_for_any_index_table_fault_or_change() {
+    let (program, store) = (Build::file("engine/switches.c").static_pie().finish(), Folder::new());
+    let stored = || Run::dbt(&program).env("DBT_CACHE_DIR", store.path());
+    for args in [&[][..], &["change"], &["fault"]] {
+        let cold = Run::dbt(&program).options(["--cache", "off", "--hot-threshold", "200"]);
+        for run in [cold, stored().options(["--cache-build", "at-exit"]), stored()] {
+            run.args(args).finish().prints("ok\n").succeeds();
+        }
+    }
+}
+
+#[test]
 fn threads_see_code_that_is_patched_under_them() {
     passes("engine/patched.c");
 }
@@ -62,6 +74,9 @@ fn a_crash_report_shows_no_stale_register_as_true() {
     let outcome = run.args(["crash"]).finish();
     assert!(outcome.stderr.contains("x9    optimized out"), "{outcome}");
     assert!(outcome.stderr.contains("x1 0000000000001234"), "{outcome}");
+    // Here an earlier region has let x9 go, and the fault is in the first tier.
+    let run = Run::dbt(guest("engine/exact_faults.c")).options(["--hot-threshold", "10"]);
+    run.args(["crash-later"]).finish().stderr_has("x9    optimized out");
 }
 
 #[test]

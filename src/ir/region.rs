@@ -34,6 +34,8 @@ pub struct Block {
     pub(super) edges: ByEdge<BlockId>,
     /// Of the times that a two-way branch runs, the share that goes to the first successor.
     pub first_share: f32,
+    /// For a `Switch`, the share of each edge, unless they are all alike.
+    pub case_shares: Vec<f32>,
     /// Estimated runs for each run of the region.
     pub frequency: f32,
     /// The block's upward-exposed uses: the registers that its guest instructions read before they
@@ -67,11 +69,17 @@ impl Block {
 
     /// The share of this block's runs that take the edge to successor number `edge`.
     pub fn share(&self, edge: usize) -> f32 {
-        match (self.edges.len(), edge) {
-            (2, 0) => self.first_share,
-            (2, _) => 1.0 - self.first_share,
-            (count, _) => 1.0 / count as f32,
+        match (self.case_shares.get(edge), self.edges.len(), edge) {
+            (Some(share), ..) => *share,
+            (None, 2, 0) => self.first_share,
+            (None, 2, _) => 1.0 - self.first_share,
+            (None, count, _) => 1.0 / count as f32,
         }
+    }
+
+    pub fn likeliest_successor(&self) -> Option<BlockId> {
+        let edges = (0..self.edges.len()).rev();
+        edges.max_by(|a, b| self.share(*a).total_cmp(&self.share(*b))).map(|edge| self.edges[edge])
     }
 
     pub fn new_temp(&mut self, class: Class) -> Value {

@@ -181,7 +181,7 @@ fn parameter_fits(op: &Op) -> bool {
             is_integer && width > 0 && u32::from(lsb) + u32::from(width) <= bits
         }
         Funnel => is_integer && (1..bits).contains(&op.detail),
-        Switch => op.ty == Type::I32,
+        Switch => is_integer,
         BranchIfBitClear => op.detail < bits,
         Add | Sub | And | Or | Xor | AndNot | OrNot | XorNot | Modify | Compare
         | CompareNegated | Test | AddFlags | SubFlags | AndFlags => {

@@ -128,10 +128,12 @@ impl<'a> Plan<'a> {
 
     /// Whether a region that branches to `target` needs code there.
     pub fn follows(&self, target: Place, origin: &Origin) -> bool {
-        // A region that is full ends in the middle of a block, where nothing has been counted.
+        // A region that is full, or has come to a jump table, ends in the middle of a block, where
+        // nothing has been counted.
         let pc = self.text.address(target.offset);
         let is_cut = || {
-            self.flow(pc.offset(-(INSTRUCTION_BYTES as i64))) == Some(Flow::Next)
+            let before = self.flow(pc.offset(-(INSTRUCTION_BYTES as i64)));
+            matches!(before, Some(Flow::Next | Flow::Call(_) | Flow::CallTo { .. }))
                 && origin.lifted().iter().any(|range| range.end == pc)
         };
         self.runs(target) > 0 || is_cut()

@@ -15,8 +15,11 @@ asm(".pushsection .text\n"
     "    bl 2f\n  ret x15\n"
     "2:  ldr x0, [x0]\n"
     "    mov x9, #0\n  movi v20.2d, #0\n  cmp x0, #0\n  ret\n"
+    "seldom:\n"
+    "    add x9, x1, #1\n  tbz x1, #12, 3f\n  ldr x0, [x0]\n"
+    "3:  mov x9, #0\n  ret\n"
     ".popsection");
-long straight(long *, long), in_a_loop(long *, long);
+long straight(long *, long), seldom(long *, long), in_a_loop(long *, long);
 
 static volatile long expected, faults;
 
@@ -33,7 +36,8 @@ static void inspect(int signal, siginfo_t *info, void *raw) {
 
 int main(int count, char **words) {
     long good = 1;
-    for (int turn = 0; turn < 3000; turn++) straight(&good, turn), in_a_loop(&good, turn);
+    for (int turn = 0; turn < 3000; turn++) straight(&good, turn), in_a_loop(&good, turn), seldom(&good, turn);
+    if (count > 1 && !strcmp(words[1], "crash-later")) seldom(BAD_POINTER, 0x1234);
     if (count > 1 && !strcmp(words[1], "crash")) straight(BAD_POINTER, 0x1234);
     if (count > 1) return finish();
 

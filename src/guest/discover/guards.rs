@@ -37,45 +37,37 @@ impl Discovery {
         let favourite = job.profile.favourite(node.pc).filter(|found| found.is_worth_a_guard())?;
         let target = node.pc.offset(favourite.distance.into());
         let is_call = matches!(flow, Flow::CallTo { .. });
-        if !self.may_skip_lookup(job, instruction, BranchKind::of(reg, is_call), target)
+        if !job.may_skip_lookup(instruction, BranchKind::of(reg, is_call), target)
             || reg == ZERO_REGISTER
         {
             return None;
         }
+        if job.cpu.has(Feature::Bti) {
+            self.origin.depend_on(target);
+        }
         let direct = if is_call { Flow::Call(target) } else { Flow::Jump(target) };
         let successors = [direct, flow].map(|flow| {
             let role = Role::Instruction(instruction, flow);
-            self.nodes.push(Node { role, starts_block: true, ..node });
-            self.nodes.len() as NodeId - 1
+            self.add_node(Node { role, starts_block: true, ..node })
         });
-        self.nodes[id as usize] = Node {
-            role: Role::Guard(instruction, target),
-            successors,
-            successor_count: 2,
-            first_share: favourite.share().min(MOST_SHARE),
-            ..node
-        };
+        let share = favourite.share().min(MOST_SHARE);
+        self.nodes[id as usize].make_branch(Role::Guard(instruction, target), successors, share);
         Some(successors)
     }
+}
 
+impl Job<'_> {
     /// Whether the branch does nothing on the way that a direct one would leave out: authenticate
     /// its target, refuse to land there, or order later stores under `--weak-memory`.
-    fn may_skip_lookup(
-        &mut self,
-        job: &Job,
+    pub(super) fn may_skip_lookup(
+        &self,
         instruction: Instruction,
         kind: BranchKind,
         target: GuestAddr,
     ) -> bool {
-        let is_plain = instruction.feature() == Feature::Base && !job.mode.reorders();
+        let is_plain = instruction.feature() == Feature::Base && !self.mode.reorders();
         let is_aligned = target.0.is_multiple_of(INSTRUCTION_BYTES);
-        let Some(word) = (is_plain && is_aligned).then(|| job.source.word(target)).flatten() else {
-            return false;
-        };
-        if !job.cpu.has(Feature::Bti) {
-            return true;
-        }
-        self.origin.depend_on(target);
-        kind.may_land_on(word)
+        let word = (is_plain && is_aligned).then(|| self.source.word(target)).flatten();
+        word.is_some_and(|word| !self.cpu.has(Feature::Bti) || kind.may_land_on(word))
     }
 }

@@ -1,12 +1,14 @@
 //! Lifts the graph's blocks in order, and their branches.
 
+use super::jump_tables::set_register;
+use super::switches::Switch;
 use super::vector_loops::Lifted;
 use super::{Discovery, Job, Node, NodeId, Role};
 use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES, Test};
 use crate::guest::decode::Instruction;
 use crate::guest::lift::guard_word;
-use crate::ir::{BlockId, Builder, GuestReg, Op, Opcode, Trap, Type, Value, watch};
+use crate::ir::{BlockId, Builder, ByEdge, GuestReg, Op, Opcode, Trap, Type, Value, watch};
 
 const HOT_RUNS: u32 = 100;
 
@@ -17,16 +19,20 @@ struct Lifting<'a> {
     /// Of the block being lifted.
     position: usize,
     block: BlockId,
+    /// The successors that nothing led to when their turn came, which is too late to lift them.
+    skipped: Vec<(BlockId, GuestAddr)>,
 }
 
 impl Discovery {
     pub(super) fn lift(&mut self, job: &Job, ir: &mut Builder) {
         ir.begin_region(job.entry, job.mode, job.relocatable);
         let has_hot_loop = || self.spans.iter().any(|span| span.frequency >= HOT_RUNS as f32);
-        ir.region.is_hot = job.profile.runs(job.entry) >= HOT_RUNS || has_hot_loop();
+        ir.region.is_hot =
+            job.profile.runs(job.entry) >= HOT_RUNS || self.switch.is_some() || has_hot_loop();
         ir.untag_addresses = self.origin.untags_addresses;
         let entry = ir.new_block(job.entry, 1.0);
-        let mut lifting = Lifting { graph: self, job, ir, position: 0, block: entry };
+        let mut lifting =
+            Lifting { graph: self, job, ir, position: 0, block: entry, skipped: Vec::new() };
         lifting.lift_entry();
         for position in 0..lifting.graph.spans.len() {
             lifting.position = position;
@@ -92,11 +98,14 @@ impl Lifting<'_> {
                 let trap = instruction.lift(self.ir, self.job.cpu, node.pc);
                 return trap.inspect(|(trap, pc)| self.trap(*trap, *pc)).is_none();
             }
-            Role::Instruction(_, Flow::Jump(_)) => return true,
-            Role::Instruction(_, Flow::Return) if node.returns_to.is_some() => {
-                // A signal may restart the function outside this region, where it does read x30.
-                self.ir.read(GuestReg::LINK);
-                self.ir.end_instruction();
+            Role::Instruction(instruction, Flow::Jump(_)) => return self.pass_over(instruction),
+            Role::Instruction(instruction, Flow::Return) if node.returns_to.is_some() => {
+                return self.pass_over(instruction);
+            }
+            Role::Switch => self.switch(node),
+            Role::Fork => unreachable!("a switch goes straight to its cases"),
+            Role::Loaded(register, bits) => {
+                set_register(self.ir, register, bits);
                 return true;
             }
             Role::Versioned(instruction, step) => {
@@ -154,6 +163,43 @@ impl Lifting<'_> {
         false
     }
 
+    /// Lifts a branch whose target is known, and comes next. A signal may restart the code before
+    /// it outside this region, where it does read its register.
+    fn pass_over(&mut self, branch: Instruction) -> bool {
+        branch.effects().reads.iter().for_each(|register| _ = self.ir.read(register));
+        self.ir.end_instruction();
+        true
+    }
+
+    fn switch(&mut self, node: &Node) {
+        let Switch { table, ways } = self.graph.switch.take().expect("the walk found a table");
+        let (sequence, original) = (&table.sequence, self.block_of(node.successors[1]));
+        let operands = [self.ir.read(sequence.base), self.ir.address(table.bytes.start)];
+        self.ir.end_instruction();
+        if self.ir.region.constant(operands[0]) != self.ir.region.constant(operands[1]) {
+            let checked = self.ir.new_block(node.pc, self.ir.region[self.block].frequency);
+            self.ir.region[self.block].first_share = node.first_share;
+            self.end_at(
+                Op::new(Opcode::BranchIfEqual, Type::I64, operands, ()),
+                &[checked, original],
+            );
+            self.block = checked;
+            self.ir.begin_block(checked, false);
+        }
+        let index = self.ir.read(sequence.index);
+        self.ir.end_instruction();
+        // A case's share goes to the first of its edges.
+        let mut unspent = Vec::from_iter(ways.iter().map(|(_, share)| *share));
+        let edge = |case: &Option<usize>| match *case {
+            Some(case) => (self.block_of(ways[case].0), std::mem::take(&mut unspent[case])),
+            None => (original, 0.0),
+        };
+        let edges = table.case_of_index.iter().map(edge).chain([(original, node.share(1))]);
+        let (blocks, shares): (Vec<_>, _) = edges.unzip();
+        self.ir.region[self.block].case_shares = shares;
+        self.end_at(Op::new(Opcode::Switch, sequence.index_type(), [index], ()), &blocks);
+    }
+
     /// Ends a call instruction.
     fn link(&mut self, pc: GuestAddr) {
         let return_address = self.ir.address(pc + INSTRUCTION_BYTES);
@@ -193,22 +239,26 @@ impl Lifting<'_> {
         self.ir.end_block(Op::new(Opcode::Trap, Type::I64, [pc], trap), &[]);
     }
 
-    fn end(&mut self, control: Op, successors: &[NodeId]) {
-        let mut blocks = [BlockId::ENTRY; 2];
-        let mut skipped = [None; 2];
-        for (edge, successor) in successors.iter().enumerate() {
-            let Node { pc, position, .. } = *self.graph.node(*successor);
-            let span = &mut self.graph.spans[position as usize];
-            blocks[edge] = span.block.unwrap_or_else(|| self.ir.new_block(pc, span.frequency));
-            if span.block.is_none() && position as usize <= self.position {
-                skipped[edge] = Some((blocks[edge], pc));
-            } else {
-                span.block = Some(blocks[edge]);
-            }
+    fn block_of(&mut self, successor: NodeId) -> BlockId {
+        let Node { pc, position, .. } = *self.graph.node(successor);
+        let span = &mut self.graph.spans[position as usize];
+        let block = span.block.unwrap_or_else(|| self.ir.new_block(pc, span.frequency));
+        if span.block.is_none() && position as usize <= self.position {
+            self.skipped.push((block, pc));
+        } else {
+            span.block = Some(block);
         }
-        self.ir.end_block(control, &blocks[..successors.len()]);
-        // It is too late to lift a block that nothing led to when its turn came.
-        for (block, pc) in skipped.into_iter().flatten() {
+        block
+    }
+
+    fn end(&mut self, control: Op, successors: &[NodeId]) {
+        let blocks: ByEdge<_> = successors.iter().map(|node| self.block_of(*node)).collect();
+        self.end_at(control, &blocks);
+    }
+
+    fn end_at(&mut self, control: Op, blocks: &[BlockId]) {
+        self.ir.end_block(control, blocks);
+        for (block, pc) in std::mem::take(&mut self.skipped) {
             self.ir.begin_block(block, false);
             self.exit_to(pc);
         }

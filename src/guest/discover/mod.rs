@@ -5,8 +5,12 @@
 mod frequency;
 mod guards;
 mod inlining;
+mod jump_tables;
 mod lifting;
 mod lookahead;
+mod switches;
+#[cfg(test)]
+mod tests;
 mod vector_loops;
 mod walk;
 
@@ -17,7 +21,7 @@ use super::branch::{Flow, INSTRUCTION_BYTES};
 use super::decode::{Instruction, Word};
 use super::model::CpuModel;
 use crate::address::{GuestAddr, GuestRange};
-use crate::ir::{BlockId, Builder, Mode};
+use crate::ir::{BlockId, Builder, GuestReg, Mode};
 
 /// The guest's code, as far as a region may reach into it.
 pub trait CodeSource {
@@ -112,6 +116,12 @@ enum Role {
     InlinedCall,
     /// The test of whether an indirect branch's register holds its favourite target.
     Guard(Instruction, GuestAddr),
+    /// The start of the sequence that goes through the region's jump table.
+    Switch,
+    /// A choice between one case of the switch and the rest. It is never lifted.
+    Fork,
+    /// The load from the jump table, in a case that knows what it gives.
+    Loaded(GuestReg, u64),
     /// Part of a loop that has a fast copy. The number is that of its step.
     Versioned(Instruction, u32),
     /// The region ends before this instruction.
@@ -140,6 +150,10 @@ impl Node {
 
     fn share(&self, edge: usize) -> f32 {
         if edge == 0 { self.first_share } else { 1.0 - self.first_share }
+    }
+
+    fn make_branch(&mut self, role: Role, successors: [NodeId; 2], first_share: f32) {
+        *self = Self { role, successors, successor_count: 2, first_share, ..*self };
     }
 }
 
@@ -197,6 +211,9 @@ pub struct Discovery {
     targets: Vec<GuestAddr>,
     lookahead: lookahead::Lookahead,
     steps: Vec<vector_loops::Step>,
+    switch: Option<switches::Switch>,
+    /// For lifting a few instructions to learn what they do.
+    trial: Builder,
 }
 
 impl Discovery {
@@ -210,8 +227,10 @@ impl Discovery {
         self.origin.sources.clear();
         (self.origin.instructions, self.origin.untags_addresses) = (0, false);
         let job = Job { request, profile, cpu };
+        self.find_switch(&job);
         self.walk(&job);
         self.origin.lifted_sources = self.origin.sources.len();
+        self.depend_on_table();
         self.order_blocks();
         self.estimate_frequencies();
         self.version_vector_loops(&job, builder);
@@ -224,5 +243,10 @@ impl Discovery {
 
     fn node(&self, id: NodeId) -> &Node {
         &self.nodes[id as usize]
+    }
+
+    fn add_node(&mut self, node: Node) -> NodeId {
+        self.nodes.push(node);
+        self.nodes.len() as NodeId - 1
     }
 }

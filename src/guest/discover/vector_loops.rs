@@ -236,11 +236,6 @@ impl Discovery {
         }
     }
 
-    fn add_node(&mut self, node: Node) -> NodeId {
-        self.nodes.push(node);
-        self.nodes.len() as NodeId - 1
-    }
-
     fn role_for(&mut self, instruction: Instruction, step: Step) -> Role {
         self.steps.push(step);
         Role::Versioned(instruction, self.steps.len() as u32 - 1)
@@ -248,10 +243,6 @@ impl Discovery {
 }
 
 impl Node {
-    fn make_branch(&mut self, role: Role, successors: [NodeId; 2], first_share: f32) {
-        *self = Self { role, successors, successor_count: 2, first_share, ..*self };
-    }
-
     /// If this is a branch on the flags, makes it a jump the way that these flags send it.
     fn decide_branch(&mut self, nzcv: u8) {
         if let Role::Instruction(instruction, Flow::Branch(Test::Flags(condition), target)) =

@@ -6,6 +6,8 @@ use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::guest::decode::decode;
 
 const MOST_INSTRUCTIONS: u32 = 2048;
+/// A region that has a switch may be the whole of an interpreter.
+const MOST_WITH_SWITCH: u32 = 4096;
 /// A region's tables hold guest addresses as 32-bit distances from its entry.
 const REACH: u64 = 1 << 30;
 
@@ -103,12 +105,18 @@ impl Discovery {
 
     #[inline(always)]
     fn role_at(&mut self, job: &Job, edge: &Pending) -> Role {
+        let most = if self.switch.is_some() { MOST_WITH_SWITCH } else { MOST_INSTRUCTIONS };
         let is_wanted = edge.runs > 0
-            && self.origin.instructions < MOST_INSTRUCTIONS
+            && self.origin.instructions < most
             && edge.pc.0.abs_diff(job.entry.0) < REACH;
         let Some(word) = is_wanted.then(|| job.source.word(edge.pc)).flatten() else {
             return Role::Exit;
         };
+        if edge.returns_to.is_none()
+            && let Some(role) = self.role_in_table(job, (edge.pc, word), edge.runs)
+        {
+            return role;
+        }
         let instruction = decode(word, job.cpu);
         match (instruction.flow(edge.pc), edge.returns_to) {
             // An inlined function's return is a jump only while x30 is as the call left it.
@@ -119,16 +127,19 @@ impl Discovery {
     }
 
     /// Queues a node's edges, the likeliest last so that it is followed first.
-    fn expand(&mut self, job: &Job, id: NodeId, runs: u32) {
+    pub(super) fn expand(&mut self, job: &Job, id: NodeId, runs: u32) {
         let Node { pc, returns_to, role, .. } = *self.node(id);
         let next = pc + INSTRUCTION_BYTES;
         let edge = |pc, returns_to, runs| Pending { from: Some((id, 0)), pc, returns_to, runs };
+        // The cases of a switch often start regions, and would keep its loop from closing.
+        let takes_all = returns_to.is_some() || self.switch.is_some();
         let jump = |target, runs| {
-            let follows = returns_to.is_some() || !job.profile.starts_region(target);
+            let follows = takes_all || !job.profile.starts_region(target);
             edge(target, returns_to, if follows { runs } else { 0 })
         };
         let queued = self.pending.len();
         match role {
+            Role::Switch => return self.expand_switch(job, id),
             Role::Instruction(_, Flow::Jump(target)) => self.pending.push(jump(target, runs)),
             Role::Instruction(_, Flow::Branch(_, target)) => {
                 let counts = edge_counts(job.profile, pc, [target, next]);
@@ -148,8 +159,7 @@ impl Discovery {
                 self.nodes[id as usize].role = Role::InlinedCall;
                 self.pending.push(edge(callee, Some(next), runs));
             }
-
-            Role::Instruction(_, Flow::Call(_) | Flow::CallTo { .. }) => {
+            Role::Instruction(_, Flow::Next | Flow::Call(_) | Flow::CallTo { .. }) => {
                 self.pending.push(edge(next, returns_to, runs));
             }
             // An inlined function returns, or leaves by a call that does.

@@ -3,8 +3,8 @@
 use super::Graph;
 use crate::ir::{BlockId, Opcode, Region};
 
-/// A block that gets less than this share of its predecessor's runs is out of line.
-const RARE_SHARE: f32 = 0.02;
+/// A block that gets less than this part of an even share of its predecessor's runs is out of line.
+const RARE_SHARE: f32 = 0.04;
 /// A loop is rotated only if its latch runs at least this often for each entry.
 const ROTATED_TURNS: f32 = 4.0;
 
@@ -56,8 +56,9 @@ impl Layout {
     /// Whether none of the blocks placed so far is likely to branch to this one.
     fn is_rare(&self, region: &Region, graph: &Graph, block: BlockId) -> bool {
         let likely = |edge: &super::Edge| {
+            let from = &region[edge.from];
             self.placed[edge.from.index()]
-                && region[edge.from].share(edge.index.into()) >= RARE_SHARE
+                && from.share(edge.index.into()) * from.successors().len() as f32 >= RARE_SHARE
         };
         block != BlockId::ENTRY && !graph.forward_edges(block).iter().any(likely)
     }

@@ -6,7 +6,7 @@ use crate::host::arm64::registers::{SCRATCH, at};
 use crate::host::code::{Code, Link, Symbol};
 use crate::host::context::Context;
 use crate::host::edges::{bare_exit, straight_edge};
-use crate::ir::{BlockId, Counter, Effects, Op, Opcode, Trap, Value};
+use crate::ir::{BlockId, Counter, Effects, Op, Opcode, Trap, Type, Value};
 use crate::regalloc::{Allocation, Location, Step, Tally};
 
 /// A loop header is aligned if it runs at least this often for each run of the block before it.
@@ -76,7 +76,7 @@ impl Emitter<'_> {
             } else if self.region[block].falls_through {
                 self.asm.fall_through();
             } else if placed.op.opcode == Opcode::Switch {
-                self.switch(allocation, block, placed.args[0]);
+                self.switch(allocation, block, &placed);
             } else if self.region[block].successors().len() == 2 {
                 self.branch(allocation, block, &placed, next);
             } else {
@@ -180,11 +180,17 @@ impl Emitter<'_> {
 
     /// Jumps into a table of branches, and leaves the flags alone. Each edge's moves follow the
     /// table.
-    fn switch(&mut self, allocation: &Allocation, block: BlockId, index: Location) {
+    fn switch(&mut self, allocation: &Allocation, block: BlockId, placed: &Placed) {
         let (last, table) = (self.region[block].successors().len() - 1, self.asm.label());
         let edges: Vec<_> = (0..=last).map(|_| self.asm.label()).collect();
-        let index = self.source(index, SCRATCH[0]);
-        emit!(self.asm; mov w16, W(index); sub x17, x16, last as u32);
+        let index = self.source(placed.args[0], SCRATCH[0]);
+        if placed.op.ty == Type::I32 {
+            emit!(self.asm; mov w16, W(index));
+        } else {
+            emit!(self.asm; mov x16, X(index));
+            self.asm.jump_near_if(Test::BitClear(SCRATCH[0], 63, false), edges[last]);
+        }
+        emit!(self.asm; sub x17, x16, last as u32);
         self.asm.jump_near_if(Test::BitClear(SCRATCH[1], 63, true), edges[last]);
         self.asm.address_of(SCRATCH[1], table);
         emit!(self.asm; add x17, x17, x16, lsl 2; br x17);

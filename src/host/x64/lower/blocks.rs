@@ -78,7 +78,7 @@ impl Emitter<'_> {
                     } else if self.region[block].falls_through {
                         self.asm.fall_through();
                     } else if placed.op.opcode == Opcode::Switch {
-                        self.switch(allocation, block, placed.args[0]);
+                        self.switch(allocation, block, &placed);
                     } else if self.region[block].successors().len() == 2 {
                         self.branch(allocation, block, &placed, next);
                     } else {
@@ -158,24 +158,42 @@ impl Emitter<'_> {
         self.follow_edge(allocation, id, straight, next);
     }
 
-    /// Jumps into a table of jumps, which needs no relocation. Each edge's moves follow the table.
-    fn switch(&mut self, allocation: &Allocation, block: BlockId, index: Location) {
-        let (last, table) = (self.region[block].successors().len() - 1, self.asm.label());
-        self.load(Size::S32, SCRATCH, index);
-        self.asm.mov_imm(SWITCH_WORK, last as u64);
-        self.asm.alu(Alu::Cmp, Size::S32, SCRATCH, SWITCH_WORK);
-        self.asm.cmov(Cc::A, Size::S32, SCRATCH, SWITCH_WORK);
+    /// Jumps through a table of jumps, which needs no relocation. An edge that has moves leads to
+    /// them, and any other straight to its block.
+    fn switch(&mut self, allocation: &Allocation, block: BlockId, placed: &Placed) {
+        let successors = self.region[block].successors();
+        let is_direct = |edge: usize| {
+            allocation.edge(block, edge).is_empty()
+                && bare_exit(self.region, allocation, successors[edge]).is_none()
+        };
+        let label = |edge: usize| match is_direct(edge) {
+            true => self.block_labels[successors[edge].index()],
+            false => self.asm.label(),
+        };
+        let (edges, last) =
+            (Vec::from_iter((0..successors.len()).map(label)), successors.len() - 1);
+        let index = match (placed.op.ty.width(), placed.args[0]) {
+            (Size::D64, Location::Reg(reg)) if reg != SWITCH_WORK.into() => Gpr(reg.number()),
+            (size, index) => {
+                self.load(size, SCRATCH, index);
+                SCRATCH
+            }
+        };
+        self.asm.alu_imm(Alu::Cmp, Size::D64, index, last as i32);
+        self.asm.jump_if(Cc::Ae, edges[last]);
+        let table = self.asm.label();
         self.asm.address_of(SWITCH_WORK, table);
         // A jump has five bytes.
-        self.asm.op(LEA, Size::S32, SCRATCH, Mem::at(SCRATCH, 0).indexed(SCRATCH, 2));
+        self.asm.op(LEA, Size::S32, SCRATCH, Mem::at(index, 0).indexed(index, 2));
         self.asm.alu(Alu::Add, Size::D64, SCRATCH, SWITCH_WORK);
         self.asm.unary(JMP, Size::S32, SCRATCH);
         self.asm.bind(table);
-        let edges: Vec<Label> = (0..=last).map(|_| self.asm.label()).collect();
-        edges.iter().for_each(|edge| self.asm.long_branch(Branch::Always, *edge));
+        edges[..last].iter().for_each(|edge| self.asm.long_branch(Branch::Always, *edge));
         for (edge, label) in edges.into_iter().enumerate() {
-            self.asm.bind(label);
-            self.follow_edge(allocation, block, edge, None);
+            if label != self.block_labels[successors[edge].index()] {
+                self.asm.bind(label);
+                self.follow_edge(allocation, block, edge, None);
+            }
         }
     }
 

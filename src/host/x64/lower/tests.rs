@@ -1,4 +1,4 @@
-//! Runs the host code of control flow that no guest instruction is lifted to.
+//! Runs the host code of control flow that is hard to steer from a guest.
 
 #![allow(unsafe_code)]
 
