@@ -15,7 +15,7 @@ use super::registers::Registers;
 use super::state::Placement;
 use super::{Allocation, HostReg, Location, Machine, Policy, RegMask, Snapshot, Step};
 use crate::ir::{
-    BlockId, Class, Edge, Effects, Graph, GuestSet, Liveness, NextUse, Op, Opcode, Region,
+    BlockId, Class, Edge, Effects, Graph, GuestReg, GuestSet, Liveness, NextUse, Op, Opcode, Region,
 };
 
 /// Holds only buffers, which are reused from one region to the next.
@@ -133,7 +133,7 @@ impl Allocator {
             self.registers.guests.clone_from(&facts.convention.placement);
             self.registers.guests.forget(!liveness.live_in(block));
         } else {
-            self.reconcile(edges, block);
+            self.reconcile(region, edges, block);
         }
         self.entries[block.index()].clone_from(&self.registers.guests);
         for edge in edges {
@@ -143,7 +143,7 @@ impl Allocator {
 
     /// At a join, adjusts the placement that was taken from the hottest predecessor, so that the
     /// other edges do not load values that go unused, or store values that stay in registers.
-    fn reconcile(&mut self, edges: &[Edge], block: BlockId) {
+    fn reconcile(&mut self, region: &Region, edges: &[Edge], block: BlockId) {
         let (mut always_held, mut ever_dirty) = (GuestSet::ALL, GuestSet::EMPTY);
         for exit in edges.iter().map(|edge| &self.exits[edge.from.index()]) {
             always_held &= exit.held;
@@ -151,9 +151,19 @@ impl Allocator {
         }
         let (registers, distances) = (&mut self.registers, self.distances.at_entry(block));
         let optional = (registers.guests.held | registers.guests.lazy) - always_held;
-        registers
-            .guests
-            .forget(optional.iter().filter(|guest| distances[guest.index()] == UNUSED).collect());
+        let overwritten = self.distances.overwritten(block);
+        // Keeping a value that nothing reads trades the stores on some edges for loads on others.
+        let saves_stores = |guest: GuestReg| {
+            let saving = |edge: &Edge| {
+                let exit = &self.exits[edge.from.index()];
+                let (is_dirty, is_held) = (exit.dirty.contains(guest), exit.held.contains(guest));
+                edge.frequency(region) * (f32::from(is_dirty) - f32::from(!is_held))
+            };
+            overwritten.contains(guest) && edges.iter().map(saving).sum::<f32>() > 0.0
+        };
+        let is_useless =
+            |guest: &GuestReg| distances[guest.index()] == UNUSED && !saves_stores(*guest);
+        registers.guests.forget(optional.iter().filter(is_useless).collect());
         let mut free = registers.allocatable - registers.guests.occupied();
         for guest in registers.guests.lazy.iter() {
             match registers
@@ -167,7 +177,7 @@ impl Allocator {
             }
         }
         let guests = &mut registers.guests;
-        guests.dirty |= guests.held & guests.anchored & ever_dirty;
+        guests.dirty |= guests.held & (guests.anchored | overwritten) & ever_dirty;
     }
 
     fn connect(&mut self, facts: Facts, machine: &impl Machine, edge: Edge, to: BlockId) {

@@ -20,6 +20,9 @@ const MOST_HALVINGS: u32 = 10;
 #[derive(Default)]
 pub struct UseDistances {
     at_entry: Vec<Distances>,
+    /// By block: the registers that the likeliest path from it overwrites before it leaves the
+    /// region. While one of those keeps its host register, its store may never be needed.
+    overwritten: Vec<GuestSet>,
     /// An exit uses these at once if they are live. Every other register goes to its home.
     residents: GuestSet,
 }
@@ -35,6 +38,8 @@ impl UseDistances {
         self.residents = residents;
         self.at_entry.clear();
         self.at_entry.resize(region.blocks.len(), [UNUSED; GuestReg::COUNT]);
+        self.overwritten.clear();
+        self.overwritten.resize(region.blocks.len(), GuestSet::EMPTY);
         // One more round takes a loop's uses around its back edge.
         for _ in 0..=u8::from(graph.has_loops()) {
             for &block in region.order.iter().rev() {
@@ -42,6 +47,11 @@ impl UseDistances {
                     self.at_entry[block.index()] = self.at_exit(region, block);
                     continue;
                 }
+                let later = region[block]
+                    .likeliest_successor()
+                    .filter(|_| !region.terminator(block).has(Effects::LEAVES));
+                self.overwritten[block.index()] = region[block].writes
+                    | later.map_or(GuestSet::EMPTY, |next| self.overwritten(next));
                 let (after, first_uses) = (self.at_exit(region, block), liveness.first_uses(block));
                 let length = region[block].ops.len().min(FAR.into()) as u8;
                 self.at_entry[block.index()] =
@@ -56,6 +66,10 @@ impl UseDistances {
 
     pub fn at_entry(&self, block: BlockId) -> &Distances {
         &self.at_entry[block.index()]
+    }
+
+    pub fn overwritten(&self, block: BlockId) -> GuestSet {
+        self.overwritten[block.index()]
     }
 
     pub fn at_exit(&self, region: &Region, block: BlockId) -> Distances {

@@ -13,6 +13,8 @@ use crate::ir::{BlockId, Class, Effects, Graph, GuestReg, GuestSet, Liveness, Re
 /// A block or a register counts as part of a loop's work if it comes up in at least this share of
 /// its turns.
 const REGULAR: f32 = 0.1;
+/// What a store counts for, beside a use. Nothing waits for a store.
+const UNREAD_WEIGHT: f32 = 0.5;
 
 /// What a loop does with the guest registers.
 struct Demand {
@@ -55,13 +57,24 @@ impl LoopPlanner {
         distances: &Distances,
     ) -> Placement {
         self.find_body(facts.graph, header);
-        let demand = self.measure(facts, header);
+        let mut demand = self.measure(facts, header);
         let residents = facts.convention.residents();
         let live = facts.liveness.live_in(header);
         let used: GuestSet =
             GuestSet::ALL.iter().filter(|guest| demand.weights[guest.index()] >= REGULAR).collect();
-        let wanted: GuestSet =
-            (live & used).iter().filter(|guest| distances[guest.index()] != UNUSED).collect();
+        let entries =
+            facts.graph.forward_edges(header).iter().map(|edge| edge.frequency(facts.region));
+        let turns = facts.region[header].frequency / entries.sum::<f32>();
+        let mut wanted = live & used;
+        // A value that each turn overwrites unread is live only for the exits and the safepoints.
+        // Keeping it saves one store for each turn, and may cost a load before the loop.
+        for guest in wanted.iter().filter(|guest| distances[guest.index()] == UNUSED) {
+            let weight = &mut demand.weights[guest.index()];
+            *weight = weight.min(1.0) * UNREAD_WEIGHT;
+            if *weight * turns < 1.0 && !arriving.held.contains(guest) {
+                wanted.remove(guest);
+            }
+        }
 
         let mut chosen = GuestSet::EMPTY;
         let mut crowded = if demand.calls >= REGULAR { GuestSet::ALL } else { GuestSet::EMPTY };
