@@ -5,7 +5,7 @@
 #include "random.h"
 #include <sys/prctl.h>
 
-enum { AT_ONCE = 3, MOST_WORDS = 32, MOST_CHILDREN = 256 };
+enum { AT_ONCE = 3, MOST_WORDS = 32 };
 
 static struct job {
     pid_t pid;
@@ -45,14 +45,11 @@ static struct job *job_of(pid_t pid) {
 
 // A builder in the background leads a session, unlike the orphans of a storm that was killed.
 static void kill_something(void) {
-    pid_t children[MOST_CHILDREN];
-    int count = 0;
     char *next = contents("/proc/thread-self/children");
-    while (count < MOST_CHILDREN && (children[count] = strtol(next, &next, 10))) count++;
-    if (!count) return;
-    pid_t child = children[draw(&seed, count)];
-    if (getsid(child) == child) kill(child, SIGKILL);
-    else if (job_of(child) && !draw(&seed, 12)) job_of(child)->is_killed = 1, kill(-child, SIGKILL);
+    for (pid_t child; (child = strtol(next, &next, 10));) {
+        if (getsid(child) == child && draw(&seed, 2)) kill(child, SIGKILL);
+        else if (job_of(child) && !draw(&seed, 60)) job_of(child)->is_killed = 1, kill(-child, SIGKILL);
+    }
 }
 
 // Returns whether a child had ended. Only one that was killed, or has seen its group being killed, may have failed.

@@ -32,7 +32,8 @@ enum ending { FINISH, KILL, DETACH, ENDINGS };
 
 static void be_tracer(struct crowd *crowd) {
     pid_t child = fork(), tid;
-    if (!child) start_timer(), start_crowd(crowd), join_crowd(crowd), _exit(failures != 0);
+    // The first thread is not traced, so it must run no handler that could meet the breakpoint.
+    if (!child) start_crowd(crowd), sigprocmask(SIG_BLOCK, only(SIGPROF), NULL), start_timer(), join_crowd(crowd), _exit(failures != 0);
     for (int n = 0; n < CROWD; n++)
         while (!crowd->tids[n]) usleep(1000);
     for (int n = 0; n < CROWD; n++) CHECK(!ptrace(PTRACE_SEIZE, crowd->tids[n], 0, PTRACE_O_TRACESYSGOOD | PTRACE_O_EXITKILL));
