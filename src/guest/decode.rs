@@ -94,6 +94,12 @@ pub fn extension_of(word: Word) -> Option<(Feature, &'static CpuModel)> {
     (feature != Feature::Base).then_some((feature, model))
 }
 
+/// The fixed bits of every row.
+#[cfg(test)]
+pub fn patterns() -> impl Iterator<Item = Pattern> {
+    ROWS.iter().map(|row| row.pattern)
+}
+
 impl Flow {
     /// The flow on a CPU that has every feature, for profiles and guesses, which all models share.
     pub fn of(word: Word, pc: GuestAddr) -> Self {

@@ -1,6 +1,8 @@
 //! From guest code to relocatable host code and its tables. The result depends on the request and
 //! the settings alone.
 
+#[cfg(test)]
+mod every_row;
 mod first_tier;
 mod guarantees;
 #[cfg(test)]
