@@ -1,5 +1,3 @@
-mod cpus;
-
 use std::fs::{self, File};
 
 use super::{Store, WORK, images_loaded, subject, translated, wait_until_dated};

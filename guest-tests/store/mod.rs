@@ -3,6 +3,7 @@
 mod building;
 mod commands;
 mod containers;
+mod cpus;
 mod faults;
 mod learning;
 mod stress;

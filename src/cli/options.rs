@@ -152,10 +152,7 @@ impl EngineOptions {
         // A loop of the first tier must leave translated code in time, to perform delayed stores.
         let needs_optimizer = translation.checking.checks().weak_memory.is_some();
         Settings {
-            cpu: translation.cpu(),
-            policy: translation.regalloc,
-            host_features: translation.host_features,
-            counts_spills: translation.count_spills,
+            translation: translation.into(),
             code_cache_bytes: self.code_cache_size as usize,
             hot_threshold: self.hot_threshold,
             tiers: if needs_optimizer && self.tiers == Tiers::First {

@@ -61,7 +61,7 @@ impl Regions {
         let changes = &mut self.changes;
         changes.shared_code.extend(changes.views.shared_parts(range));
         changes.fetched.compare(range, &mut changes.found);
-        changes.suspect_found(self.settings.cpu.checks.is_strict);
+        changes.suspect_found(self.settings.translation.cpu.checks.is_strict);
         self.discard_found();
         // The thread that opens code is the likeliest to run it.
         let opener = Thread::attached().inspect(|thread| self.threads.catch_up(thread));

@@ -46,11 +46,10 @@ pub use self::vcpu::Vcpu;
 pub use self::views::MemoryObject;
 use crate::address::{GuestAddr, GuestRange};
 use crate::cache::{CacheMaps, CodeCache};
-use crate::guest::model::CpuModel;
 use crate::guest::state::CpuState;
 use crate::host::context::Routines;
 use crate::host::runtime;
-use crate::regalloc::{Convention, Machine, Policy};
+use crate::regalloc::{Convention, Machine};
 use crate::store::{self, Store};
 pub use crate::translate::StaleRegisters;
 use crate::translate::{Guarantees, Options};
@@ -69,11 +68,7 @@ pub enum Tiers {
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub cpu: &'static CpuModel,
-    pub policy: Policy,
-    /// As `DBT_HOST_FEATURES` spells it.
-    pub host_features: Option<String>,
-    pub counts_spills: bool,
+    pub translation: Options,
     pub code_cache_bytes: usize,
     /// How often a block runs before it is translated again as part of a larger region.
     pub hot_threshold: u32,
@@ -110,12 +105,7 @@ pub struct Engine {
 impl Engine {
     pub fn new(settings: Settings) -> io::Result<&'static Self> {
         let settings: &Settings = Box::leak(Box::new(settings));
-        let options = Options {
-            cpu: settings.cpu,
-            policy: settings.policy,
-            host_features: settings.host_features.clone(),
-            counts_spills: settings.counts_spills,
-        };
+        let options = &settings.translation;
         let mut translators = Translators::new(options.clone(), settings.stats.is_some())
             .map_err(io::Error::other)?;
         let first = translators.take();
@@ -124,7 +114,7 @@ impl Engine {
             CodeCache::new(settings.code_cache_bytes, settings.hot_threshold).map_err(|error| {
                 io::Error::new(error.kind(), format!("cannot map the code cache: {error}"))
             })?;
-        let store = settings.store.clone().map(|store| Store::new(store, &options, backend));
+        let store = settings.store.clone().map(|store| Store::new(store, options, backend));
         let stored = StoredImages::new(store, settings.perf_map.is_some());
         let routines = cache.add_permanent(|base| runtime::assemble_routines(backend, base));
         let convention = backend.convention().clone();
@@ -136,8 +126,8 @@ impl Engine {
             stored_maps: stored.maps(),
             has_shared_code: AtomicBool::new(false),
             guarantees: AtomicU8::new(0),
-            is_strict: settings.cpu.checks.is_strict,
-            reordering: settings.cpu.checks.weak_memory.map(|seed| Reordering::new(seed.number)),
+            is_strict: options.cpu.checks.is_strict,
+            reordering: options.cpu.checks.weak_memory.map(|seed| Reordering::new(seed.number)),
             regions: Mutex::new(Regions::new(settings, translators, cache, stored)),
         })))
     }

@@ -152,7 +152,8 @@ impl Regions {
         key: Key,
         tier: Option<Tier>,
     ) -> Result<(), FaultKind> {
-        let ((entry, mode), is_strict) = (key.split(), self.settings.cpu.checks.is_strict);
+        let ((entry, mode), is_strict) =
+            (key.split(), self.settings.translation.cpu.checks.is_strict);
         loop {
             let source = self.executable.around(entry, &self.fetch_log);
             let source = source.ok_or(FaultKind::NotExecutable)?;
@@ -288,7 +289,8 @@ impl Regions {
         }
         let (link, log) = (GuestAddr(state.get(GuestReg::LINK) as u64), FetchLog::default());
         let source = self.executable.around(state.pc, &log).filter(CodeSource::is_constant);
-        let unsaved = |source| unsaved_registers(&source, self.settings.cpu, state.pc, link);
+        let unsaved =
+            |source| unsaved_registers(&source, self.settings.translation.cpu, state.pc, link);
         own.and(source.map(unsaved).unwrap_or_default())
     }
 }

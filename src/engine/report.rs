@@ -55,7 +55,7 @@ impl Regions {
         row("host instructions per optimized guest one", &format!("{expansion:.2}"));
         row("spills", &stats.spills);
         row("fills", &stats.fills);
-        if self.settings.counts_spills {
+        if self.settings.translation.counts_spills {
             for (name, sum) in Tally::NAMES.into_iter().zip(events.tallies) {
                 row(name, &(sum / u64::from(Tally::ONE)));
             }

@@ -87,9 +87,10 @@ fn map(mut launch: Launch, own_stack: &FirstStack) -> Result<Mapped, Refusal> {
     let pages = choose_pages(launch.address_bits.or_else(needed), own_stack, stack_bytes)?;
     let mut space = AddressSpace::new(engine, pages);
     space.raise_stack();
-    let program = found.elf.load(&mut space, launch.engine.cpu)?;
+    let program = found.elf.load(&mut space, launch.engine.translation.cpu)?;
     space.start_heap(page_end(program.range.end));
-    let linker = linker.map(|linker| linker.load(&mut space, launch.engine.cpu)).transpose()?;
+    let linker =
+        linker.map(|linker| linker.load(&mut space, launch.engine.translation.cpu)).transpose()?;
     if found.elf.wants_executable_stack {
         space.make_stack_executable()?;
     }
@@ -174,7 +175,7 @@ impl Mapped {
         if !script_words.is_empty() {
             argv.splice(..argv.len().min(1), script_words.iter().map(CString::as_c_str));
         }
-        let (path, envp, cpu) = (&guest.program.path, &guest.envp, settings.cpu);
+        let (path, envp, cpu) = (&guest.program.path, &guest.envp, settings.translation.cpu);
         let contents = stack::Contents {
             path,
             argv: &argv,
