@@ -277,6 +277,11 @@ operations! {
     CheckAlignment<for_write: bool>(Int): SAFEPOINT;
     /// Faults unless the operand is zero.
     CheckZero(Int): SAFEPOINT;
+    /// Takes a pointer and a modifier, multiplies their sum by the key, and XORs bits 48 to 54 of
+    /// that into the pointer. It is one operation so that it needs no register for its steps.
+    SignPointer<key: StateField>(Int, Int) -> Int;
+    /// As `SignPointer`, but faults if the key is not zero and bits 48 to 55 of the result differ.
+    AuthenticatePointer<key: StateField>(Int, Int) -> Int: SAFEPOINT;
     /// Faults if either operand has such a lane. It is always speculative.
     CheckLanes<suspect: Suspect>(Vector, Vector): SAFEPOINT;
     LoadOrdered<order: MemoryOrder>(Int) -> Int: SAFEPOINT;

@@ -91,7 +91,10 @@ pub struct Watch {
 
 impl Watch {
     pub fn concerns(opcode: Opcode) -> bool {
-        let is_check = matches!(opcode, Opcode::CheckAlignment | Opcode::CheckZero);
+        let is_check = matches!(
+            opcode,
+            Opcode::CheckAlignment | Opcode::CheckZero | Opcode::AuthenticatePointer
+        );
         opcode == Opcode::Fence || opcode.has(Effects::SAFEPOINT) && !is_check
     }
 

@@ -186,7 +186,7 @@ impl Writer {
                 Opcode::Poll | Opcode::Synchronize => Cause::Poll,
                 Opcode::CheckAlignment if op.detail() => Cause::MisalignedWrite,
                 Opcode::CheckAlignment => Cause::MisalignedRead,
-                Opcode::CheckZero => Cause::Unauthentic,
+                Opcode::CheckZero | Opcode::AuthenticatePointer => Cause::Unauthentic,
                 _ if op.has(Effects::WRITES_MEMORY) => Cause::Write,
                 _ => Cause::Read,
             };

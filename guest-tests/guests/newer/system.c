@@ -155,6 +155,10 @@ static void signatures(void) {
     CHECK((signed_pointer & ~(0x7ful << 48)) == pointer && AUTH(signed_pointer, modifier) == pointer);
     CHECK(IN_CHILD(CHECK(SIGN(pointer, modifier) == signed_pointer)) == EXITED(0));
     CHECK(IN_CHILD(AUTH(pointer, modifier)) == SIGILL);
+    // A kernel's address and a tagged one are valid too. One that is neither half's is not.
+    CHECK(AUTH(SIGN(-16ul, modifier), modifier) == -16ul);
+    CHECK(AUTH(SIGN(pointer | 0xa5ul << 56, modifier), modifier) == (pointer | 0xa5ul << 56));
+    CHECK(IN_CHILD(AUTH(signed_pointer | 1ul << 55, modifier)) == SIGILL);
     CHECK(!prctl(PR_PAC_SET_ENABLED_KEYS, PR_PAC_APIAKEY, 0, 0, 0) && prctl(PR_PAC_GET_ENABLED_KEYS, 0, 0, 0, 0) == 14);
     CHECK(SIGN(pointer, modifier) == pointer && AUTH(signed_pointer, modifier) == signed_pointer);
     CHECK(!prctl(PR_PAC_SET_ENABLED_KEYS, PR_PAC_APIAKEY, PR_PAC_APIAKEY, 0, 0));

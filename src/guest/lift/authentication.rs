@@ -16,7 +16,6 @@ use crate::ir::{BitField, GuestReg, Modifier, Shift, Size, Type};
 const LINK: u32 = GuestReg::LINK.number() as u32;
 const SP: u32 = GuestReg::SP.number() as u32;
 const ADDRESS_BITS: u32 = SIGNATURE_BITS.trailing_zeros();
-const TOP_BYTE: u32 = u64::BITS - u8::BITS;
 const KEY: Field = Field::bits(11, 10);
 const BRANCH_KEY: Field = Field::bit(10);
 const HINT_KEY: Field = Field::bit(6);
@@ -72,21 +71,11 @@ impl Lifter<'_> {
     /// Puts a signature on a pointer, or takes it off. With FEAT_FPAC, `checks` faults unless that
     /// leaves a valid pointer. A disabled key is zero, so it changes nothing and never faults.
     fn toggled(&mut self, key: PointerKey, pointer: Int, modifier: Int, checks: bool) -> Int {
-        let key = self.key(key);
-        let sum = self.ir.apply(op::Add(Modifier::NONE), Type::I64, (pointer, modifier));
-        let hash = self.ir.apply(op::Mul, Type::I64, (sum, key));
-        let signature = self.masked(hash, SIGNATURE_BITS);
-        let result = self.ir.apply(op::Xor(Modifier::NONE), Type::I64, (pointer, signature));
         if checks && self.cpu.has(Feature::Fpac) {
-            // A valid pointer has 0 or 0xff in bits 48 to 55. Adding one gives 1 or 0, so bits 1 to
-            // 7 of the sum must be clear. The key's top byte selects those, unless it is disabled.
-            let high = self.modified(Type::I64, result, Shift::Lsr, ADDRESS_BITS);
-            let next = self.plus(high, 1);
-            let wrong =
-                self.ir.apply(op::And(Modifier::new(Shift::Lsr, TOP_BYTE)), Type::I64, (next, key));
-            self.ir.apply(op::CheckZero, Type::I64, wrong);
+            self.ir.apply(op::AuthenticatePointer(key.field()), Type::I64, (pointer, modifier))
+        } else {
+            self.ir.apply(op::SignPointer(key.field()), Type::I64, (pointer, modifier))
         }
-        result
     }
 
     /// A signature covers 48 bits of a modifier, so any above are first folded onto those. A stack

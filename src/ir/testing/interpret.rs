@@ -404,6 +404,11 @@ impl Machine<'_> {
             StoreZeros => (0..op.detail.into())
                 .map(|byte| self.exchange(address.wrapping_add(byte), Size::B8, 1, Some(0)))
                 .sum(),
+            SignPointer | AuthenticatePointer => {
+                let key = self.read(Place::Field(op.detail)) as u64;
+                let hash = (base as u64).wrapping_add(second as u64).wrapping_mul(key);
+                (base as u64 ^ hash & 0x7f << 48).into()
+            }
             LoadState => self.read(Place::Field(op.detail)) & all,
             StoreState => self.stored.insert(Place::Field(op.detail), base & all).unwrap_or(0),
             LoadGranule => self.read(Place::Granule(op.detail)),

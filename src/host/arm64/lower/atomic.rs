@@ -37,6 +37,9 @@ impl Emitter<'_> {
                 });
                 self.asm.jump_if(Test::Zero(op.ty.width(), address, false), failed);
             }
+            Opcode::SignPointer | Opcode::AuthenticatePointer => {
+                self.toggle_signature(placed, address)
+            }
             Opcode::LoadOrdered
                 if op.memory_order() == Some(MemoryOrder::AcquirePc)
                     && self.features.contains(Features::RCPC) =>

@@ -17,6 +17,7 @@ mod masked;
 mod memory;
 mod operands;
 mod shapes;
+mod signatures;
 mod vector;
 
 #[cfg(target_arch = "aarch64")]

@@ -44,6 +44,7 @@ impl Emitter<'_> {
                 self.asm.op(TEST, size, gpr(address), gpr(address));
                 self.asm.jump_if(Cc::Ne, failed);
             }
+            Opcode::SignPointer | Opcode::AuthenticatePointer => self.toggle_signature(placed),
             Opcode::Atomic => {
                 match op.atomic_kind() {
                     AtomicKind::Add => self.exchange(LOCK_XADD, &op, memory, second),

@@ -18,6 +18,7 @@ mod operands;
 mod ordered;
 #[cfg(test)]
 mod samples;
+mod signatures;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests;
 mod vector;
