@@ -33,10 +33,10 @@ fn packed_loops_agree_with_the_first_tier(vector_bytes: &str, host_features: &st
     let program = Build::file("simd/kernels.c").flags(["-fno-strict-aliasing"]).finish();
     let [expected, packed] = ["first", "optimized"].map(|tier| {
         let run = Run::dbt(&program).options(["--cpu", "max", "--tiers", tier]);
-        let run = run.env("DBT_HOST_FEATURES", host_features).args(["150", vector_bytes]);
+        let run = run.env("DBT_HOST_FEATURES", host_features).args(["60", vector_bytes]);
         run.jailed().finish().succeeds()
     });
-    assert!(expected.stdout.matches(" 1 faults").count() > 5);
+    assert!(expected.stdout.matches(" 1 faults").count() > 2);
     packed.prints(&expected.stdout);
 }
 

@@ -23,6 +23,7 @@ use crate::guest::scalable::Granules;
 use crate::guest::state::CpuState;
 use crate::host::context::{Context, Events, HostMemory, LookupEntry};
 use crate::host::runtime;
+use crate::ir::granules::KNOWN_ZERO;
 use crate::ir::{Detail, Mode, Trap};
 use crate::translate::{Cause, SafepointTable, StaleRegisters};
 use crate::weak;
@@ -246,7 +247,13 @@ impl OwnThread {
 
     pub fn registers(&mut self) -> (&mut CpuState, &mut Granules) {
         // SAFETY: as above.
-        unsafe { (&mut (*self.context.get()).cpu, &mut (*self.context.get()).granules) }
+        let (cpu, granules) =
+            unsafe { (&mut (*self.context.get()).cpu, &mut (*self.context.get()).granules) };
+        // The caller may write any vector. Only reading leaves an unused page untouched.
+        if granules[KNOWN_ZERO as usize] != 0 {
+            granules[KNOWN_ZERO as usize] = 0;
+        }
+        (cpu, granules)
     }
 
     /// The address that the last trap or fault was about, where the host does not tell.

@@ -7,8 +7,8 @@
 
 use zerocopy::IntoBytes;
 
-use crate::ir::granules::SLOTS;
 pub use crate::ir::granules::index as granule_index;
+use crate::ir::granules::{KNOWN_ZERO, SLOTS};
 
 pub const GRANULE_BYTES: usize = 16;
 pub const MOST_GRANULES: usize = 16;
@@ -19,6 +19,7 @@ pub const PREDICATES: u32 = 32;
 pub const FFR: u32 = PREDICATES + 16;
 /// A slot for a predicate that one instruction makes for itself.
 pub const SCRATCH: u32 = FFR + 1;
+const _: () = assert!(granule_index(SCRATCH, 0) < KNOWN_ZERO as usize);
 
 /// `ir/granules.rs` has their order.
 pub type Granules = [u128; SLOTS * MOST_GRANULES];

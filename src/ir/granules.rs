@@ -11,6 +11,10 @@ pub const SLOTS: usize = 64;
 /// The most granules that one operation can have.
 pub const TOGETHER: usize = 4;
 
+/// Bit `n` of this granule says that Zn is zero beyond Vn. Whatever may write something else there
+/// must clear it.
+pub const KNOWN_ZERO: u32 = index(50, 0) as u32;
+
 pub const fn index(slot: u32, granule: usize) -> usize {
     (granule / TOGETHER * SLOTS + slot as usize) * TOGETHER + granule % TOGETHER
 }
@@ -20,4 +24,10 @@ pub const fn index(slot: u32, granule: usize) -> usize {
 pub fn copied_register(index: u32) -> Option<GuestReg> {
     let slot = index / TOGETHER as u32;
     (index.is_multiple_of(TOGETHER as u32) && slot < 32).then(|| GuestReg::v(slot))
+}
+
+/// The number of the Z register, if this is one of its granules beyond the first.
+pub fn upper_part_of(index: u32) -> Option<usize> {
+    let slot = index as usize / TOGETHER % SLOTS;
+    (slot < 32 && copied_register(index).is_none()).then_some(slot)
 }

@@ -36,7 +36,7 @@ pub use op::Op;
 pub use opcode::{Effects, Family, Opcode};
 pub use passes::{
     Combine, Edge, FlagsPass, Graph, Hoist, Idioms, Layout, Liveness, NextUse, OpLife, Pack,
-    WideHost,
+    WideHost, test_before_zeroing,
 };
 pub use region::{Block, BlockId, ByEdge, FlagsAt, FlagsForm, FlagsRecipe, Region, Site};
 pub use types::{Size, Type};

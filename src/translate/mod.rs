@@ -241,6 +241,9 @@ impl<B: Backend> Translator<B> {
         *holds_threads = graph.has_loops() || polls::is_left_and_resumed(region);
         polls::drop_needless_entry_poll(region, graph);
         buffers.combine.run(region, backend.idioms());
+        if !flags.is_exact {
+            ir::test_before_zeroing(region, graph);
+        }
         if let Some(host) = backend.wide_host().filter(|_| self.packs) {
             buffers.pack.run(region, liveness, host, flags.is_exact);
         }

@@ -53,9 +53,12 @@ static uint64_t number(int bits, int choices) {
 static void fill(struct state *state, int bits) {
     // One rare lane sends a whole vector to software, so some states have few.
     int rarity = 1 << next() % 4;
+    // Other states have many default NaNs, which have a path of their own.
+    int marks = next() % 4 == 0;
+    uint64_t default_nan = (1UL << (bits - 1)) - (1UL << (fraction_bits(bits) - 1));
     for (int i = 0; i < REGISTERS; i++)
         for (int lane = 0; lane < 128 / bits; lane++)
-            state->v[i] = state->v[i] << bits | number(bits, next() % rarity ? 4 : 12);
+            state->v[i] = state->v[i] << bits | (marks && next() % 3 == 0 ? default_nan : number(bits, next() % rarity ? 4 : 12));
     state->x9 = next() % 2 ? next() >> next() % 64 : number(64, 12);
     state->fpsr = next() % 3 ? 0 : IXC;
     state->nzcv = next() % 16 << 28;

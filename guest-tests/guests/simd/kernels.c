@@ -1,6 +1,7 @@
 // Generates loops whose instructions come in like groups, as those of unrolled kernels and of long
 // SVE vectors do. It runs each, some into a closed page and some on NaNs, and prints a hash of the
-// registers at every fault and of all state at the end.
+// registers at every fault and of all state at the end. It then runs the same loops in a process
+// with no handlers, in which dead state need not be kept.
 //
 // Arguments: the number of loops, and a vector length in bytes or 0 for Advanced SIMD.
 #define _GNU_SOURCE
@@ -12,7 +13,9 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 enum { PAGE = 4096, DATA = 16 * PAGE, MOST_BYTES = 256, TURNS = 3 };
 
@@ -85,6 +88,9 @@ static uint8_t *data;
 static uint32_t *code;
 static uint32_t registers[32 * MOST_BYTES / 4];
 static sigjmp_buf undefined;
+static int has_handlers;
+// Whether each word that is tried is defined. The process with handlers finds out for both.
+static uint8_t *verdicts;
 
 static uint32_t random_bits(void) { return (seed = seed * 6364136223846793005 + 1442695040888963407) >> 32; }
 #define ANY(forms) (forms[random_bits() % (sizeof forms / sizeof *forms)])
@@ -133,7 +139,8 @@ static struct form any_defined(int is_float) {
         // Bits 20 to 16 are a register only if they are all random, and bit 21 is not.
         if ((form.random & 0x3f0000) != RM) form.bits |= random_bits() & form.random & RM, form.random &= ~RM;
         form.bits |= random_bits() & form.random & ~ALL;
-        if (!sigsetjmp(undefined, 1)) return run(&form.bits, 1, data, data), form;
+        if (has_handlers && !sigsetjmp(undefined, 1)) run(&form.bits, 1, data, data), *verdicts = 1;
+        if (*verdicts++) return form;
     }
 }
 
@@ -177,26 +184,58 @@ static void fill(uint32_t *words, size_t bytes, int is_float, int nans) {
     }
 }
 
-int main(int count, char **arguments) {
-    if (count != 3) return 2;
-    int loops = atoi(arguments[1]);
-    vector_bytes = atoi(arguments[2]);
-    if (vector_bytes && prctl(PR_SVE_SET_VL, vector_bytes) != (int)vector_bytes) return 3;
-    data = mmap(0, DATA, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    code = mmap(0, 32ul * PAGE * (loops + 4), PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    signal(SIGILL, on_undefined);
-    sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO}, 0);
+static void run_loops(int loops) {
     for (int loop = 0; loop < loops; loop++) {
         uint32_t words[64];
         int is_float = loop % 2, nans = loop % 6 == 1, length = make_loop(words, is_float);
         uint8_t *near = data + 2 * PAGE - 16 * (1 + random_bits() % 12), *far = data + 9 * PAGE + 4 * (random_bits() % 8);
         fill(registers, 32 * (vector_bytes ? vector_bytes : 16), is_float, nans);
         fill((uint32_t *)(data + 2 * PAGE - 256), 2048, is_float, nans), fill((uint32_t *)(data + 9 * PAGE), 1024, is_float, nans);
-        if (loop % 5 == 0) mprotect(data + 2 * PAGE, PAGE, loop % 3 ? PROT_NONE : PROT_READ);
+        if (has_handlers && loop % 5 == 0) mprotect(data + 2 * PAGE, PAGE, loop % 3 ? PROT_NONE : PROT_READ);
         uint64_t fpsr = run(words, length, near, far);
         mprotect(data, DATA, PROT_READ | PROT_WRITE);
         mix(registers, sizeof registers), mix(data, DATA);
         printf("%d: %u faults, fpsr %lx, state %016lx\n", loop, faults, fpsr, hash);
         hash = faults = 0;
     }
+}
+
+// Scalar code must zero the rest of each Z register that it writes, whatever last wrote there.
+static void mix_scalars_with_long_vectors(void) {
+    static const uint32_t writers[] = {
+        0x04a700e1,  // add z1.s, z7.s, z7.s
+        0x05aa30e2,  // tbl z2.s, z7.s, z10.s
+        0xa540a043,  // ld1w z3.s, p0/z, [x2]
+    };
+    for (int i = 0; i < 3; i++) {
+        // The scalar code is a block of its own. The writer runs before it only on the last turn.
+        uint32_t words[] = {
+            0x37080044, writers[i],                          // tbnz x4, 1, past the writer
+            0x1e6040e0, 0x1e6040e1, 0x1e6040e2, 0x1e6040e3,  // fmov d0 to d3, d7
+        };
+        fill(registers, 32 * vector_bytes, 0, 0);
+        memset(&registers[10 * vector_bytes / 4], 0, vector_bytes);
+        run(words, 6, data + 2 * PAGE, data);
+        mix(registers, sizeof registers);
+    }
+    printf("scalars: %016lx\n", hash);
+}
+
+int main(int count, char **arguments) {
+    if (count != 3) return 2;
+    int loops = atoi(arguments[1]), status;
+    vector_bytes = atoi(arguments[2]);
+    if (vector_bytes && prctl(PR_SVE_SET_VL, vector_bytes) != (int)vector_bytes) return 3;
+    int fresh = MAP_ANONYMOUS | MAP_NORESERVE;
+    data = mmap(0, DATA, PROT_READ | PROT_WRITE, MAP_PRIVATE | fresh, -1, 0);
+    code = mmap(0, 32ul * PAGE * (loops + 4), PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | fresh, -1, 0);
+    verdicts = mmap(0, 32 * (loops + 4), PROT_READ | PROT_WRITE, MAP_SHARED | fresh, -1, 0);
+    if ((has_handlers = !fork())) {
+        signal(SIGILL, on_undefined);
+        sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO}, 0);
+    } else if (wait(&status) < 0 || status) {
+        return 4;
+    }
+    run_loops(loops);
+    if (vector_bytes) mix_scalars_with_long_vectors();
 }

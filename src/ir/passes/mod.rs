@@ -9,6 +9,7 @@ mod liveness;
 mod pack;
 #[cfg(test)]
 mod tests;
+mod zeroing;
 
 pub use combine::{Combine, Idioms};
 pub use flags::FlagsPass;
@@ -17,3 +18,4 @@ pub use hoist::Hoist;
 pub use layout::Layout;
 pub use liveness::{Liveness, NextUse, OpLife};
 pub use pack::{Pack, WideHost};
+pub use zeroing::test_before_zeroing;

@@ -131,6 +131,7 @@ impl Lifter<'_> {
         let result = self.execute(u32::from_le_bytes([row.index, row.group, 0, 0]), xn, xd);
         if effects.writes.contains(GuestReg::v(word.rd())) {
             // The routine has written the other granules itself.
+            self.forget_known_zeros();
             let low = self.load_granule(word.rd(), 0);
             self.ir.set_v(word.rd(), low);
         } else if !effects.writes.is_empty() {

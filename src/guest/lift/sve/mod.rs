@@ -26,7 +26,7 @@ pub(super) use super::simd::shapes::ShiftImmediate;
 use crate::guest::scalable::{self, MOST_GRANULES, PREDICATES};
 use crate::guest::word::{Field, Word, field};
 use crate::ir::typed::{Vector, op};
-use crate::ir::{Size, Type};
+use crate::ir::{Size, Type, granules};
 
 /// A register's granules. Those past the vector length mean nothing.
 type Pieces = [Vector; MOST_GRANULES];
@@ -131,6 +131,14 @@ impl Lifter<'_> {
         }
     }
 
+    /// Must be called by each instruction that may set a bit of a Z register beyond its V register.
+    pub(super) fn forget_known_zeros(&mut self) {
+        if self.granules() > 1 {
+            let none = self.ir.vector(0);
+            self.ir.apply(op::StoreGranule(granules::KNOWN_ZERO), BYTES, none);
+        }
+    }
+
     /// Reads a granule of a Z or P register.
     fn piece(&mut self, slot: u32, granule: usize) -> Vector {
         match self.exact_lane(slot) {
@@ -146,6 +154,9 @@ impl Lifter<'_> {
         if slot < PREDICATES && granule == 0 {
             self.ir.set_v(slot, value);
         } else {
+            if slot < PREDICATES && granule == 1 {
+                self.forget_known_zeros();
+            }
             self.forget(slot);
             self.store_granule(slot, granule, value);
         }

@@ -8,15 +8,14 @@
 //! So each fused multiply-add must have a factor that is seen to be neither.
 
 use super::{FIRST, SECOND, THIRD};
-use crate::host::x64::encode::integer::{Branch, RET};
 use crate::host::x64::encode::vector::forms::*;
-use crate::host::x64::encode::{Cc, Label, Rm};
+use crate::host::x64::encode::{Cc, Label, Rm, Xmm};
 use crate::host::x64::lower::{Emitter, Placed};
 use crate::ir::float::Negated;
-use crate::ir::{Op, Opcode, Size, Type};
+use crate::ir::{Opcode, Size, Type};
 use crate::regalloc::Location;
 
-/// A value that must be finite or the default NaN.
+/// An input that must be finite or the default NaN, or a result that must be no other NaN.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Witness {
     pub location: Location,
@@ -24,6 +23,8 @@ pub struct Witness {
     pub is_input: bool,
     may_be_zero: bool,
 }
+
+const MOST_WITNESSES: usize = 10;
 
 pub type Witnesses = smallvec::SmallVec<[Witness; 64]>;
 
@@ -51,24 +52,11 @@ pub fn witnesses<'a>(ty: Type, members: impl Iterator<Item = &'a Placed>) -> Opt
             }
         }
     }
-    Some(all)
-}
-
-/// Stands for a routine that looks at a witness, among the routines of a region.
-fn routine_key(ty: Type, may_be_zero: bool) -> Op {
-    Op::new(Opcode::CheckLanes, ty, [], may_be_zero)
+    // A longer test would add much code, and save little.
+    (all.len() <= MOST_WITNESSES).then_some(all)
 }
 
 impl Emitter<'_> {
-    /// Emits the routines that these witnesses need, unless the region has them.
-    pub(super) fn prepare_witness_routines(&mut self, ty: Type, witnesses: &[Witness]) {
-        for &Witness { may_be_zero, .. } in witnesses {
-            self.prepare_routine(&routine_key(ty, may_be_zero), |cold| {
-                cold.emit_witness_routine(ty, may_be_zero)
-            });
-        }
-    }
-
     /// Jumps if all is well. `find` gives a witness's place, which must not be a scratch register.
     pub(super) fn jump_if_only_default_nans(
         &mut self,
@@ -77,40 +65,48 @@ impl Emitter<'_> {
         find: impl Fn(&mut Self, Witness) -> Rm,
         target: Label,
     ) {
-        self.asm.vector_zero(THIRD);
-        for witness in witnesses {
-            let (value, key) = (find(self, *witness), routine_key(ty, witness.may_be_zero));
-            self.asm.vector_move(SECOND, value);
-            self.asm.branch(Branch::Call, self.nan_routine(&key).expect("it has been prepared"));
+        // The third scratch register gathers a set bit in each lane that will not do.
+        for (index, witness) in witnesses.iter().enumerate() {
+            let value = match find(self, *witness) {
+                Rm::Reg(number) if witness.is_input || !Xmm(number).needs_evex() => Xmm(number),
+                elsewhere => {
+                    self.asm.vector_move(SECOND, elsewhere);
+                    SECOND
+                }
+            };
+            self.find_objections(ty, *witness, value, if index == 0 { THIRD } else { FIRST });
+            if index > 0 {
+                self.asm.vector(VPOR, THIRD, THIRD, FIRST);
+            }
         }
         let in_type = self.in_lanes(ty, ty.lane().mask());
         self.asm.vector_unary(VPTEST, THIRD, in_type);
         self.asm.jump_if(Cc::E, target);
     }
 
-    /// The routine takes a value in the second scratch register. In each lane that will not do, it
-    /// sets some bit of the third.
-    fn emit_witness_routine(&mut self, ty: Type, may_be_zero: bool) {
+    fn find_objections(&mut self, ty: Type, witness: Witness, value: Xmm, to: Xmm) {
         let (format, is_double) = (ty.lane().format(), ty.lane() == Size::D64);
         let [add, equal] = if is_double { [VPADDQ, VPCMPEQQ] } else { [VPADDD, VPCMPEQD] };
         let (infinity, least) = (format.infinity(false), 1 << format.fraction_bits());
-        // The first scratch register gets a mask of the lanes that are not ordinary numbers.
-        if may_be_zero {
-            let exponents = self.in_lanes(ty, infinity);
-            self.asm.vector(VPAND, FIRST, SECOND, exponents);
-            self.asm.vector(equal, FIRST, FIRST, exponents);
+        let default_nan = infinity | format.quiet_bit();
+        let mut apply = |form, to, value, bits| {
+            let constant = self.in_lanes(ty, bits);
+            self.asm.vector(form, to, value, constant);
+        };
+        if !witness.is_input {
+            // The only other NaN that can come out is the host's own default, which is negative.
+            return apply(equal, to, value, default_nan | format.sign_bit());
+        }
+        if witness.may_be_zero {
+            apply(VPAND, FIRST, value, infinity);
+            apply(equal, FIRST, FIRST, infinity);
         } else {
             // One more than the least or the greatest exponent has no bit set but its last.
-            let [one, rest, zero] =
-                [least, infinity - least, 0].map(|bits| self.in_lanes(ty, bits));
-            self.asm.vector(add, FIRST, SECOND, one);
-            self.asm.vector(VPAND, FIRST, FIRST, rest);
-            self.asm.vector(equal, FIRST, FIRST, zero);
+            apply(add, FIRST, value, least);
+            apply(VPAND, FIRST, FIRST, infinity - least);
+            apply(equal, FIRST, FIRST, 0);
         }
-        let default_nan = self.in_lanes(ty, infinity | format.quiet_bit());
-        self.asm.vector(VPXOR, SECOND, SECOND, default_nan);
-        self.asm.vector(VPAND, FIRST, FIRST, SECOND);
-        self.asm.vector(VPOR, THIRD, THIRD, FIRST);
-        self.asm.fixed(RET);
+        apply(VPXOR, SECOND, value, default_nan);
+        self.asm.vector(VPAND, to, FIRST, SECOND);
     }
 }

@@ -31,7 +31,7 @@ fn argument(index: usize) -> Mem {
 }
 
 impl Emitter<'_> {
-    pub(super) fn nan_routine(&self, op: &Op) -> Option<Label> {
+    fn nan_routine(&self, op: &Op) -> Option<Label> {
         let found = self.nan_routines.iter().find(|(word, _)| *word == operation_word(op));
         found.map(|(_, routine)| *routine)
     }
@@ -47,14 +47,8 @@ impl Emitter<'_> {
             && is_arithmetic
             && (op.ty.is_scalar() || op.ty.width() == Size::Q128)
             && !self.control().intersects(Fpcr::FLUSH_TO_ZERO | Fpcr::DEFAULT_NAN);
-        if is_worthwhile {
-            self.prepare_routine(op, |cold| cold.emit_nan_routine(op));
-        }
-    }
-
-    pub(super) fn prepare_routine(&mut self, op: &Op, emit: impl FnOnce(&mut Self)) {
-        if self.nan_routine(op).is_none() {
-            let routine = self.cold(emit);
+        if is_worthwhile && self.nan_routine(op).is_none() {
+            let routine = self.cold(|cold| cold.emit_nan_routine(op));
             self.nan_routines.push((operation_word(op), routine));
         }
     }

@@ -219,15 +219,11 @@ impl Emitter<'_> {
     ) {
         let (run, done) = (std::mem::take(&mut self.run), self.asm.label());
         run.members().for_each(|member| self.prepare_nan_routine(&member.op));
-        let can_tell = self.region.is_hot && !self.control().contains(Fpcr::FLUSH_TO_ZERO);
-        let evidence =
-            run.ty().filter(|_| can_tell).and_then(|ty| Some((ty, witnesses(ty, run.members())?)));
-        evidence.iter().for_each(|(ty, witnesses)| self.prepare_witness_routines(*ty, witnesses));
         let replay = self.cold(|this| {
             let corrected = this.asm.label();
             let mut backups = std::array::from_fn(backup);
-            if let Some((ty, witnesses)) = &evidence {
-                this.jump_if_replay_is_needless(&run, (*ty, witnesses), &mut backups, corrected);
+            if this.region.is_hot && !this.control().contains(Fpcr::FLUSH_TO_ZERO) {
+                this.jump_if_replay_is_needless(&run, &mut backups, corrected);
             }
             for (input, backup) in run.saved.into_iter().flatten().zip(backups) {
                 this.asm.vector_move(input, backup);
@@ -258,10 +254,11 @@ impl Emitter<'_> {
     fn jump_if_replay_is_needless(
         &mut self,
         run: &Run,
-        (ty, witnesses): (Type, &[Witness]),
         backups: &mut [Rm; BACKUPS],
         target: Label,
     ) {
+        let Some(ty) = run.ty() else { return };
+        let Some(witnesses) = witnesses(ty, run.members()) else { return };
         for (index, place) in
             backups.iter_mut().enumerate().filter(|(index, _)| run.saved[*index].is_some())
         {
@@ -279,7 +276,7 @@ impl Emitter<'_> {
                 None => this.rm(location),
             }
         };
-        self.jump_if_only_default_nans(ty, witnesses, find, target);
+        self.jump_if_only_default_nans(ty, &witnesses, find, target);
     }
 
     fn replay(&mut self, member: &Placed) {
