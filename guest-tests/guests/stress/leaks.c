@@ -2,8 +2,8 @@
 #include "actions.h"
 #include <time.h>
 
-// dbt's heap grows by huge pages, and so a step of one or two is no leak.
-enum { ALLOWED_GROWTH_KIB = 6 << 10 };
+// dbt's heap grows by huge pages, and so a step of one or two is no leak. It also keeps up to 17 spare stacks.
+enum { ALLOWED_GROWTH_KIB = 6 << 10, SPARE_STACKS_KIB = 20 << 10 };
 
 static long kib(const char *field) { return atol(strstr(contents("/proc/self/status"), field) + strlen(field)); }
 
@@ -23,12 +23,12 @@ int main(int count, char **words) {
     prepare_actions();
     if (count == 1) return be_child();
     prepare_thread(strtoull(words[1], NULL, 0)), workers[threads++] = pthread_self();
-    long rounds = atol(words[2]), deadline = time(NULL) + atol(words[3]);
-    for (int n = 0; n < rounds; n++) run_round();
+    long rounds = atol(words[2]), seconds = atol(words[3]), start = time(NULL), deadline = start + seconds;
+    for (int n = 0; (n < rounds || time(NULL) < start + seconds / 4) && !failures; n++) run_round();
     long resident = kib("RssAnon:"), mapped = kib("VmSize:"), descriptor = first_free_descriptor();
     for (int n = 0; (n < rounds || time(NULL) < deadline) && !failures; n++) run_round();
     dprintf(2, "%ld of %ld KiB, then %ld of %ld KiB\n", resident, mapped, kib("RssAnon:"), kib("VmSize:"));
-    CHECK(kib("RssAnon:") < resident + ALLOWED_GROWTH_KIB && kib("VmSize:") < mapped + 4 * ALLOWED_GROWTH_KIB);
+    CHECK(kib("RssAnon:") < resident + ALLOWED_GROWTH_KIB && kib("VmSize:") < mapped + 2 * ALLOWED_GROWTH_KIB + SPARE_STACKS_KIB);
     CHECK(first_free_descriptor() == descriptor);
     report_actions();
     return finish();

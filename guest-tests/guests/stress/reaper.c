@@ -24,6 +24,7 @@ static void launch(struct job *job) {
         char *words[MOST_WORDS], **next = words;
         while (*dbt) *next++ = *dbt++;
         for (*next = strtok(job->text, " "); *next;) *++next = strtok(NULL, " ");
+        sigprocmask(SIG_UNBLOCK, only(SIGCHLD), NULL);
         setpgid(0, 0), execvp(words[0], words), _exit(127);
     }
     setpgid(job->pid, job->pid);
@@ -31,9 +32,11 @@ static void launch(struct job *job) {
 
 static void start(struct job *job) {
     const char *builds[] = {"auto", "auto", "at-exit"};
-    const char *upkeep[] = {"clear", "prune --cache-size 300K", "list", "export exported"};
-    if (!draw(&seed, 6)) sprintf(job->text, "cache %s", upkeep[draw(&seed, 4)]);
-    else sprintf(job->text, "run --cache-build %s %s %lu 3 %lu", builds[draw(&seed, 3)], storm, draw(&seed, 1000000), draw(&seed, 12));
+    const char *upkeep[] = {"clear", "clear", "prune --cache-size 300K", "list", "export exported"};
+    // A storm of no rounds has no children to build its code, and so leaves its builder the most to do.
+    long rounds = draw(&seed, 2) ? 0 : draw(&seed, 12);
+    if (!draw(&seed, 4)) sprintf(job->text, "cache %s", upkeep[draw(&seed, 5)]);
+    else sprintf(job->text, "run --cache-build %s %s %lu 3 %ld", builds[draw(&seed, 3)], storm, draw(&seed, 1000000), rounds);
     launch(job);
 }
 
@@ -68,13 +71,17 @@ static int reap(int options) {
 
 int main(int count, char **words) {
     seed = strtoull(words[1], NULL, 0), storm = words[3], dbt = words + 4;
-    CHECK(!prctl(PR_SET_CHILD_SUBREAPER, 1));
+    CHECK(!prctl(PR_SET_CHILD_SUBREAPER, 1) && !sigprocmask(SIG_BLOCK, only(SIGCHLD), NULL));
     // The pace follows that of the jobs, so that about as many are killed on any machine and by any build.
     long pause = 1000, turns = 0;
     for (int left = atoi(words[2]); left && !failures; turns++) {
         if (job_of(0)) start(job_of(0)), left--, turns = 0;
         if (turns % 8 == 7) pause += pause / 2;
-        usleep(draw(&seed, 2 * pause)), kill_something();
+        // A builder starts as its run ends, and is soon done.
+        long wait = draw(&seed, 2 * pause);
+        if (sigtimedwait(only(SIGCHLD), NULL, &(struct timespec){wait / 1000000, wait % 1000000 * 1000}) > 0 && draw(&seed, 2))
+            usleep(draw(&seed, 3000));
+        kill_something();
         while (reap(WNOHANG)) pause -= pause / 8;
     }
     while (reap(0)) {}
