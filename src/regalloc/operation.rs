@@ -7,7 +7,7 @@
 
 use super::registers::{NEVER, Registers};
 use super::{Constraints, HostReg, Location, RegMask, Step};
-use crate::ir::{Effects, GuestSet, NextUse, Op, OpLife, Value};
+use crate::ir::{Class, Effects, GuestSet, NextUse, Op, OpLife, Value};
 
 /// A value in memory that is needed again within this many operations is worth a free register.
 const SOON: u32 = 48;
@@ -58,6 +58,10 @@ impl Registers {
         } else {
             constraints.allowed
         };
+        if op.ty.is_wide() {
+            // Narrow code may have cut them to one granule, as a call to a helper does.
+            self.leftovers -= RegMask::of_class(Class::Vector);
+        }
         let args = self.place_operands(current, constraints, allowed);
         for reg in (kills & self.occupied).iter() {
             if is_safepoint || current.outlives(self.tenant(reg)) {

@@ -221,6 +221,24 @@ static void mix_scalars_with_long_vectors(void) {
     printf("scalars: %016lx\n", hash);
 }
 
+// The host code of these may clear the upper parts of registers, such as one that has a constant.
+static void use_a_constant_around_narrow_code(void) {
+    static const uint32_t narrow[] = {
+        0x5e2828e5,  // sha256su0 v5.4s, v7.4s
+        0x1e6848e5,  // fmax d5, d7, d8
+        0x1e63c0e5,  // fcvt h5, d7
+        0x1e6740e5,  // frintx d5, d7
+    };
+    for (int i = 0; i < 4; i++) {
+        uint32_t words[] = {0x25b8c0a0, narrow[i], 0x25b8c0a2};  // mov z0.s, 5 and mov z2.s, 5
+        fill(registers, 32 * vector_bytes, 0, 0);
+        memset(&registers[7 * vector_bytes / 4], 0xff, vector_bytes);
+        run(words, 3, data, data);
+        hash = 0, mix(registers, sizeof registers);
+        printf("constants: %016lx\n", hash);
+    }
+}
+
 int main(int count, char **arguments) {
     if (count != 3) return 2;
     int loops = atoi(arguments[1]), status;
@@ -237,5 +255,5 @@ int main(int count, char **arguments) {
         return 4;
     }
     run_loops(loops);
-    if (vector_bytes) mix_scalars_with_long_vectors();
+    if (vector_bytes) mix_scalars_with_long_vectors(), use_a_constant_around_narrow_code();
 }
