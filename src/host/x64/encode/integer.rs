@@ -359,8 +359,8 @@ impl Assembler {
         }
     }
 
-    /// Loads the address of a label.
-    pub fn address_of(&mut self, reg: Gpr, label: Label) {
+    /// Loads the address of a table that gives the distance from itself to each label, in 32 bits.
+    pub fn address_of_jump_table(&mut self, reg: Gpr, labels: &[Label]) {
         const RIP_RELATIVE: u8 = 5;
         self.begin();
         self.bytes.extend_from_slice(&[
@@ -368,7 +368,8 @@ impl Assembler {
             LEA.opcode,
             (reg.0 & 7) << 3 | RIP_RELATIVE,
         ]);
-        self.displacement(Referent::Label(label), 0);
+        self.displacement(Referent::JumpTable(self.jump_tables.len() as u32), 0);
+        self.jump_tables.push(labels.into());
     }
 
     /// A branch with a 32-bit displacement, however near its target is.

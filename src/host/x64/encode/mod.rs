@@ -1,7 +1,7 @@
 //! A small table-driven x86-64 assembler for region code.
 //!
-//! It writes a hot and a cold stream of instructions, and a pool of literals, and joins them when
-//! it finishes.
+//! It writes a hot and a cold stream of instructions, a pool of literals and jump tables, and
+//! joins them when it finishes.
 
 pub mod integer;
 mod operand;
@@ -32,6 +32,8 @@ enum Referent {
     /// A byte offset into the pool.
     Literal(u32),
     Symbol(Symbol),
+    /// One of the jump tables, by its number.
+    JumpTable(u32),
     /// The first byte after the finished code.
     End,
 }
@@ -53,6 +55,7 @@ pub struct Assembler {
     other: Vec<u8>,
     in_cold: bool,
     literals: Vec<u128>,
+    jump_tables: Vec<Vec<Label>>,
     labels: Vec<Option<Position>>,
     fixups: Vec<Fixup>,
     hot_instructions: u32,
@@ -73,6 +76,7 @@ impl Assembler {
         self.bytes.clear();
         self.other.clear();
         self.literals.clear();
+        self.jump_tables.clear();
         self.labels.clear();
         self.fixups.clear();
         (self.in_cold, self.hot_instructions) = (false, 0);
@@ -149,11 +153,19 @@ impl Assembler {
             code.bytes.resize(pool, INT3);
             code.bytes.extend(self.literals.iter().flat_map(|bits| bits.to_le_bytes()));
         }
+        let tables = Vec::from_iter(self.jump_tables.iter().map(|labels| {
+            let start = code.bytes.len().next_multiple_of(size_of::<i32>());
+            code.bytes.resize(start, INT3);
+            let distance = |label: &Label| self.label_offset(*label) as i32 - start as i32;
+            code.bytes.extend(labels.iter().map(distance).flat_map(i32::to_le_bytes));
+            start as u32
+        }));
         for fixup in &self.fixups {
             let offset = self.offset(fixup.field);
             let target = match fixup.referent {
                 Referent::Label(label) => self.label_offset(label),
                 Referent::Literal(at) => pool as u32 + at,
+                Referent::JumpTable(number) => tables[number as usize],
                 Referent::End => code.bytes.len() as u32,
                 Referent::Symbol(symbol) => {
                     code.relocations.push(Relocation { offset, bias: fixup.bias, symbol });

@@ -158,7 +158,7 @@ impl Emitter<'_> {
         self.follow_edge(allocation, id, straight, next);
     }
 
-    /// Jumps through a table of jumps, which needs no relocation. An edge that has moves leads to
+    /// Jumps through a table of offsets, which needs no relocation. An edge that has moves leads to
     /// them, and any other straight to its block.
     fn switch(&mut self, allocation: &Allocation, block: BlockId, placed: &Placed) {
         let successors = self.region[block].successors();
@@ -181,14 +181,10 @@ impl Emitter<'_> {
         };
         self.asm.alu_imm(Alu::Cmp, Size::D64, index, last as i32);
         self.asm.jump_if(Cc::Ae, edges[last]);
-        let table = self.asm.label();
-        self.asm.address_of(SWITCH_WORK, table);
-        // A jump has five bytes.
-        self.asm.op(LEA, Size::S32, SCRATCH, Mem::at(index, 0).indexed(index, 2));
+        self.asm.address_of_jump_table(SWITCH_WORK, &edges[..last]);
+        self.asm.op(MOVSXD, Size::D64, SCRATCH, Mem::at(SWITCH_WORK, 0).indexed(index, 2));
         self.asm.alu(Alu::Add, Size::D64, SCRATCH, SWITCH_WORK);
         self.asm.unary(JMP, Size::S32, SCRATCH);
-        self.asm.bind(table);
-        edges[..last].iter().for_each(|edge| self.asm.long_branch(Branch::Always, *edge));
         for (edge, label) in edges.into_iter().enumerate() {
             if label != self.block_labels[successors[edge].index()] {
                 self.asm.bind(label);
