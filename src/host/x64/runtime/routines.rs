@@ -124,8 +124,10 @@ impl Writer {
     /// Ends by falling into the trap routine.
     fn lookups(&mut self, routines: &mut Routines, link: Option<HostReg>) {
         const CODE: i32 = offset_of!(LookupEntry, code) as i32;
+        // A call puts the entry back, so that the host predicts the next return to it too.
+        dynasm!(self.ops; .arch x64; again:; call >mismatched);
         routines.underflow = self.here();
-        dynasm!(self.ops; .arch x64; sub rsp, 8);
+        dynasm!(self.ops; .arch x64; jmp <again; mismatched:);
         routines.mismatched = self.here();
         match link {
             Some(link) => self.assemble(|asm| asm.op(MOV, Size::D64, SCRATCH, Gpr(link.number()))),
