@@ -16,8 +16,10 @@ use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::guest::decode::Word;
 use crate::translate::{CodeSource, Favourite, Origin, Profile};
 
-/// How many regions, besides its own, may hold code that is not warm.
+/// How many regions, besides its own, may hold code that is not warm, and code that is. With no
+/// limit, a long function that is entered in many places would take quadratic room.
 const MOST_COLD_COPIES: u8 = 2;
+const MOST_WARM_COPIES: u8 = 4;
 
 pub struct Plan<'a> {
     pub text: &'a Contents,
@@ -173,8 +175,9 @@ impl Profile for Advice<'_> {
 
     fn starts_region(&self, pc: GuestAddr) -> bool {
         let Some(offset) = self.plan.text.offset(pc) else { return true };
-        let is_worth_copying = || self.is_warm && self.runs(pc) >= WARM_RUNS;
-        let copies = || self.plan.copies.lock().expect("a panic aborts").at(offset);
-        self.plan.functions.contains(&offset) || !is_worth_copying() && copies() >= MOST_COLD_COPIES
+        let is_warm = self.is_warm && self.runs(pc) >= WARM_RUNS;
+        let most = if is_warm { MOST_WARM_COPIES } else { MOST_COLD_COPIES };
+        self.plan.functions.contains(&offset)
+            || self.plan.copies.lock().expect("a panic aborts").at(offset) >= most
     }
 }
