@@ -33,6 +33,9 @@ impl Discovery {
     pub(super) fn add_guard(&mut self, job: &Job, id: NodeId) -> Option<[NodeId; 2]> {
         let node = *self.node(id);
         let Role::Instruction(instruction, flow) = node.role else { return None };
+        if let Some(frame) = self.frame(node.frame).filter(|f| flow == Flow::Return && !f.is_leaf) {
+            return Some(self.guard_return(id, instruction, frame));
+        }
         let (Flow::JumpTo { reg } | Flow::CallTo { reg }) = flow else { return None };
         let favourite = job.profile.favourite(node.pc).filter(|found| found.is_worth_a_guard())?;
         let target = node.pc.offset(favourite.distance.into());

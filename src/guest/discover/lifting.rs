@@ -99,7 +99,7 @@ impl Lifting<'_> {
                 return trap.inspect(|(trap, pc)| self.trap(*trap, *pc)).is_none();
             }
             Role::Instruction(instruction, Flow::Jump(_)) => return self.pass_over(instruction),
-            Role::Instruction(instruction, Flow::Return) if node.returns_to.is_some() => {
+            Role::Instruction(instruction, Flow::Return) if node.frame.is_some() => {
                 return self.pass_over(instruction);
             }
             Role::Switch => self.switch(node),
@@ -137,14 +137,12 @@ impl Lifting<'_> {
                 self.branch(node, instruction, test)
             }
             Role::Instruction(_, Flow::Call(callee)) => {
-                self.link(node.pc);
                 let target = self.ir.address(callee);
-                self.leave(node, target, Some(node.pc + INSTRUCTION_BYTES));
+                self.call(node, target);
             }
             Role::Instruction(instruction, Flow::CallTo { .. }) => {
                 let target = instruction.target(self.ir, self.job.cpu, node.pc);
-                self.link(node.pc);
-                self.leave(node, target, Some(node.pc + INSTRUCTION_BYTES));
+                self.call(node, target);
             }
             Role::Instruction(_, Flow::Return) => {
                 self.end(Op::new(Opcode::Return, Type::I64, [], ()), &[]);
@@ -152,12 +150,12 @@ impl Lifting<'_> {
             Role::Instruction(instruction, Flow::JumpTo { .. }) => {
                 let target = instruction.target(self.ir, self.job.cpu, node.pc);
                 self.ir.end_instruction();
-                self.leave(node, target, node.returns_to);
+                self.leave_frame(node, target);
             }
             Role::Exit => {
                 let target = self.ir.address(node.pc);
                 self.ir.region[self.block].is_side_exit = node.starts_block && self.position != 0;
-                self.leave(node, target, node.returns_to);
+                self.leave_frame(node, target);
             }
         }
         false
@@ -214,9 +212,29 @@ impl Lifting<'_> {
         self.end(op, &[node.successors[first], node.successors[second]]);
     }
 
-    fn leave(&mut self, node: &Node, target: Value, returns_to: Option<GuestAddr>) {
+    fn call(&mut self, node: &Node, target: Value) {
+        let returns_to = Some(node.pc + INSTRUCTION_BYTES);
+        self.link(node.pc);
+        self.leave(node, target, returns_to, returns_to);
+    }
+
+    /// Inlined code leaves by a call, so that the function's return comes back to the region.
+    fn leave_frame(&mut self, node: &Node, target: Value) {
+        let frame = self.graph.frame(node.frame);
+        let link = frame.filter(|frame| frame.is_leaf).map(|frame| frame.returns_to);
+        self.leave(node, target, frame.map(|frame| frame.returns_to), link);
+    }
+
+    /// `link` is the value of x30, if that is known.
+    fn leave(
+        &mut self,
+        node: &Node,
+        target: Value,
+        returns_to: Option<GuestAddr>,
+        link: Option<GuestAddr>,
+    ) {
         if let Some(target) = self.ir.region.target(target) {
-            let dead = self.graph.dead_at(self.job, target, returns_to);
+            let dead = self.graph.dead_at(self.job, target, link);
             let block = &mut self.ir.region[self.block];
             (block.dead_after, block.flags_dead_after) = (dead.registers, dead.flags);
         }

@@ -16,6 +16,7 @@ mod walk;
 
 use rustc_hash::FxHashMap;
 
+use self::inlining::{Frame, FrameId};
 pub use self::lookahead::unsaved_registers;
 use super::branch::{Flow, INSTRUCTION_BYTES};
 use super::decode::{Instruction, Word};
@@ -87,7 +88,7 @@ pub struct Request<'a> {
     /// Whether the code must work wherever its image is loaded.
     pub relocatable: bool,
     /// Whether a fault must show even dead registers. A JIT's handler may go on at code that reads
-    /// them. It is also set once others can see the memory of a guest that has FEAT_LSE2.
+    /// them.
     pub precise_faults: bool,
 }
 
@@ -131,8 +132,8 @@ enum Role {
 #[derive(Clone, Copy, Debug)]
 struct Node {
     pc: GuestAddr,
-    /// Where the inlined function that this is part of returns to.
-    returns_to: Option<GuestAddr>,
+    /// The inlined call that this is part of.
+    frame: Option<FrameId>,
     role: Role,
     /// Of a branch, the taken one first.
     successors: [NodeId; 2],
@@ -202,7 +203,8 @@ impl Origin {
 pub struct Discovery {
     origin: Origin,
     nodes: Vec<Node>,
-    seen: FxHashMap<(GuestAddr, Option<GuestAddr>), NodeId>,
+    seen: FxHashMap<(GuestAddr, Option<FrameId>), NodeId>,
+    frames: Vec<Frame>,
     pending: Vec<walk::Pending>,
     /// In reverse postorder.
     spans: Vec<Span>,

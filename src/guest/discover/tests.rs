@@ -111,6 +111,29 @@ fn a_cold_jump_table_is_left_to_the_lookup() {
     assert!(!Listing(&SWITCH, 1).region_at(1).to_string().contains("Switch"));
 }
 
+#[test]
+fn an_inlined_function_that_reloads_x30_tests_where_it_returns() {
+    const CODE: [u32; 4] = [
+        0x9400_0002, // bl, past the next
+        RET,
+        0xf940_03fe, // ldr x30, [sp]
+        RET,
+    ];
+    expect![[r#"
+        block0: 0x1000, runs 1.00
+            Poll
+            x30 = Move @0x1004
+            x30 = Load.64 [sp]
+            BranchIfEqual.64 x30, @0x1004 -> block1 else block2
+        block1: 0x100c, runs 1.00
+            Return
+        block2: 0x100c, runs 0.00
+            Exit x30
+    "#]]
+    .assert_eq(&Listing(&CODE, 1000).region_at(0).to_string());
+    assert!(Listing(&CODE, 100).region_at(0).to_string().contains("Call"));
+}
+
 /// The registers that are dead after a jump to this code.
 fn dead_before(code: &[u32]) -> GuestSet {
     const JUMP_TO_NEXT: u32 = Word::BRANCH.0 + 1;

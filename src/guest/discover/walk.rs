@@ -1,6 +1,6 @@
 //! Follows the guest's branches to make a graph of single instructions, and orders its blocks.
 
-use super::{Discovery, Job, Node, NodeId, Profile, Role, Span};
+use super::{Discovery, Frame, FrameId, Job, Node, NodeId, Profile, Role, Span};
 use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::guest::decode::decode;
@@ -18,7 +18,7 @@ pub(super) const UNORDERED: u32 = u32::MAX;
 pub struct Pending {
     from: Option<(NodeId, u8)>,
     pc: GuestAddr,
-    returns_to: Option<GuestAddr>,
+    frame: Option<FrameId>,
     /// How often it is known to have been taken. An edge that never was leaves the region.
     runs: u32,
 }
@@ -27,13 +27,9 @@ impl Discovery {
     pub(super) fn walk(&mut self, job: &Job) {
         self.nodes.clear();
         self.seen.clear();
+        self.frames.clear();
         let runs = job.profile.runs(job.entry);
-        self.pending.push(Pending {
-            from: None,
-            pc: job.entry,
-            returns_to: None,
-            runs: runs.max(1),
-        });
+        self.pending.push(Pending { from: None, pc: job.entry, frame: None, runs: runs.max(1) });
         while let Some(edge) = self.pending.pop() {
             let (id, is_new) = self.node_for(job, &edge);
             let mut is_joined = !is_new;
@@ -79,7 +75,7 @@ impl Discovery {
     /// The node that an edge goes to, and whether it is new.
     #[inline(always)]
     fn node_for(&mut self, job: &Job, edge: &Pending) -> (NodeId, bool) {
-        let (id, key) = (self.nodes.len() as NodeId, (edge.pc, edge.returns_to));
+        let (id, key) = (self.nodes.len() as NodeId, (edge.pc, edge.frame));
         if let Some(known) = self.seen.get(&key) {
             return (*known, false);
         }
@@ -92,7 +88,7 @@ impl Discovery {
         }
         self.nodes.push(Node {
             pc: edge.pc,
-            returns_to: edge.returns_to,
+            frame: edge.frame,
             role,
             successors: [0; 2],
             successor_count: 0,
@@ -112,30 +108,29 @@ impl Discovery {
         let Some(word) = is_wanted.then(|| job.source.word(edge.pc)).flatten() else {
             return Role::Exit;
         };
-        if edge.returns_to.is_none()
+        if edge.frame.is_none()
             && let Some(role) = self.role_in_table(job, (edge.pc, word), edge.runs)
         {
             return role;
         }
         let instruction = decode(word, job.cpu);
-        match (instruction.flow(edge.pc), edge.returns_to) {
-            // An inlined function's return is a jump only while x30 is as the call left it.
-            (Flow::Call(_) | Flow::CallTo { .. } | Flow::Stop, Some(_)) => Role::Exit,
-            (Flow::Next, Some(_)) if instruction.writes_link() => Role::Exit,
+        match (instruction.flow(edge.pc), self.frame(edge.frame)) {
+            (Flow::Stop, Some(_)) => Role::Exit,
+            (_, Some(frame)) if frame.is_leaf && instruction.writes_link() => Role::Exit,
             (flow, _) => Role::Instruction(instruction, flow),
         }
     }
 
     /// Queues a node's edges, the likeliest last so that it is followed first.
     pub(super) fn expand(&mut self, job: &Job, id: NodeId, runs: u32) {
-        let Node { pc, returns_to, role, .. } = *self.node(id);
-        let next = pc + INSTRUCTION_BYTES;
-        let edge = |pc, returns_to, runs| Pending { from: Some((id, 0)), pc, returns_to, runs };
+        let Node { pc, frame, role, .. } = *self.node(id);
+        let (next, inlined) = (pc + INSTRUCTION_BYTES, self.frame(frame));
+        let edge = |pc, frame, runs| Pending { from: Some((id, 0)), pc, frame, runs };
         // The cases of a switch often start regions, and would keep its loop from closing.
-        let takes_all = returns_to.is_some() || self.switch.is_some();
+        let takes_all = frame.is_some() || self.switch.is_some();
         let jump = |target, runs| {
             let follows = takes_all || !job.profile.starts_region(target);
-            edge(target, returns_to, if follows { runs } else { 0 })
+            edge(target, frame, if follows { runs } else { 0 })
         };
         let queued = self.pending.len();
         match role {
@@ -143,10 +138,9 @@ impl Discovery {
             Role::Instruction(_, Flow::Jump(target)) => self.pending.push(jump(target, runs)),
             Role::Instruction(_, Flow::Branch(_, target)) => {
                 let counts = edge_counts(job.profile, pc, [target, next]);
-                let mut edges = [
-                    jump(target, counts[0]),
-                    Pending { from: Some((id, 1)), ..jump(next, counts[1]) },
-                ];
+                let kept = inlined.map_or(counts, |f| Frame::without_rare_way(f.is_leaf, counts));
+                let mut edges =
+                    [jump(target, kept[0]), Pending { from: Some((id, 1)), ..jump(next, kept[1]) }];
                 if counts[0] > counts[1] {
                     edges.reverse();
                 }
@@ -154,16 +148,16 @@ impl Discovery {
                 self.nodes[id as usize].first_share = first_share(counts);
             }
             Role::Instruction(_, Flow::Call(callee))
-                if self.is_worth_inlining(job, callee, runs) =>
+                if let Some(frame) = self.try_inlining(job, id, callee, runs) =>
             {
                 self.nodes[id as usize].role = Role::InlinedCall;
-                self.pending.push(edge(callee, Some(next), runs));
+                self.pending.push(edge(callee, Some(frame), runs));
             }
             Role::Instruction(_, Flow::Next | Flow::Call(_) | Flow::CallTo { .. }) => {
-                self.pending.push(edge(next, returns_to, runs));
+                self.pending.push(edge(next, frame, runs));
             }
             // An inlined function returns, or leaves by a call that does.
-            _ => self.pending.extend(returns_to.map(|caller| edge(caller, None, runs.max(1)))),
+            _ => self.pending.extend(inlined.map(|f| edge(f.returns_to, f.caller, runs.max(1)))),
         }
         self.nodes[id as usize].successor_count = (self.pending.len() - queued) as u8;
     }
@@ -212,7 +206,7 @@ impl Node {
         match self.role {
             Role::Instruction(_, Flow::Next | Flow::Jump(_) | Flow::Branch(..))
             | Role::InlinedCall => false,
-            Role::Instruction(_, Flow::Return) => self.returns_to.is_none(),
+            Role::Instruction(_, Flow::Return) => self.frame.is_none(),
             _ => true,
         }
     }
