@@ -2,6 +2,7 @@
 //! interpreter of whole regions, random regions, and golden files. `docs/ir.md` tells how to use
 //! them.
 
+mod fuzzing;
 mod golden;
 mod interpret;
 pub mod parse;

@@ -69,13 +69,13 @@ parsers! {
     Size: |words| words.one_of((0..5).map(Size::from_log2));
     Rounding: |words| words.one_of(Rounding::ALL.iter().copied());
     Modifier: |words| match Shift::parse(words) {
-        Some(shift) => Some(Modifier::new(shift, u32::parse(words)?)),
+        Some(shift) => Some(Modifier::new(shift, u8::parse(words)?.into())),
         None => Some(Modifier::NONE),
     };
     BitField: |words| {
         let (lsb, end) = words.take("bits").then(|| words.next())??.split_once("..")?;
-        let (lsb, end): (u32, u32) = (lsb.parse().ok()?, end.parse().ok()?);
-        Some(BitField::new(lsb, end.checked_sub(lsb)?))
+        let (lsb, end): (u8, u8) = (lsb.parse().ok()?, end.parse().ok()?);
+        Some(BitField::new(lsb.into(), end.checked_sub(lsb)?.into()))
     };
     Conversion: |words| {
         let (to, (signed, (rounding, fraction_bits))) =
@@ -96,15 +96,19 @@ impl<A: Parse, B: Parse> Parse for (A, B) {
 
 /// Panics, naming the line, on text that is not a well-formed region.
 pub fn parse(text: &str) -> Region {
+    try_parse(text).unwrap_or_else(|error| panic!("{error}, in\n{text}"))
+}
+
+pub fn try_parse(text: &str) -> Result<Region, String> {
     let mut parser = Parser::default();
     for line in text.lines() {
         let code = line.split(';').next().unwrap_or_default().trim();
         if !code.is_empty() {
-            parser.line(code).unwrap_or_else(|| panic!("cannot parse {code:?}, in\n{text}"));
+            parser.line(code).ok_or_else(|| format!("cannot parse {code:?}"))?;
         }
     }
-    verify(&parser.region).unwrap_or_else(|fault| panic!("{fault}, in\n{text}"));
-    parser.region
+    verify(&parser.region).map_err(|fault| fault.to_string())?;
+    Ok(parser.region)
 }
 
 #[derive(Default)]
@@ -126,16 +130,21 @@ fn number(word: &str) -> Option<u128> {
     }
 }
 
+fn integer(word: &str) -> Option<u64> {
+    number(word)?.try_into().ok()
+}
+
 fn block_id(word: &str) -> Option<BlockId> {
-    word.strip_prefix("block")?.parse().ok().map(BlockId)
+    word.strip_prefix("block")?.parse::<u16>().ok().map(|number| BlockId(number.into()))
 }
 
 fn parse_type(text: &str) -> Option<Type> {
     let (text, granules) = text.split_once('*').unwrap_or((text, "1"));
     let (lane, lanes) = text.split_once('x').unwrap_or((text, "1"));
     let (lane, lanes): (u32, u32) = (lane.parse().ok()?, lanes.parse().ok()?);
-    let size = |bits: u32| (bits / 8).checked_ilog2().map(Size::from_log2);
-    Some(Type::vector(size(lane)?, size(lane * lanes)?).times(granules.parse().ok()?))
+    let size = |bits: u32| (0..5).map(Size::from_log2).find(|size| size.bits() == bits);
+    let granules = granules.parse().ok().filter(|count| [1, 2, 4].contains(count))?;
+    Some(Type::vector(size(lane)?, size(lane.checked_mul(lanes)?)?).times(granules))
 }
 
 impl Parser {
@@ -143,6 +152,8 @@ impl Parser {
         if let Some((block, rest)) = line.split_once(':').filter(|_| line.starts_with("block")) {
             return self.header(block_id(block)?, Words::of(rest));
         }
+        // An operation belongs to a block.
+        self.region.order.last()?;
         let (operation, edges) = line.split_once("->").unwrap_or((line, ""));
         let (result, operation) = operation.split_once(" = ").unwrap_or(("", operation));
         let mut words = Words::of(operation);
@@ -156,7 +167,7 @@ impl Parser {
 
     /// `block1: 0x1008, runs 2.00`, and perhaps `, flags dead after` and `, {x1} dead after`.
     fn header(&mut self, id: BlockId, mut words: Words) -> Option<()> {
-        self.pc = GuestAddr(number(words.next()?)? as u64);
+        self.pc = GuestAddr(integer(words.next()?)?);
         let frequency = if words.take("runs") { words.next()?.parse().ok()? } else { 1.0 };
         let flags_dead_after = ["flags", "dead", "after"].into_iter().all(|word| words.take(word));
         let dead_after: GuestSet =
@@ -220,8 +231,14 @@ impl Parser {
             return Some((Value::NONE, 0));
         }
         let word = words.next()?;
-        Some(match word.parse::<i32>() {
-            Ok(offset) => (Value::NONE, if is_negative { -offset } else { offset }.pack()),
+        Some(match word.parse::<u32>().map(i64::from) {
+            Ok(distance) => {
+                let offset = i32::try_from(if is_negative { -distance } else { distance }).ok()?;
+                (Value::NONE, offset.pack())
+            }
+            Err(_) if is_negative || !word.starts_with("0x") && number(word).is_some() => {
+                return None;
+            }
             Err(_) => (self.value(word)?, Modifier::parse(words)?.pack()),
         })
     }
@@ -231,22 +248,24 @@ impl Parser {
             values.get(number.parse::<usize>().ok()?).copied().filter(|value| !value.is_none())
         };
         match word.split_at_checked(1)? {
-            ("@", address) => Some(self.region.add_address(GuestAddr(number(address)? as u64))),
+            ("@", address) => Some(self.region.add_address(GuestAddr(integer(address)?))),
             ("<", bits) => Some(self.region.add_vector(number(bits.strip_suffix('>')?)?)),
             ("t", number) => defined(&self.temps, number),
             ("l", number) => defined(&self.locals, number),
             ("x" | "v" | "s", _) => Words::of(word).one_of(GuestSet::ALL.iter()).map(Value::guest),
-            _ => Some(self.region.add_int(number(word)? as u64)),
+            _ => Some(self.region.add_int(integer(word)?)),
         }
     }
 
     fn result(&mut self, word: &str, class: Class) -> Option<Value> {
-        let (values, number, make): (_, usize, fn(usize, Class) -> Value) =
-            match word.split_at_checked(1)? {
-                ("t", number) => (&mut self.temps, number.parse().ok()?, Value::temp),
-                ("l", number) => (&mut self.locals, number.parse().ok()?, Value::local),
-                _ => return self.value(word),
-            };
+        let below = |limit, number: &str| number.parse().ok().filter(|number| *number < limit);
+        let (values, number, make): (_, usize, fn(usize, Class) -> Value) = match word
+            .split_at_checked(1)?
+        {
+            ("t", number) => (&mut self.temps, below(Value::TEMP_LIMIT, number)?, Value::temp),
+            ("l", number) => (&mut self.locals, below(Value::LOCAL_LIMIT, number)?, Value::local),
+            _ => return self.value(word),
+        };
         values.resize(values.len().max(number + 1), Value::NONE);
         values[number] = make(number, class);
         Some(values[number])
