@@ -239,6 +239,21 @@ static void use_a_constant_around_narrow_code(void) {
     }
 }
 
+// Arithmetic after a store is not packed, and its signalling NaN is put right only when the next
+// wide operation is due. That must not cut the constant of that operation.
+static void use_a_constant_after_a_nan(void) {
+    static const uint32_t words[] = {
+        0xf9000044,              // str x4, [x2]
+        0x1e6828e5,              // fadd d5, d7, d8
+        0x25b8c0a0, 0x25b8c0a2,  // mov z0.s, 5 and mov z2.s, 5
+    };
+    fill(registers, 32 * vector_bytes, 0, 0);
+    registers[7 * vector_bytes / 4 + 1] = 0x7ff00001;
+    run(words, 4, data, data);
+    hash = 0, mix(registers, sizeof registers);
+    printf("after a NaN: %016lx\n", hash);
+}
+
 int main(int count, char **arguments) {
     if (count != 3) return 2;
     int loops = atoi(arguments[1]), status;
@@ -255,5 +270,5 @@ int main(int count, char **arguments) {
         return 4;
     }
     run_loops(loops);
-    if (vector_bytes) mix_scalars_with_long_vectors(), use_a_constant_around_narrow_code();
+    if (vector_bytes) mix_scalars_with_long_vectors(), use_a_constant_around_narrow_code(), use_a_constant_after_a_nan();
 }

@@ -66,8 +66,9 @@ impl Emitter<'_> {
         let first = self.region[block].op_range().start;
         (self.earlier.last_rounds, self.scratch_address) = (None, None);
         self.tally(allocation.tally(block, None));
-        for step in allocation.body(block) {
-            self.end_run_before(step);
+        let steps = allocation.body(block);
+        for (position, step) in steps.iter().enumerate() {
+            self.end_run_before(&steps[position..]);
             match *step {
                 Step::Move { class, to, from } => self.copy(class, to, from),
                 Step::Op { index, result, args } => {

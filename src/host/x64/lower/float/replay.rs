@@ -184,14 +184,17 @@ impl Emitter<'_> {
         })
     }
 
-    /// Checks the run, unless it can go on through this step. The check changes the host's flags,
-    /// which the run's arithmetic was entitled to do.
+    /// Checks the run, unless it can go on through the first of these steps. The check changes
+    /// the host's flags, which the run's arithmetic was entitled to do.
     #[inline]
-    pub(in crate::host::x64::lower) fn end_run_before(&mut self, step: &Step) {
+    pub(in crate::host::x64::lower) fn end_run_before(&mut self, steps: &[Step]) {
         if !self.run.is_open() {
             return;
         }
-        let effect = match *step {
+        let effect = match steps[0] {
+            // A replay keeps only the first granule of each register, so it must come before the
+            // operands of a wide operation are loaded.
+            Step::Move { .. } if self.is_next_op_wide(steps) => Effect::Ends,
             Step::Move { class, to, from } => self.run.effect_of_copy(class, to, from),
             Step::Op { index, result, args } => {
                 self.run.effect_of(&Placed { op: self.region.ops[index as usize], result, args })
@@ -202,6 +205,14 @@ impl Emitter<'_> {
             Effect::Continues => {}
             Effect::Rides(passenger) => _ = self.join_run(&passenger),
         }
+    }
+
+    fn is_next_op_wide(&self, steps: &[Step]) -> bool {
+        let op = |step: &Step| match *step {
+            Step::Op { index, .. } => Some(self.region.ops[index as usize]),
+            Step::Move { .. } => None,
+        };
+        self.widest_granules > 1 && steps.iter().find_map(op).is_some_and(|op| op.ty.is_wide())
     }
 
     fn end_run(&mut self) {
