@@ -91,6 +91,25 @@ fn stored_code_takes_faults_and_signals() {
 }
 
 #[test]
+fn a_nan_in_packed_code_costs_only_one_cold_run() {
+    let program = Build::file("store/packed.S").flags(["-nostdlib"]).finish();
+    let run = |store: &Store, arguments: &[&str]| {
+        let outcome = store.run(&program).args(arguments).finish();
+        translated(&outcome.ends(End::Exit(if arguments.is_empty() { 0x41 } else { 0x7f })))
+    };
+    let store = Store::warmed_by(&program, &[]);
+    assert_eq!(run(&store, &[]), 0);
+    // Only x86-64 packs. The NaN takes no new path, so all that is translated is due to a rollback.
+    assert_eq!(run(&store, &["nan"]) > 0, cfg!(target_arch = "x86_64"));
+    assert_eq!([run(&store, &["nan"]), run(&store, &[])], [0, 0]);
+
+    // Code from `warm` is mended too, though it was not built from counts.
+    let store = Store::new();
+    store.command(["cache", "warm"]).args([&program]).finish().succeeds();
+    assert!((0..4).any(|_| run(&store, &["nan"]) == 0));
+}
+
+#[test]
 fn changed_code_neither_runs_from_the_store_nor_enters_it() {
     let program = subject().finish();
     for action in ["patch", "proc"] {

@@ -149,7 +149,8 @@ impl Regions {
 
     pub fn stop_packing_around(&mut self, pc: GuestAddr) {
         let range = self.executable.note_rollback(pc);
-        self.invalidate(&range);
+        self.stored.note_rollback(pc, &self.cache, &mut self.threads);
+        self.withdraw(|cache, withdrawn| cache.discard(&range, withdrawn));
     }
 
     pub fn mask_tags_around(&mut self, pc: GuestAddr) {

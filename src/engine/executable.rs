@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use super::fetch::{FetchLog, Fetcher, LEAST_PAGE};
 use crate::address::{GuestAddr, GuestRange};
 use crate::guest::decode::Word;
-use crate::translate::CodeSource;
+use crate::translate::{CodeSource, UNPACKED_BYTES};
 
 /// Neighbours of one kind join, so a JIT that opens its memory page by page gets regions that span
 /// those pages.
@@ -59,9 +59,9 @@ impl Executable {
 
     /// Keeps the code around `pc` from being packed again, and returns that code's range.
     pub fn note_rollback(&mut self, pc: GuestAddr) -> GuestRange {
-        let page = pc.align_down(LEAST_PAGE);
-        self.rolled_back.insert(page..page + LEAST_PAGE);
-        page..page + LEAST_PAGE
+        let page = pc.align_down(UNPACKED_BYTES);
+        self.rolled_back.insert(page..page + UNPACKED_BYTES);
+        page..page + UNPACKED_BYTES
     }
 
     pub fn has_rolled_back(&self, range: &GuestRange) -> bool {

@@ -232,6 +232,20 @@ impl StoredImages {
         }
     }
 
+    /// Gives up the code of the image that has rolled back to `pc`, but goes on learning for it.
+    pub fn note_rollback(&mut self, pc: GuestAddr, cache: &CodeCache, threads: &mut Threads) {
+        let found = self.images.range_mut(pc + 1..).next().map(|(_, attached)| attached);
+        let found = found.filter(|attached| attached.range().contains(&pc));
+        let (Some(store), Some(attached)) = (&mut self.store, found) else { return };
+        // The cache is about to drop the counters of that page.
+        attached.save_early(store, cache);
+        let offset = (pc - attached.range().start) as u32;
+        if let Some(code) = store.take_code_after_rollback(&mut attached.image, offset) {
+            threads.end_visits(std::mem::take(&mut attached.visits));
+            self.maps.remove(code.code_map(), threads);
+        }
+    }
+
     pub fn spans(&self) -> impl Iterator<Item = CodeSpan> {
         self.spans.iter().flatten().copied()
     }

@@ -26,7 +26,7 @@ pub type ByEdge<T> = smallvec::SmallVec<[T; 2]>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Block {
-    /// The address of the block's first guest instruction. It is only printed.
+    /// The address of the block's first guest instruction. Packed code can roll back to it.
     pub pc: GuestAddr,
     /// The last operation, and only that one, is a control operation.
     pub ops: Range<u32>,

@@ -18,7 +18,7 @@ use super::link::{self, Entries, Linker};
 use super::name::Name;
 use super::profile::Place;
 use super::text::Contents;
-use crate::address::HostAddr;
+use crate::address::{GuestRange, HostAddr};
 use crate::cache::Record;
 use crate::guest::model::Answers;
 use crate::host::code::{Code, Symbol};
@@ -138,6 +138,14 @@ impl Assembly {
         self.entries.keys().copied()
     }
 
+    /// Each entry, with the part of the text that its region can roll back to.
+    pub fn speculations(&self, text: &Contents) -> impl Iterator<Item = (Place, GuestRange)> {
+        self.entries.iter().map(|(entry, region)| {
+            let [start, end] = self.provenances[*region].speculation;
+            (*entry, text.address(start)..text.address(end))
+        })
+    }
+
     /// The entries that have code only for other CPUs.
     pub fn foreign_entries(&self) -> FxHashSet<Place> {
         let all = self.provenances.iter().map(|provenance| provenance.entry.into());
@@ -190,8 +198,8 @@ impl Assembly {
             safepoint_bytes: region.safepoints.len() as u32,
             untags_addresses: 0,
         });
-        let (entry, dependence) = (region.entry.into(), region.dependence);
-        self.provenances.push(Provenance { entry, dependence });
+        let Built { entry, dependence, speculation, .. } = *region;
+        self.provenances.push(Provenance { entry: entry.into(), dependence, speculation });
         self.header.asked |= dependence.asked;
         self.code.resize(start as usize, 0);
         self.code.extend(&region.code);

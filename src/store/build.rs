@@ -11,9 +11,11 @@ use super::assembly::Assembly;
 use super::plan::Plan;
 use super::profile::{ImageProfile, Place, WARM_RUNS};
 use super::text::Contents;
+use crate::guest::branch::INSTRUCTION_BYTES;
 use crate::guest::model::{CpuModel, Dependence, Feature, Recorder};
 use crate::host::NativeBackend;
 use crate::host::code::{Link, Relocation};
+use crate::ir::Region;
 use crate::translate::{Guarantees, Options, Request, Scope, Translator};
 
 /// A thread is worth starting for this many regions that are known to be wanted.
@@ -23,6 +25,8 @@ const ROOTS_PER_THREAD: usize = 16;
 pub struct Built {
     pub entry: Place,
     pub dependence: Dependence,
+    /// As in [`super::code::Provenance`].
+    pub speculation: [u32; 2],
     pub is_hot: bool,
     pub code: Vec<u8>,
     pub relocations: Vec<Relocation>,
@@ -86,6 +90,12 @@ impl Queue {
             claimed.remove(&entry);
             wanted.push(entry);
         }
+        for (entry, range) in assembly.speculations(plan.text) {
+            if plan.has_rolled_back(&range) {
+                claimed.remove(&entry);
+                wanted.push(entry);
+            }
+        }
         wanted.retain(|entry| !claimed.contains(entry) && can_reach(workshop.options.cpu, *entry));
         Self {
             pending: wanted.into_iter().map(|entry| plan.turn_of(entry)).collect(),
@@ -136,6 +146,14 @@ impl Workshop {
     }
 }
 
+/// The start and the end of the text that a region can roll back to.
+fn speculation_of(region: &Region, text: &Contents) -> [u32; 2] {
+    let speculative = region.ops.iter().filter(|op| op.is_speculative());
+    let offsets = speculative.filter_map(|op| text.offset(region.sites[op.site()].pc));
+    let spans = offsets.map(|offset| [offset, offset + INSTRUCTION_BYTES as u32]);
+    spans.reduce(|all, span| [all[0].min(span[0]), all[1].max(span[1])]).unwrap_or_default()
+}
+
 fn translate_queued(
     queue: &Mutex<Queue>,
     plan: &Plan,
@@ -150,7 +168,7 @@ fn translate_queued(
     let lock = || queue.lock().expect("a panic aborts");
     let next = || lock().next();
     while let Some(entry) = next() {
-        let translation = translator.translate(&Request {
+        translator.lift(&Request {
             entry: text.address(entry.offset),
             mode: entry.mode,
             scope: Scope::Optimized(&plan.advice_for(entry)),
@@ -158,12 +176,17 @@ fn translate_queued(
             relocatable: !text.is_fixed,
             precise_faults: guarantees.contains(Guarantees::EXACT_FAULTS),
         });
+        let lifted = translator.origin().lifted();
+        translator.packs = !lifted.iter().any(|range| plan.has_rolled_back(range));
+        translator.complete();
+        let translation = translator.translation();
         let (code, origin) = (translation.code, translation.origin);
         let (region, _) = translation.optimized.expect("that was the scope");
         plan.note_region(origin);
         built.push(Built {
             entry,
             dependence: recorder.take(),
+            speculation: speculation_of(region, text),
             is_hot: plan.is_hot(entry, region.blocks.iter().map(|block| block.pc)),
             code: code.bytes.clone(),
             relocations: code.relocations.clone(),

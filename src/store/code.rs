@@ -130,6 +130,8 @@ pub struct LinkRow {
 pub struct Provenance {
     pub entry: PackedPlace,
     pub dependence: Dependence,
+    /// The start and the end of the text that it can roll back to. They are equal if it cannot.
+    pub speculation: [u32; 2],
 }
 
 /// Where the tables are in a file. The safepoint tables take the rest of it.

@@ -19,6 +19,8 @@ const IS_ROOT: u8 = 1;
 const NEEDS_SHIFT: u32 = 1;
 const LENGTH_SHIFT: u32 = 3;
 const LENGTH_MASK: u8 = 0b111;
+/// The flag of a row that is no block, but a place that packed code has rolled back to.
+const IS_ROLLBACK: u8 = 1 << 6;
 /// The offset of the row that only carries the guarantees. No instruction has it.
 const NOWHERE: u32 = u32::MAX;
 /// A record that was cut short claims the bytes after it, which are then hashed again. A file full
@@ -70,12 +72,12 @@ struct FavouriteRow {
 }
 
 pub fn encode(run: &Counts) -> Vec<u8> {
+    let block_rows = run.blocks.len() + run.rollbacks.len() + usize::from(!run.needs.is_empty());
     let lengths = Lengths {
-        blocks: (run.blocks.len() as u32 + u32::from(!run.needs.is_empty())).into(),
+        blocks: (block_rows as u32).into(),
         branches: (run.branches.len() as u32).into(),
     };
-    let rows =
-        run.blocks.len() * size_of::<BlockRow>() + run.branches.len() * size_of::<BranchRow>();
+    let rows = block_rows * size_of::<BlockRow>() + run.branches.len() * size_of::<BranchRow>();
     let mut body = Vec::with_capacity(rows + run.path.len() + size_of::<Frame>());
     body.extend(lengths.as_bytes());
     let mut add_block = |offset: u32, runs: u32, mode, flags| {
@@ -86,6 +88,7 @@ pub fn encode(run: &Counts) -> Vec<u8> {
         let flags = length << LENGTH_SHIFT | if block.is_root { IS_ROOT } else { 0 };
         add_block(place.offset, block.runs, place.mode.bits(), flags);
     }
+    run.rollbacks.iter().for_each(|offset| add_block(*offset, 0, 0, IS_ROLLBACK));
     if !run.needs.is_empty() {
         add_block(NOWHERE, 0, 0, run.needs.bits() << NEEDS_SHIFT);
     }
@@ -167,10 +170,13 @@ fn decode_record<'a>(bytes: &'a [u8], allowance: &mut usize) -> Option<(Counts, 
         (place, Block { runs: row.runs.get(), is_root: row.flags & IS_ROOT != 0 })
     };
     let needs = |row: &BlockRow| Guarantees::from_bits_truncate(row.flags >> NEEDS_SHIFT);
+    let is_rollback = |row: &&BlockRow| row.flags & IS_ROLLBACK != 0;
+    let is_block = |row: &&BlockRow| needs(row).is_empty() && !is_rollback(row);
     let profile = Counts {
         needs: blocks.iter().map(needs).collect(),
         path: String::from_utf8_lossy(path).into(),
-        blocks: blocks.iter().filter(|row| needs(row).is_empty()).map(block).collect(),
+        blocks: blocks.iter().filter(is_block).map(block).collect(),
+        rollbacks: blocks.iter().filter(is_rollback).map(|row| row.offset.get()).collect(),
         branches: branches.iter().map(|row| (row.offset.get(), row.counts.map(U32::get))).collect(),
         favourites: favourites.iter().map(favourite).collect(),
     };

@@ -60,13 +60,33 @@ impl Store {
     /// marked, so that from the next build on the code has it.
     pub fn take_unfit_code(&mut self, image: &mut Image) -> Option<StoredCode> {
         image.code.as_ref().filter(|code| !self.is_fit(&code.header))?;
+        self.take_code(image, Counts { needs: self.needs, ..Counts::default() })
+    }
+
+    /// Takes an image's code away, since it may be packed code that has rolled back to `offset`.
+    /// The profile is marked, so that from the next build on that page is not packed.
+    pub fn take_code_after_rollback(
+        &mut self,
+        image: &mut Image,
+        offset: u32,
+    ) -> Option<StoredCode> {
+        // Code from elsewhere cannot be mended, so the run's own store must take over the image.
+        if !image.is_learning() && self.home().is_some_and(|home| home.is_writable) {
+            image.role = Role::Learner;
+        }
+        self.take_code(image, Counts { rollbacks: vec![offset], ..Counts::default() })
+    }
+
+    /// `reason` is what the profile must say for the next build to serve this run.
+    fn take_code(&mut self, image: &mut Image, reason: Counts) -> Option<StoredCode> {
         self.release(image);
+        let code = image.code.take();
         if image.is_learning() {
             // The run may need no more of this code. It has still lost the time to get out of it.
             image.losses.add_repeated(LOSS_PER_RUN);
-            let _ = self.append_news(image, Counts { needs: self.needs, ..Counts::default() });
+            let _ = self.append_news(image, reason);
         }
-        image.code.take()
+        code
     }
 
     /// Returns what the run has lost on the blocks that the profile had already.

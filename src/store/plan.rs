@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::profile::{Block, HOT_RUNS, ImageProfile, Place, WARM_RUNS};
 use super::text::Contents;
-use crate::address::GuestAddr;
+use crate::address::{GuestAddr, GuestRange};
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::guest::decode::Word;
 use crate::translate::{CodeSource, Favourite, Origin, Profile};
@@ -101,6 +101,10 @@ impl<'a> Plan<'a> {
 
     pub fn runs(&self, place: Place) -> u32 {
         self.profile.blocks.get(&place).map_or(0, |block| block.runs)
+    }
+
+    pub fn has_rolled_back(&self, range: &GuestRange) -> bool {
+        self.profile.has_rolled_back(self.text, range)
     }
 
     /// The key by which regions are built in order. Functions come first, so that the regions which

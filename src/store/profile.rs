@@ -2,12 +2,15 @@
 //!
 //! A profile is only advice. Wrong counts make code slower, and never wrong.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 
 use super::text::Contents;
+use crate::address::GuestRange;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::ir::Mode;
-use crate::translate::{CodeSource, Favourite, Guarantees};
+use crate::translate::{CodeSource, Favourite, Guarantees, UNPACKED_BYTES};
 
 /// A block that ran this often is worth a copy in each region that leads to it.
 pub const WARM_RUNS: u32 = 32;
@@ -38,6 +41,8 @@ pub struct Counts {
     pub branches: Vec<(u32, [u32; 2])>,
     /// By offset, where some indirect branches mostly went.
     pub favourites: Vec<(u32, Favourite)>,
+    /// The offsets that packed code has rolled back to.
+    pub rollbacks: Vec<u32>,
     /// What code had to keep, for the process to run it.
     pub needs: Guarantees,
 }
@@ -58,6 +63,7 @@ pub struct ImageProfile {
     pub blocks: FxHashMap<Place, Block>,
     pub branches: FxHashMap<u32, [u32; 2]>,
     pub favourites: FxHashMap<u32, Favourite>,
+    rollbacks: BTreeSet<u32>,
     pub needs: Guarantees,
 }
 
@@ -78,6 +84,7 @@ impl Counts {
         self.blocks.is_empty()
             && self.branches.is_empty()
             && self.favourites.is_empty()
+            && self.rollbacks.is_empty()
             && self.needs.is_empty()
     }
 
@@ -100,6 +107,7 @@ impl Counts {
             for (offset, counts) in &run.branches {
                 branches.get_mut(offset).into_iter().for_each(|known| raise(known, *counts));
             }
+            self.rollbacks.retain(|offset| !run.rollbacks.contains(offset));
             self.needs -= run.needs;
         }
         self.favourites.extend(favourites);
@@ -137,6 +145,16 @@ impl ImageProfile {
             raise(self.branches.entry(offset).or_default(), counts);
         }
         self.favourites.extend(run.favourites);
+        self.rollbacks.extend(run.rollbacks);
+    }
+
+    /// Whether packed code has rolled back on any page that `range` touches.
+    pub fn has_rolled_back(&self, text: &Contents, range: &GuestRange) -> bool {
+        let offset = |address: u64| address.saturating_sub(text.start.0);
+        let start = offset(range.start.align_down(UNPACKED_BYTES).0);
+        let end = offset(range.end.0.next_multiple_of(UNPACKED_BYTES));
+        let next = self.rollbacks.range(start as u32..).next();
+        !range.is_empty() && next.is_some_and(|next| u64::from(*next) < end)
     }
 
     /// Merges the records of successive runs.

@@ -109,6 +109,24 @@ fn the_second_version_of_the_profile_is_written_and_read() {
 }
 
 #[test]
+fn a_rollback_is_saved_once_and_marks_its_page() {
+    let run = Counts { rollbacks: vec![0x1000], ..profile(&[(0x40, 1, true)], &[]) };
+    let runs = journal::decode(&journal::encode(&run)).runs;
+    assert_eq!(runs, [run]);
+    let mut later = Counts { rollbacks: vec![0x1000, 0x3000], ..Counts::default() };
+    later.keep_news(&runs);
+    assert_eq!(later.rollbacks, [0x3000]);
+
+    let text = Contents { start: GuestAddr(0x800), is_fixed: true, bytes: TEXT.into() };
+    let merged = ImageProfile::of_runs(runs, &text);
+    let ranges =
+        [[0x800, 0x1000], [0xffc, 0x1004], [0x1ffc, 0x2000], [0x2000, 0x2004], [0x1800; 2]];
+    let is_marked =
+        |[start, end]: [u64; 2]| merged.has_rolled_back(&text, &(GuestAddr(start)..GuestAddr(end)));
+    assert_eq!(ranges.map(is_marked), [false, true, true, false, false]);
+}
+
+#[test]
 fn a_cut_record_that_the_next_completes_does_not_hide_it() {
     let runs =
         ["/bin/dbt", "/bin/sh"].map(|path| Counts { path: path.into(), ..Counts::default() });

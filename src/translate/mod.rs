@@ -38,6 +38,9 @@ use crate::regalloc::{self, Allocation, Allocator, Policy, QuickAllocator};
 /// After a region of more operations than this, the buffers are given back.
 const OUTSIZED_OPS: usize = 1 << 14;
 
+/// After a rollback, the page of this size around it is no longer packed.
+pub const UNPACKED_BYTES: u64 = 4096;
+
 /// What decides the code, besides the request.
 #[derive(Clone, Debug)]
 pub struct Options {

@@ -34,6 +34,7 @@ fn random_region(rng: &mut Rng, index: u32, text: &Contents, recorder: &Recorder
     Built {
         entry: place(index),
         dependence: recorder.take(),
+        speculation: [0; 2],
         is_hot: rng.bool(),
         code: vec![0; Code::ALIGNMENT],
         relocations: Vec::new(),

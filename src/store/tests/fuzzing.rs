@@ -25,6 +25,7 @@ fn random_profile(rng: &mut Rng) -> Counts {
         let favourite = Favourite { distance, hits: count(rng), runs: count(rng) };
         profile.favourites.push((offset(rng), favourite));
     }
+    profile.rollbacks.extend((0..rng.u8(..3)).map(|_| offset(rng)));
     profile
 }
 
