@@ -8,11 +8,13 @@ use crate::table::Table;
 use crate::workloads::Workload;
 
 const POLICIES: [&str; 3] = ["last-use", "non-local", "block-local"];
-const STATS: [&str; 4] = ["spills", "fills", "host bytes", "ms to allocate"];
+/// Rows of `--stats`, which are shown for each thousand steps that `last-use` executes.
+const STATS: [&str; 4] =
+    ["spills executed", "fills executed", "least spills possible", "least fills possible"];
 const RUNS: usize = 3;
 
 pub fn run(workloads: &[&Workload]) -> Value {
-    let table = Table::new([("warm ms", 1)].into_iter().chain(STATS.into_iter().zip([0, 0, 0, 2])));
+    let table = Table::new([("warm ms", 1)].into_iter().chain(STATS.map(|row| (row, 0))));
     let (mut rows, mut all) = (Vec::new(), Vec::new());
     for workload in workloads {
         let figures = compare(workload);
@@ -33,7 +35,7 @@ pub fn run(workloads: &[&Workload]) -> Value {
     rows.into()
 }
 
-/// The times are of warm runs. The counts are of what the optimizer makes in a run with no store.
+/// Times and counts are of warm runs, but apart, since counting slows the code.
 fn compare(workload: &Workload) -> [Vec<f64>; 3] {
     let store = TempDir::new().unwrap();
     let run = |policy: &str, options: &[&str]| {
@@ -41,13 +43,19 @@ fn compare(workload: &Workload) -> [Vec<f64>; 3] {
         words.extend(options.iter().map(|option| option.to_string()));
         Run::of(workload.under_dbt(&words).env("DBT_CACHE_DIR", store.path()))
     };
-    let counts =
-        POLICIES.map(|policy| run(policy, &["--cache=off", "--tiers=optimized", "--stats"]));
-    POLICIES.iter().for_each(|policy| drop(run(policy, &["--cache-build=at-exit"])));
+    let warm_up = |policy: &str, options: &[&str]| {
+        run(policy, &[options, &["--cache-build=at-exit"]].concat());
+    };
+    let counts = POLICIES.map(|policy| {
+        warm_up(policy, &[]);
+        warm_up(policy, &["--count-spills"]);
+        run(policy, &["--count-spills", "--cache-build=never", "--stats"])
+    });
+    let thousands = counts[0].stat("steps executed") / 1e3;
     let turn = |_| POLICIES.map(|policy| run(policy, &["--cache-build=never"]).milliseconds);
     let turns: Vec<_> = (0..RUNS).map(turn).collect();
     std::array::from_fn(|index| {
         let time = median(turns.iter().map(|turn| turn[index]).collect());
-        [time].into_iter().chain(STATS.map(|row| counts[index].stat(row))).collect()
+        [time].into_iter().chain(STATS.map(|row| counts[index].stat(row) / thousands)).collect()
     })
 }
