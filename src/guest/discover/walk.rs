@@ -147,13 +147,16 @@ impl Discovery {
                 self.pending.extend(edges);
                 self.nodes[id as usize].first_share = first_share(counts);
             }
-            Role::Instruction(_, Flow::Call(callee))
-                if let Some(frame) = self.try_inlining(job, id, callee, runs) =>
-            {
-                self.nodes[id as usize].role = Role::InlinedCall;
-                self.pending.push(edge(callee, Some(frame), runs));
+            Role::Instruction(_, Flow::Call(callee)) => {
+                match self.try_inlining(job, id, callee, runs) {
+                    Some(frame) => {
+                        self.nodes[id as usize].role = Role::InlinedCall;
+                        self.pending.push(edge(callee, Some(frame), runs));
+                    }
+                    None => self.pending.push(edge(next, frame, runs)),
+                }
             }
-            Role::Instruction(_, Flow::Next | Flow::Call(_) | Flow::CallTo { .. }) => {
+            Role::Instruction(_, Flow::Next | Flow::CallTo { .. }) => {
                 self.pending.push(edge(next, frame, runs));
             }
             // An inlined function returns, or leaves by a call that does.
