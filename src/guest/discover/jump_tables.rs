@@ -59,7 +59,6 @@ pub struct Sequence {
     load: Op,
     pub base: GuestReg,
     pub index: GuestReg,
-    pub destination: GuestReg,
 }
 
 #[derive(Clone, Debug)]
@@ -141,8 +140,7 @@ impl Sequence {
         job.begin_trial(ir, load_pc);
         instructions[load_position].lift(ir, job.cpu, load_pc);
         let [load] = ir.region.ops[..] else { return None };
-        let [base, index, destination] =
-            [load.args[0].as_guest()?, load.args[1].as_guest()?, load.result.as_guest()?];
+        let (base, index) = (load.args[0].as_guest()?, load.args[1].as_guest()?);
         let modifier = load.modifier();
         let is_plain = matches!(load.opcode, Opcode::Load | Opcode::LoadSigned64)
             && matches!(modifier.shift, Shift::Lsl | Shift::Uxtw)
@@ -157,7 +155,6 @@ impl Sequence {
             load,
             base,
             index,
-            destination,
         })
     }
 
@@ -192,7 +189,7 @@ impl Sequence {
         for (position, instruction) in before.iter().enumerate() {
             ir.begin_instruction(self.address_of(position));
             if position == self.load_position {
-                set_register(ir, self.destination, loaded);
+                lift_known_load(ir, *instruction, loaded);
             } else if instruction.lift(ir, job.cpu, self.address_of(position)).is_some() {
                 return None;
             }
@@ -207,10 +204,10 @@ impl Sequence {
     }
 }
 
-/// Lifts an instruction that is known to give this value.
-pub fn set_register(ir: &mut Builder, register: GuestReg, bits: u64) {
+/// Lifts a load that is known to give this value.
+pub fn lift_known_load(ir: &mut Builder, load: Instruction, bits: u64) {
     let value = ir.int(bits);
-    ir.write(register, value);
+    load.effects().writes.iter().for_each(|register| ir.write(register, value));
     ir.end_instruction();
 }
 

@@ -1,6 +1,6 @@
 //! Lifts the graph's blocks in order, and their branches.
 
-use super::jump_tables::set_register;
+use super::jump_tables::lift_known_load;
 use super::switches::Switch;
 use super::vector_loops::Lifted;
 use super::{Discovery, Job, Node, NodeId, Role};
@@ -8,7 +8,9 @@ use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES, Test};
 use crate::guest::decode::Instruction;
 use crate::guest::lift::guard_word;
-use crate::ir::{BlockId, Builder, ByEdge, GuestReg, Op, Opcode, Trap, Type, Value, watch};
+use crate::ir::{
+    BlockId, Builder, ByEdge, Class, GuestReg, GuestSet, Op, Opcode, Trap, Type, Value, watch,
+};
 
 const HOT_RUNS: u32 = 100;
 
@@ -104,12 +106,14 @@ impl Lifting<'_> {
             }
             Role::Switch => self.switch(node),
             Role::Fork => unreachable!("a switch goes straight to its cases"),
-            Role::Loaded(register, bits) => {
-                set_register(self.ir, register, bits);
+            Role::Loaded(load, bits) => {
+                self.keep_operands(load.effects().reads);
+                lift_known_load(self.ir, load, bits);
                 return true;
             }
             Role::Versioned(instruction, step) => {
                 let step = self.graph.steps[step as usize];
+                self.keep_operands(instruction.effects().reads & GuestSet::of_class(Class::Int));
                 match step.lift(instruction, self.ir, self.job.cpu, node.pc) {
                     Lifted::Next(None) => return true,
                     Lifted::Next(Some((trap, pc))) => self.trap(trap, pc),
@@ -129,7 +133,8 @@ impl Lifting<'_> {
                     node.successors(),
                 );
             }
-            Role::InlinedCall => {
+            Role::InlinedCall(call) => {
+                self.keep_operands(call.effects().reads);
                 self.link(node.pc);
                 return true;
             }
@@ -161,10 +166,15 @@ impl Lifting<'_> {
         false
     }
 
-    /// Lifts a branch whose target is known, and comes next. A signal may restart the code before
-    /// it outside this region, where it does read its register.
+    /// Marks registers as read by an instruction whose outcome is known. A signal or a rollback may
+    /// restart the code before it outside this region, where it does read them.
+    fn keep_operands(&mut self, operands: GuestSet) {
+        operands.iter().for_each(|register| _ = self.ir.read(register));
+    }
+
+    /// Lifts a branch whose target is known, and comes next.
     fn pass_over(&mut self, branch: Instruction) -> bool {
-        branch.effects().reads.iter().for_each(|register| _ = self.ir.read(register));
+        self.keep_operands(branch.effects().reads);
         self.ir.end_instruction();
         true
     }

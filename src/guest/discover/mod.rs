@@ -22,7 +22,7 @@ use super::branch::{Flow, INSTRUCTION_BYTES};
 use super::decode::{Instruction, Word};
 use super::model::CpuModel;
 use crate::address::{GuestAddr, GuestRange};
-use crate::ir::{BlockId, Builder, GuestReg, Mode};
+use crate::ir::{BlockId, Builder, Mode};
 
 /// The guest's code, as far as a region may reach into it.
 pub trait CodeSource {
@@ -114,7 +114,7 @@ type NodeId = u32;
 enum Role {
     Instruction(Instruction, Flow),
     /// A call whose callee follows in the region.
-    InlinedCall,
+    InlinedCall(Instruction),
     /// The test of whether an indirect branch's register holds its favourite target.
     Guard(Instruction, GuestAddr),
     /// The start of the sequence that goes through the region's jump table.
@@ -122,7 +122,7 @@ enum Role {
     /// A choice between one case of the switch and the rest. It is never lifted.
     Fork,
     /// The load from the jump table, in a case that knows what it gives.
-    Loaded(GuestReg, u64),
+    Loaded(Instruction, u64),
     /// Part of a loop that has a fast copy. The number is that of its step.
     Versioned(Instruction, u32),
     /// The region ends before this instruction.

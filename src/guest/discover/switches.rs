@@ -66,7 +66,7 @@ impl Discovery {
             ways[number] = (self.nodes.len() as NodeId, case.runs as f32 + BENEFIT_OF_DOUBT);
             for (position, &instruction) in sequence.instructions.iter().enumerate() {
                 let role = if position == sequence.load_position {
-                    Role::Loaded(sequence.destination, case.loaded)
+                    Role::Loaded(instruction, case.loaded)
                 } else if position + 1 == sequence.instructions.len() {
                     Role::Instruction(instruction, Flow::Jump(case.target))
                 } else {

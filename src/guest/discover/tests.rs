@@ -3,7 +3,7 @@
 use expect_test::expect;
 
 use super::*;
-use crate::ir::{GuestSet, Region};
+use crate::ir::{Block, GuestReg, GuestSet, Region};
 
 const START: GuestAddr = GuestAddr(0x1000);
 
@@ -27,6 +27,11 @@ impl Profile for Listing<'_> {
 
     fn outcomes(&self, _: GuestAddr) -> [u32; 2] {
         [self.1; 2]
+    }
+
+    /// An indirect call at the start has always gone to the instruction after the next.
+    fn favourite(&self, pc: GuestAddr) -> Option<Favourite> {
+        (pc == START).then_some(Favourite { distance: 8, hits: self.1, runs: self.1 })
     }
 
     fn starts_region(&self, _: GuestAddr) -> bool {
@@ -132,6 +137,20 @@ fn an_inlined_function_that_reloads_x30_tests_where_it_returns() {
     "#]]
     .assert_eq(&Listing(&CODE, 1000).region_at(0).to_string());
     assert!(Listing(&CODE, 100).region_at(0).to_string().contains("Call"));
+}
+
+/// Packed code may roll back to the start of its block, and run that unfolded.
+#[test]
+fn a_block_keeps_the_operands_of_an_instruction_that_was_folded_away() {
+    const BLR_X9: u32 = 0xd63f_0120;
+    let keeps = |region: Region, index: u64, number: u32| {
+        let pc = START + index * INSTRUCTION_BYTES;
+        let is_folded = |block: &&Block| block.pc == pc && block.frequency > 0.1;
+        let mut blocks = region.blocks.iter().skip(1).filter(is_folded).peekable();
+        blocks.peek().is_some() && blocks.all(|block| block.reads.contains(GuestReg::x(number)))
+    };
+    assert!(keeps(Listing(&SWITCH, 1000).region_at(1), 4, 2));
+    assert!(keeps(Listing(&[BLR_X9, RET, NOP, RET], 1000).region_at(0), 0, 9));
 }
 
 /// The registers that are dead after a jump to this code.

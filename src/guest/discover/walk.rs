@@ -147,10 +147,10 @@ impl Discovery {
                 self.pending.extend(edges);
                 self.nodes[id as usize].first_share = first_share(counts);
             }
-            Role::Instruction(_, Flow::Call(callee)) => {
+            Role::Instruction(call, Flow::Call(callee)) => {
                 match self.try_inlining(job, id, callee, runs) {
                     Some(frame) => {
-                        self.nodes[id as usize].role = Role::InlinedCall;
+                        self.nodes[id as usize].role = Role::InlinedCall(call);
                         self.pending.push(edge(callee, Some(frame), runs));
                     }
                     None => self.pending.push(edge(next, frame, runs)),
@@ -208,7 +208,7 @@ impl Node {
     pub(super) fn leaves_region(&self) -> bool {
         match self.role {
             Role::Instruction(_, Flow::Next | Flow::Jump(_) | Flow::Branch(..))
-            | Role::InlinedCall => false,
+            | Role::InlinedCall(_) => false,
             Role::Instruction(_, Flow::Return) => self.frame.is_none(),
             _ => true,
         }
