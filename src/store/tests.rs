@@ -104,8 +104,36 @@ fn the_second_version_of_the_profile_is_written_and_read() {
         favourites: vec![(0x60, Favourite { distance: -0x20, hits: 990, runs: 1000 })],
         ..profile(&[(0x40, 990, true)], &[(0x64, [999, 1])])
     };
-    assert_eq!(journal::encode(&run), sample);
-    assert_eq!(journal::decode(sample).runs, [run]);
+    let mode = Mode::from_fpcr(1 << 24).with_granules(Some(2));
+    let marked = Counts {
+        blocks: vec![(Place { offset: 0x58, mode }, Block { runs: 7, is_root: false })],
+        rollbacks: vec![0x1000],
+        needs: Guarantees::EXACT_FAULTS,
+        ..Counts::default()
+    };
+    let runs = [run, marked, Counts { needs: Guarantees::ATOMIC_PAIRS, ..Counts::default() }];
+    assert_eq!(runs.each_ref().map(journal::encode).concat(), sample);
+    assert_eq!(journal::decode(sample).runs, runs);
+}
+
+/// The sample holds that profile, and as its code only the fields that every header starts with.
+#[test]
+fn the_first_version_of_an_export_is_read_and_written() {
+    let (sample, place) = (include_bytes!("sample-v1.export"), TempDir::new().unwrap());
+    let [source, copy, store] = ["source", "copy", "store"].map(|name| place.path().join(name));
+    std::fs::write(&source, sample).unwrap();
+    let folder = Folder::create(&store, folder::PRIVATE_FOLDER).unwrap();
+    assert_eq!(travel::import(&source, &folder, u64::MAX).unwrap().files, 2);
+    let image = &upkeep::list(&folder).unwrap()[&Digest(0xabc)];
+    assert_eq!((image.path.as_str(), image.blocks, image.regions), ("/bin/é", 2, 5));
+
+    let file = std::fs::File::create(&copy).unwrap();
+    let mut writer = pack::Writer::new(&file);
+    for name in [Kind::Code(Variant(7)), Kind::Profile].map(|kind| Name::new(Digest(0xabc), kind)) {
+        writer.add(name, &std::fs::read(store.join(name.to_string())).unwrap()).unwrap();
+    }
+    writer.finish().unwrap();
+    assert_eq!(std::fs::read(&copy).unwrap(), sample);
 }
 
 #[test]
