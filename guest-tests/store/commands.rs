@@ -1,6 +1,7 @@
 //! `dbt cache` and `dbt bench`.
 
 use std::fs;
+use std::ops::Range;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
@@ -59,6 +60,31 @@ fn warm_follows_a_program_to_its_libraries() {
         .succeeds()
         .stdout_has("in 4 files");
     assert_eq!(images_loaded(&store.run(&store.0.join("user")).finish().ends(End::Exit(7))), 4);
+}
+
+#[test]
+fn a_file_with_its_program_headers_at_the_end_is_stored() {
+    const TABLE_OFFSET: Range<usize> = 32..40;
+    let (store, mut bytes) = (Store::new(), fs::read(repository("roms/hello")).unwrap());
+    let table = u64::from_le_bytes(bytes[TABLE_OFFSET].try_into().unwrap()) as usize;
+    let moved = (bytes.len() + 4096).next_multiple_of(8);
+    let rest = bytes[table..].to_vec();
+    bytes.resize(moved, 0);
+    bytes.extend(rest);
+    bytes[TABLE_OFFSET].copy_from_slice(&moved.to_le_bytes());
+    fs::write(store.0.join("moved"), bytes).unwrap();
+    store.shell("chmod +x moved; dbt cache warm moved").finish().succeeds();
+    assert_eq!(images_loaded(&store.run(&store.0.join("moved")).finish().succeeds()), 1);
+}
+
+#[test]
+fn warm_reads_nothing_in_the_proc_of_a_root() {
+    let script = r#"mkdir -p root/proc; cp "$HELLO" root
+        mount --rbind /proc/$$ root/proc; mount --bind "$HELLO" root/proc/comm
+        dbt cache warm root"#;
+    let store = Store::new();
+    let run = store.confined(script).env("HELLO", repository("roms/hello"));
+    run.finish().succeeds().stdout_has("in 1 files");
 }
 
 #[test]

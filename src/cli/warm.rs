@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueHint;
 use indicatif::{ProgressBar, ProgressStyle};
+use rustix::fs::{PROC_SUPER_MAGIC, statfs};
 
 use super::Failure;
 use super::cache::{self, Size};
@@ -106,7 +107,8 @@ impl Inputs {
             let libraries =
                 follows.then(|| linux::libraries_of(&programs, self.sysroot.as_deref()));
             for library in libraries.into_iter().flatten() {
-                found.extend(with_code(library)?);
+                let about = Failure::about(format!("{library:?}"));
+                found.extend(with_code(library).map_err(about)?);
             }
         }
         let mut seen = HashSet::new();
@@ -172,7 +174,7 @@ fn search(path: &Path, found: &mut Vec<Found>) -> io::Result<()> {
     }
     let complaint = match metadata.is_dir() {
         true => "holds no AArch64 program or library",
-        false => "is not an AArch64 program or library, or has 512 MiB of code or more",
+        false => "is not an AArch64 program or library with read-only code of under 512 MiB",
     };
     if found.len() > before { Ok(()) } else { Err(io::Error::other(complaint)) }
 }
@@ -180,6 +182,10 @@ fn search(path: &Path, found: &mut Vec<Found>) -> io::Result<()> {
 /// Follows no link, since one in a sysroot may lead out of it. It passes over what the user cannot
 /// read, which the user cannot run with a store either.
 fn search_folder(folder: &Path, found: &mut Vec<Found>) -> io::Result<()> {
+    // A chroot often has these mounted. A read of a file in them can block, as one of `kmsg` does.
+    if matches!(statfs(folder)?.f_type, PROC_SUPER_MAGIC | libc::SYSFS_MAGIC) {
+        return Ok(());
+    }
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let searched = match entry.file_type()? {

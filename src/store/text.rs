@@ -12,6 +12,7 @@ use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::header::{EM_AARCH64, ET_EXEC};
 use goblin::elf::program_header::PT_LOAD;
 use goblin::elf::{Elf, ProgramHeader};
+use goblin::elf64::program_header::SIZEOF_PHDR;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::name::Digest;
@@ -23,7 +24,7 @@ use crate::guest::branch::INSTRUCTION_BYTES;
 use crate::guest::decode::Word;
 use crate::translate::CodeSource;
 
-/// Linkers put the program headers well within this many bytes of the start.
+/// Linkers put the program headers well within this many bytes of the start, so one read finds them.
 const HEADER_BYTES: usize = 2048;
 /// `adrp` sees an instruction's place within a page of this size, wherever the image is.
 const ADRP_PAGE: u64 = 4096;
@@ -65,25 +66,27 @@ pub struct Identity {
     pub device: Option<u64>,
 }
 
+/// Whether an AArch64 program or library has a fixed address, and its program headers.
+fn program_headers(file: &File) -> Option<(bool, Vec<ProgramHeader>)> {
+    let mut start = [0; HEADER_BYTES];
+    let length = file.read_at(&mut start, 0).ok()?;
+    let start = &start[..length];
+    let header = Elf::parse_header(start).ok().filter(|header| header.e_machine == EM_AARCH64)?;
+    let (count, context) = (usize::from(header.e_phnum), Ctx::new(Container::Big, Endian::Little));
+    let end = header.e_phoff.checked_add((count * SIZEOF_PHDR) as u64)?;
+    let parse = |table: &[u8]| ProgramHeader::parse(table, 0, count, context).ok();
+    let segments = match start.get(header.e_phoff as usize..end as usize) {
+        Some(table) => parse(table)?,
+        // A tool that adds a segment to a linked file may move the table to its end.
+        None => parse(&folder::read_range(file, header.e_phoff..end).ok()?)?,
+    };
+    Some((header.e_type == ET_EXEC, segments))
+}
+
 impl<'a> Text<'a> {
     /// The texts of an AArch64 program or library. Any other file has none.
     pub fn all_in(file: &'a File) -> Vec<Self> {
-        let parse = || {
-            let mut start = [0; HEADER_BYTES];
-            let length = file.read_at(&mut start, 0).ok()?;
-            let header = Elf::parse_header(&start[..length])
-                .ok()
-                .filter(|header| header.e_machine == EM_AARCH64)?;
-            let (table, context) = (
-                start[..length].get(header.e_phoff as usize..)?,
-                Ctx::new(Container::Big, Endian::Little),
-            );
-            Some((
-                header.e_type == ET_EXEC,
-                ProgramHeader::parse(table, 0, header.e_phnum.into(), context).ok()?,
-            ))
-        };
-        let (is_fixed, segments) = parse().unwrap_or_default();
+        let (is_fixed, segments) = program_headers(file).unwrap_or_default();
         let is_text = |segment: &ProgramHeader| {
             (segment.p_type == PT_LOAD && segment.is_executable() && !segment.is_write())
                 && (1..MOST_BYTES).contains(&segment.p_filesz)
