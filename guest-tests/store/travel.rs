@@ -46,6 +46,15 @@ fn importing_twice_changes_nothing_and_damage_is_named() {
     refused("dbt cache export store").stderr_has("not a regular file");
     refused("printf DAMAGE | dd of=all bs=1 seek=60000 conv=notrunc; dbt cache import all")
         .stderr_has(".code: damaged, and left out");
+    for command in ["chmod o+w store/*.profile; dbt cache export new", "dbt cache import all"] {
+        refused(command).stderr_has("the store's ").stderr_has(".profile: other users can write");
+    }
+}
+
+#[test]
+fn an_export_to_a_link_replaces_the_file_and_leaves_the_link() {
+    let script = "touch file; ln -s file link; dbt cache export link; test -L link; test -s file";
+    Store::new().shell(script).finish().succeeds();
 }
 
 #[test]

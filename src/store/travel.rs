@@ -1,6 +1,7 @@
 //! Moves translations from one store to another: `dbt cache export` and `dbt cache import`.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
@@ -23,6 +24,11 @@ pub struct Moved {
 
 fn travels(name: &Name) -> bool {
     !name.is_draft && name.kind.is_of_an_image()
+}
+
+/// For `map_err`: says which of the many files an error is about.
+fn about(file: impl Display) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{file}: {error}"))
 }
 
 impl Moved {
@@ -51,7 +57,9 @@ pub fn export(folder: Option<&Folder>, output: &File) -> io::Result<Moved> {
         for name in names.into_iter().filter(travels) {
             let bytes = match folder.inspect(name) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                opened => read_all(&opened?.0)?,
+                opened => opened
+                    .and_then(|(file, _)| read_all(&file))
+                    .map_err(about(format_args!("the store's {name}")))?,
             };
             if !bytes.is_empty() {
                 let is_whole =
@@ -71,11 +79,11 @@ pub fn import(source: &Path, folder: &Folder, most_bytes: u64) -> io::Result<Mov
     let (notes, mut moved) = (Notes::open(folder, true), Moved::default());
     let mut take = |name: Name, bytes: Vec<u8>, file: &File| {
         let is_public = folder::is_public(&file.metadata()?);
-        let is_whole = match name.kind {
-            Kind::Profile => merge_profile(folder, name, &bytes, is_public)?,
-            _ => merge_code(folder, &notes, name, &bytes, is_public)?,
+        let merged = match name.kind {
+            Kind::Profile => merge_profile(folder, name, &bytes, is_public),
+            _ => merge_code(folder, &notes, name, &bytes, is_public),
         };
-        moved.count(name, &bytes, is_whole);
+        moved.count(name, &bytes, merged.map_err(about(format_args!("the store's {name}")))?);
         io::Result::Ok(())
     };
     if source.metadata()?.is_dir() {
@@ -84,7 +92,7 @@ pub fn import(source: &Path, folder: &Folder, most_bytes: u64) -> io::Result<Mov
             let name = path.file_name().and_then(|name| Name::parse(name.to_str()?));
             let has_bytes = || path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
             if let Some(name) = name.filter(|name| travels(name) && has_bytes()) {
-                let file = File::open(&path)?;
+                let file = File::open(&path).map_err(about(name))?;
                 take(name, read_all(&file)?, &file)?;
             }
         }

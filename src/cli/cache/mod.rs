@@ -28,7 +28,7 @@ Examples:
   dbt cache prune --cache-size 100M
   dbt cache export store.dbt                   and on another machine: dbt cache import store.dbt
 
-Stored code serves one CPU model. For runs as qemu-aarch64 or through binfmt, warm the store with
+`warm` translates for one CPU model at a time. For runs as qemu-aarch64 or through binfmt, give it
 --cpu neoverse-v2.
 
 The store is in $DBT_CACHE_DIR, or else in dbt under $XDG_CACHE_HOME or ~/.cache.
@@ -121,7 +121,8 @@ fn on_store<T: Default>(action: impl FnOnce(&Folder) -> io::Result<T>) -> Result
     done.unwrap_or_else(|| Ok(T::default())).map_err(Failure::about(path.display()))
 }
 
-/// Writes a file under another name, and renames it when it is whole.
+/// Writes a file under another name, and renames it when it is whole. If `path` is a symbolic link,
+/// as `/dev/stdout` is, the file that it leads to is replaced and the link stays.
 pub fn write_whole<T>(
     path: &Path,
     mode: u32,
@@ -131,12 +132,14 @@ pub fn write_whole<T>(
     if path.metadata().is_ok_and(|old| !old.is_file()) {
         return Err(about()(io::Error::other("not a regular file")));
     }
-    let folder = path::absolute(path).map_err(about())?.with_file_name("");
+    let target = if path.is_symlink() { path.canonicalize() } else { path::absolute(path) };
+    let target = target.map_err(about())?;
+    let folder = target.with_file_name("");
     let mut builder = tempfile::Builder::new();
     let draft: NamedTempFile =
         builder.permissions(PermissionsExt::from_mode(mode)).tempfile_in(folder).map_err(about())?;
     let result = write(draft.as_file())?;
-    draft.persist(path).map(|_| result).map_err(|failure| about()(failure.error))
+    draft.persist(target).map(|_| result).map_err(|failure| about()(failure.error))
 }
 
 /// How much a store holds. Also gives the reasons why files in it are refused.
