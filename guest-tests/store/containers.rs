@@ -54,6 +54,8 @@ fn a_prepared_layer_makes_the_first_run_warm_and_cannot_be_changed() {
     let script = r#"dbt "$PROGRAM"; dbt cache prepare -o prepared root/app >/dev/null
         ./prepared cache status | grep -o 'binfmt: 1 images'
         dbt binfmt install --layer prepared $SETTING >/dev/null
+        install -m 644 prepared inert
+        dbt binfmt install --layer inert 2>&1 | grep -q 'inert: it cannot be executed'
         inside /app; layer
         test -n "$SETTING" || ! (: >>prepared) 2>/dev/null"#;
     for setting in ["", "--set=DBT_HOT_THRESHOLD=999"] {

@@ -12,6 +12,7 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use goblin::elf::header::{ELFMAG, SELFMAG};
+use rustix::fs::{Access, access};
 
 use self::registry::{Entry, Registration};
 use super::{Failure, run};
@@ -132,6 +133,9 @@ fn prepared_path(path: &Path) -> Result<PathBuf, Failure> {
         let path = path.display();
         return Err(Failure::new(format_args!("{path}: it was not made by `dbt cache prepare`")));
     }
+    // The kernel would refuse it too, but only after the earlier entry had been removed.
+    let subject = format!("{}: it cannot be executed", path.display());
+    access(path, Access::EXEC_OK).map_err(Failure::about(subject))?;
     Ok(path.canonicalize()?)
 }
 
