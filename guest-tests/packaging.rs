@@ -45,6 +45,7 @@ fn the_deb_runs_a_guest_in_an_empty_root_and_leaves_nothing_behind() {
     let script = format!(
         "mount -t tmpfs none /usr/local
         tar -C /usr/local --strip-components=1 -xf dbt-{VERSION}-linux-amd64.tar.gz
+        test -s /usr/local/share/zsh/site-functions/_dbt
         cat /usr/local/lib/binfmt.d/zz-dbt.conf >/proc/sys/fs/binfmt_misc/register
         ./hello archive"
     );
