@@ -8,7 +8,9 @@
 use super::distance::{Distances, UNUSED};
 use super::state::Placement;
 use super::{Convention, RegMask};
-use crate::ir::{BlockId, Class, Effects, Graph, GuestReg, GuestSet, Liveness, Region};
+use crate::ir::{
+    BlockId, Class, Effects, Graph, GuestReg, GuestSet, Liveness, NextUse, Region, Value,
+};
 
 /// A block or a register counts as part of a loop's work if it comes up in at least this share of
 /// its turns.
@@ -62,9 +64,7 @@ impl LoopPlanner {
         let live = facts.liveness.live_in(header);
         let used: GuestSet =
             GuestSet::ALL.iter().filter(|guest| demand.weights[guest.index()] >= REGULAR).collect();
-        let entries =
-            facts.graph.forward_edges(header).iter().map(|edge| edge.frequency(facts.region));
-        let turns = facts.region[header].frequency / entries.sum::<f32>();
+        let turns = facts.region[header].frequency / facts.graph.entries(facts.region, header);
         let mut wanted = live & used;
         // A value that each turn overwrites unread is live only for the exits and the safepoints.
         // Keeping it saves one store for each turn, and may cost a load before the loop.
@@ -127,9 +127,7 @@ impl LoopPlanner {
         self.seen_for[header.index()] = header;
         let mut next = 0;
         while let Some(&block) = self.body.get(next) {
-            for edge in
-                if block == header { graph.back_edges(block) } else { graph.incoming(block) }
-            {
+            for edge in graph.edges_within(header, block) {
                 let is_inside = graph.position(edge.from) > graph.position(header);
                 if is_inside
                     && std::mem::replace(&mut self.seen_for[edge.from.index()], header) != header
@@ -180,7 +178,7 @@ impl LoopPlanner {
             let mut temps = 0usize;
             for index in region[block].op_range() {
                 let (op, life) = (&region.ops[index], liveness.op(index));
-                let is_temp = |value: crate::ir::Value| value.is_temp() && value.class() == class;
+                let is_temp = |value: Value| value.is_temp() && value.class() == class;
                 if life.dead || op.has(Effects::LEAVES) {
                     continue;
                 }
@@ -188,7 +186,7 @@ impl LoopPlanner {
                     .args
                     .iter()
                     .zip(life.args)
-                    .filter(|(arg, next)| is_temp(**arg) && *next == crate::ir::NextUse::NEVER);
+                    .filter(|(arg, next)| is_temp(**arg) && *next == NextUse::NEVER);
                 temps = temps.saturating_sub(ending.count()) + usize::from(is_temp(op.result));
                 peak = peak.max((life.live_after & used).len() + temps);
             }

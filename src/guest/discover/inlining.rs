@@ -61,14 +61,20 @@ impl Discovery {
         let node = *self.node(call);
         let budget = if runs >= WARM_RUNS { MOST_INSTRUCTIONS } else { MOST_STUB_INSTRUCTIONS };
         let is_leaf = self.is_short(job, callee, true, budget);
-        let depth =
-            std::iter::successors(self.frame(node.frame), |frame| self.frame(frame.caller)).count();
-        let may_call = runs >= HOT_RUNS && depth < MOST_DEPTH && self.origin.instructions < CROWDED;
-        (is_leaf || may_call && self.is_short(job, callee, false, MOST_INSTRUCTIONS)).then(|| {
+        let is_inlined = is_leaf
+            || self.has_room_for_calls(node.frame, runs)
+                && self.is_short(job, callee, false, MOST_INSTRUCTIONS);
+        is_inlined.then(|| {
             let returns_to = node.pc + INSTRUCTION_BYTES;
             self.frames.push(Frame { returns_to, caller: node.frame, is_leaf });
             self.frames.len() as FrameId - 1
         })
+    }
+
+    /// Whether a callee that is no leaf may be inlined in this frame, at a call with so many runs.
+    fn has_room_for_calls(&self, frame: Option<FrameId>, runs: u32) -> bool {
+        let callers = std::iter::successors(self.frame(frame), |frame| self.frame(frame.caller));
+        runs >= HOT_RUNS && self.origin.instructions < CROWDED && callers.count() < MOST_DEPTH
     }
 
     /// Whether the paths of a callee that would be taken in fit the budget.

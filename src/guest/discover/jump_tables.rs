@@ -50,7 +50,7 @@ pub struct Case {
 }
 
 /// The instructions from the load, or the `adr` before it, to the branch.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Sequence {
     pub first: GuestAddr,
     pub instructions: Vec<Instruction>,
@@ -61,7 +61,7 @@ pub struct Sequence {
     pub index: GuestReg,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct JumpTable {
     pub sequence: Sequence,
     /// The entries that were read.
@@ -119,12 +119,6 @@ impl Job<'_> {
             }
         }
         None
-    }
-
-    fn begin_trial(&self, ir: &mut Builder, pc: GuestAddr) {
-        ir.begin_region(pc, self.mode, self.relocatable);
-        let block = ir.new_block(pc, 1.0);
-        ir.begin_block(block, false);
     }
 }
 

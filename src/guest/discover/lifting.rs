@@ -43,6 +43,25 @@ impl Discovery {
     }
 }
 
+impl Node {
+    /// The registers that the guest's instruction reads but its lifted form may not, since the
+    /// region already knows its outcome.
+    fn folded_operands(&self) -> GuestSet {
+        match self.role {
+            Role::Instruction(instruction, Flow::Jump(_) | Flow::Call(_))
+            | Role::InlinedCall(instruction)
+            | Role::Loaded(instruction, _) => instruction.effects().reads,
+            Role::Instruction(ret, Flow::Return) if self.frame.is_some() => ret.effects().reads,
+            Role::Versioned(instruction, _) => {
+                instruction.effects().reads & GuestSet::of_class(Class::Int)
+            }
+            Role::Instruction(..) | Role::Guard(..) | Role::Switch | Role::Fork | Role::Exit => {
+                GuestSet::EMPTY
+            }
+        }
+    }
+}
+
 impl Lifting<'_> {
     /// The entry block has no predecessor, so a loop that starts at the entry gets a block before
     /// it.
@@ -83,6 +102,9 @@ impl Lifting<'_> {
             {
                 guard_word(self.ir, node.pc, instruction.word);
             }
+            // A signal or a rollback may restart the code before this outside the region, where the
+            // instruction does read them, so they must count as read here too.
+            node.folded_operands().iter().for_each(|register| _ = self.ir.read(register));
             if !self.lift_node(&node) {
                 return;
             }
@@ -100,20 +122,16 @@ impl Lifting<'_> {
                 let trap = instruction.lift(self.ir, self.job.cpu, node.pc);
                 return trap.inspect(|(trap, pc)| self.trap(*trap, *pc)).is_none();
             }
-            Role::Instruction(instruction, Flow::Jump(_)) => return self.pass_over(instruction),
-            Role::Instruction(instruction, Flow::Return) if node.frame.is_some() => {
-                return self.pass_over(instruction);
-            }
+            Role::Instruction(_, Flow::Jump(_)) => return self.pass_over(),
+            Role::Instruction(_, Flow::Return) if node.frame.is_some() => return self.pass_over(),
             Role::Switch => self.switch(node),
             Role::Fork => unreachable!("a switch goes straight to its cases"),
             Role::Loaded(load, bits) => {
-                self.keep_operands(load.effects().reads);
                 lift_known_load(self.ir, load, bits);
                 return true;
             }
             Role::Versioned(instruction, step) => {
                 let step = self.graph.steps[step as usize];
-                self.keep_operands(instruction.effects().reads & GuestSet::of_class(Class::Int));
                 match step.lift(instruction, self.ir, self.job.cpu, node.pc) {
                     Lifted::Next(None) => return true,
                     Lifted::Next(Some((trap, pc))) => self.trap(trap, pc),
@@ -133,8 +151,7 @@ impl Lifting<'_> {
                     node.successors(),
                 );
             }
-            Role::InlinedCall(call) => {
-                self.keep_operands(call.effects().reads);
+            Role::InlinedCall(_) => {
                 self.link(node.pc);
                 return true;
             }
@@ -166,15 +183,8 @@ impl Lifting<'_> {
         false
     }
 
-    /// Marks registers as read by an instruction whose outcome is known. A signal or a rollback may
-    /// restart the code before it outside this region, where it does read them.
-    fn keep_operands(&mut self, operands: GuestSet) {
-        operands.iter().for_each(|register| _ = self.ir.read(register));
-    }
-
     /// Lifts a branch whose target is known, and comes next.
-    fn pass_over(&mut self, branch: Instruction) -> bool {
-        self.keep_operands(branch.effects().reads);
+    fn pass_over(&mut self) -> bool {
         self.ir.end_instruction();
         true
     }

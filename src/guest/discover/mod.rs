@@ -99,6 +99,15 @@ struct Job<'a> {
     cpu: &'static CpuModel,
 }
 
+impl Job<'_> {
+    /// Starts a region that is thrown away, for lifting a few instructions to learn what they do.
+    fn begin_trial(&self, ir: &mut Builder, pc: GuestAddr) {
+        ir.begin_region(pc, self.mode, self.relocatable);
+        let block = ir.new_block(pc, 1.0);
+        ir.begin_block(block, false);
+    }
+}
+
 impl<'a> std::ops::Deref for Job<'a> {
     type Target = Request<'a>;
 
@@ -106,6 +115,9 @@ impl<'a> std::ops::Deref for Job<'a> {
         self.request
     }
 }
+
+/// What a way that was never taken counts for, in runs.
+const BENEFIT_OF_DOUBT: f32 = 0.01;
 
 type NodeId = u32;
 
@@ -214,7 +226,7 @@ pub struct Discovery {
     lookahead: lookahead::Lookahead,
     steps: Vec<vector_loops::Step>,
     switch: Option<switches::Switch>,
-    /// For lifting a few instructions to learn what they do.
+    /// See [`Job::begin_trial`].
     trial: Builder,
 }
 
@@ -235,7 +247,7 @@ impl Discovery {
         self.depend_on_table();
         self.order_blocks();
         self.estimate_frequencies();
-        self.version_vector_loops(&job, builder);
+        self.version_vector_loops(&job);
         self.lift(&job, builder);
     }
 

@@ -8,22 +8,22 @@
 //! into one `Switch`. Each case has its own copy of the guest's sequence, in which the load is a
 //! constant, so that the copy folds away. The original serves any index that has no case.
 
+use std::sync::Arc;
+
 use super::jump_tables::{JumpTable, may_be_head};
-use super::{Discovery, Job, Node, NodeId, Role};
+use super::{BENEFIT_OF_DOUBT, Discovery, Job, Node, NodeId, Role};
 use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::guest::decode::Word;
 
 /// A path that has run less often than this is not searched for a table.
 const LEAST_RUNS: u32 = 32;
-/// What a case that has never run counts for.
-const BENEFIT_OF_DOUBT: f32 = 0.01;
 /// The share of the runs that is taken to find no case.
 const MISSING_SHARE: f32 = 0.001;
 
 /// The table that a region starts with.
 pub struct Switch {
-    pub table: JumpTable,
+    pub table: Arc<JumpTable>,
     /// For each of the table's cases, its first node and its share of the runs.
     pub ways: Vec<(NodeId, f32)>,
 }
@@ -31,7 +31,7 @@ pub struct Switch {
 impl Discovery {
     pub(super) fn find_switch(&mut self, job: &Job) {
         let table = JumpTable::at(job, &mut self.trial, job.entry);
-        self.switch = table.map(|table| Switch { table, ways: Vec::new() });
+        self.switch = table.map(|table| Switch { table: table.into(), ways: Vec::new() });
     }
 
     /// The role of an instruction that is the region's own switch, or the head of another table.
@@ -52,7 +52,9 @@ impl Discovery {
 
     /// Gives a switch's node its forks, its cases and its way for other indices.
     pub(super) fn expand_switch(&mut self, job: &Job, id: NodeId) {
-        let Some(table) = self.switch.as_ref().map(|switch| switch.table.clone()) else { return };
+        let Some(table) = self.switch.as_ref().map(|switch| Arc::clone(&switch.table)) else {
+            return;
+        };
         let (node, sequence) = (*self.node(id), &table.sequence);
         let role = Role::Instruction(sequence.instructions[0], Flow::Next);
         let original = self.add_node(Node { role, starts_block: true, ..node });

@@ -100,19 +100,18 @@ fn sve_instruction(node: &Node) -> Option<Instruction> {
 }
 
 impl Discovery {
-    /// Takes a graph whose blocks are ordered and have frequencies, and leaves it so. `ir` is used
-    /// only for trials.
-    pub(super) fn version_vector_loops(&mut self, job: &Job, ir: &mut Builder) {
+    /// Takes a graph whose blocks are ordered and have frequencies, and leaves it so.
+    pub(super) fn version_vector_loops(&mut self, job: &Job) {
         if self.nodes.iter().find_map(sve_instruction).is_none() {
             return;
         }
         self.steps.clear();
         for header in 0..self.spans.len() {
             let Some(mut body) = self.body_of(header) else { continue };
-            let (wanted, at_latch) = self.propagate(job, ir, &mut body, Facts::default());
+            let (wanted, at_latch) = self.propagate(job, &mut body, Facts::default());
             let mut assumed = wanted.made_exact_by(at_latch);
             loop {
-                let kept = assumed.meet(self.propagate(job, ir, &mut body, assumed).1);
+                let kept = assumed.meet(self.propagate(job, &mut body, assumed).1);
                 if kept == std::mem::replace(&mut assumed, kept) {
                     break;
                 }
@@ -152,25 +151,17 @@ impl Discovery {
 
     /// Finds the facts before each member, given those at the header. Returns the facts that the
     /// lifters lacked, and those that hold on every edge back to the header.
-    fn propagate(
-        &self,
-        job: &Job,
-        ir: &mut Builder,
-        body: &mut Body,
-        assumed: Facts,
-    ) -> (Facts, Facts) {
+    fn propagate(&mut self, job: &Job, body: &mut Body, assumed: Facts) -> (Facts, Facts) {
         body.0.iter_mut().for_each(|member| member.facts = None);
         body.0[0].facts = Some(assumed);
         let (mut wanted, mut at_latch) = (Facts::default(), None);
         for index in 0..body.0.len() {
             let Some(facts) = body.0[index].facts else { continue };
-            let node = self.node(body.0[index].id);
+            let node = &self.nodes[body.0[index].id as usize];
             let mut knowledge = Knowledge { facts, wanted, is_full_while: false };
             if let Some(instruction) = sve_instruction(node) {
-                ir.begin_region(node.pc, job.mode, job.relocatable);
-                let block = ir.new_block(node.pc, 1.0);
-                ir.begin_block(block, false);
-                instruction.lift_knowing(ir, job.cpu, node.pc, &mut knowledge);
+                job.begin_trial(&mut self.trial, node.pc);
+                instruction.lift_knowing(&mut self.trial, job.cpu, node.pc, &mut knowledge);
             }
             (wanted, body.0[index].is_while) = (knowledge.wanted, knowledge.is_full_while);
             for next in node.successors() {

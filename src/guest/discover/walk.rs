@@ -1,6 +1,6 @@
 //! Follows the guest's branches to make a graph of single instructions, and orders its blocks.
 
-use super::{Discovery, Frame, FrameId, Job, Node, NodeId, Profile, Role, Span};
+use super::{BENEFIT_OF_DOUBT, Discovery, Frame, FrameId, Job, Node, NodeId, Profile, Role, Span};
 use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, INSTRUCTION_BYTES};
 use crate::guest::decode::decode;
@@ -230,8 +230,6 @@ pub(super) fn edge_counts(
 }
 
 fn first_share(counts: [u32; 2]) -> f32 {
-    /// What a way that was never taken counts for.
-    const BENEFIT_OF_DOUBT: f32 = 0.01;
     let [taken, not_taken] = counts.map(|count| count as f32 + BENEFIT_OF_DOUBT);
     (taken / (taken + not_taken)).clamp(0.001, 0.999)
 }

@@ -77,8 +77,18 @@ impl Graph {
         &self.incoming(block)[..self.nodes[block.index()].forward.into()]
     }
 
+    /// How often a loop is entered, for each run of the region.
+    pub fn entries(&self, region: &Region, header: BlockId) -> f32 {
+        self.forward_edges(header).iter().map(|edge| edge.frequency(region)).sum()
+    }
+
     pub fn back_edges(&self, block: BlockId) -> &[Edge] {
         &self.incoming(block)[self.nodes[block.index()].forward.into()..]
+    }
+
+    /// The edges that a search for the body of a loop follows backwards from one of its blocks.
+    pub fn edges_within(&self, header: BlockId, block: BlockId) -> &[Edge] {
+        if block == header { self.back_edges(block) } else { self.incoming(block) }
     }
 
     pub fn is_loop_header(&self, block: BlockId) -> bool {

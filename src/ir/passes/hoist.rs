@@ -61,9 +61,7 @@ impl Hoist {
             if is_outside || is_inner_loop || region.terminator(block).has(Effects::LEAVES) {
                 return false;
             }
-            for edge in
-                if block == header { graph.back_edges(block) } else { graph.incoming(block) }
-            {
+            for edge in graph.edges_within(header, block) {
                 if !self.body.contains(&edge.from) {
                     self.body.push(edge.from);
                 }
@@ -77,7 +75,7 @@ impl Hoist {
         self.hoisted.clear();
         let written = self.body.iter().fold(GuestSet::EMPTY, |set, id| set | region[*id].writes);
         let is_invariant = |arg: &Value| !arg.is_temp() && (arg.guest_set() & written).is_empty();
-        let least_frequency = LEAST_RUNS * entries(region, graph, header);
+        let least_frequency = LEAST_RUNS * graph.entries(region, header);
         for &block in &self.body {
             if region[block].frequency < least_frequency {
                 continue;
@@ -103,7 +101,7 @@ impl Hoist {
 
     fn add_preheader(&self, region: &mut Region, graph: &Graph, header: BlockId) {
         let (id, start) = (BlockId(region.blocks.len() as u32), region.ops.len() as u32);
-        let frequency = entries(region, graph, header);
+        let frequency = graph.entries(region, header);
         let mut block = Block { pc: region[header].pc, frequency, ..Block::default() };
         for (number, op) in self.hoisted.iter().enumerate() {
             let temp = block.new_temp(Class::Vector);
@@ -120,11 +118,6 @@ impl Hoist {
             region[edge.from].successors_mut()[usize::from(edge.index)] = id;
         }
     }
-}
-
-/// How often a loop is entered, for each run of the region.
-fn entries(region: &Region, graph: &Graph, header: BlockId) -> f32 {
-    graph.forward_edges(header).iter().map(|edge| edge.frequency(region)).sum()
 }
 
 /// The local that holds an operation's result, unless there are none left.

@@ -96,12 +96,11 @@ impl Liveness {
         self.blocks[block.index()].live_out
     }
 
-    /// The registers that are live on a block's likeliest outgoing edge.
+    /// The registers that are live on the likelier edge of a two-way branch. A call needs more than
+    /// its successor does, and no one case stands for a switch, so those give all that is live out.
     pub fn likely_live_out(&self, region: &Region, id: BlockId) -> GuestSet {
-        match region[id].successors() {
-            [first, second] => {
-                self.live_in(if region[id].first_share >= 0.5 { *first } else { *second })
-            }
+        match region[id].likeliest_successor() {
+            Some(next) if region[id].successors().len() == 2 => self.live_in(next),
             _ => self.live_out(id),
         }
     }
