@@ -167,7 +167,6 @@ impl Row {
                 Trait::ReadsFlags => self.reads_flags = true,
                 Trait::SetsFlags => self.sets_flags = true,
                 Trait::Traps => self.traps = true,
-
                 Trait::Distinct => self.is_distinct = true,
                 Trait::Reads(number) => self.add(Operand::fixed(number, false)),
                 Trait::Writes(number) => self.add(Operand::fixed(number, true)),
@@ -252,6 +251,14 @@ impl Instruction {
         }
         let may_trap = traps || control == Control::Stop;
         Effects { reads, writes, reads_flags, sets_flags, may_trap }
+    }
+
+    /// The base register of a load or store that moves it, which its diagram shows as `+S`.
+    pub fn written_back(self) -> Option<GuestReg> {
+        let is_base = |operand: &&Operand| {
+            operand.bank == Bank::IntOrSp && operand.is_read && operand.is_written
+        };
+        self.row.operands.iter().find(is_base)?.registers(self.word).iter().next()
     }
 
     pub fn writes_link(self) -> bool {

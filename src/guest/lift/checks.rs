@@ -37,22 +37,11 @@ const PREFETCHES: [Pattern; 3] = [
 const V: Field = Field::bit(26);
 
 impl Instruction {
-    fn is_load_or_store(self) -> bool {
-        self.word.matches(LOAD_OR_STORE) || self.word.matches(SVE_MEMORY)
-    }
-
     /// Whether it is a load or store with sp as its base, which Linux has the CPU check.
     pub fn needs_aligned_sp(self) -> bool {
-        self.is_load_or_store()
+        (self.word.matches(LOAD_OR_STORE) || self.word.matches(SVE_MEMORY))
             && self.effects().reads.contains(GuestReg::SP)
             && !PREFETCHES.iter().any(|prefetch| self.word.matches(*prefetch))
-    }
-
-    /// The base register, if the instruction moves it. Its new value depends on no load.
-    fn written_back(self) -> Option<GuestReg> {
-        let (word, base) = (self.word, self.word.rn());
-        let is_loaded = !word.has(V) && [word.rd(), word.ra(), word.rm()].contains(&base);
-        (self.is_load_or_store() && !is_loaded).then_some(GuestReg::x(base))
     }
 }
 
@@ -112,6 +101,7 @@ impl Lifter<'_> {
         let (effects, word, ir) = (instruction.effects(), self.word, self.ir.untyped());
         let others = [(FLAGS, effects.sets_flags), (REST, word.matches(SVE) || word.matches(MSR))];
         for number in effects.writes.iter().map(GuestReg::index).chain(chosen(others)) {
+            // A moved base depends on nothing that the instruction loads.
             let is_base = instruction.written_back().is_some_and(|base| base.index() == number);
             let time = if is_base { watch.operands_time } else { watch.results_time };
             ir.emit(Opcode::StoreGranule, HALVES, [time], time_granule(number) as u32);

@@ -180,6 +180,16 @@ fn a_base_register_changes_only_after_the_last_access() {
 }
 
 #[test]
+fn a_moved_base_is_told_from_a_loaded_one() {
+    let base = |word| decode(Word(word), CpuModel::DEFAULT).written_back();
+    assert_eq!(base(0xf8408401), Some(GuestReg::x(0))); // ldr x1, [x0], #8
+    assert_eq!(base(0xa8c17bfd), Some(GuestReg::SP)); // ldp x29, x30, [sp], #16
+    assert_eq!(base(0xf9400000), None); // ldr x0, [x0]
+    assert_eq!(base(0xc8a07c01), None); // cas x0, x1, [x0]
+    assert_eq!(base(0x910043ff), None); // add sp, sp, #16
+}
+
+#[test]
 fn under_lse2_a_pair_of_words_is_one_access() {
     let text = |word| text_on(CpuModel::named("neoverse-v1").unwrap(), word).unwrap();
     // ldp w0, w1, [x2], and stp w0, w1, [x2]
