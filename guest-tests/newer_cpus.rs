@@ -62,6 +62,15 @@ fn lengths_frames_faults_signatures_and_landing_pads() {
 }
 
 #[test]
+fn an_access_that_faults_partway_can_be_restarted() {
+    let program = Build::file("newer/restarts.c").finish();
+    for (tiers, host_features) in [("first", "baseline"), ("optimized", "native")] {
+        let run = Run::dbt(&program).options(["--cpu", "max", "--tiers", tiers]);
+        run.env("DBT_HOST_FEATURES", host_features).finish().succeeds().prints("ok\n");
+    }
+}
+
+#[test]
 fn pairs_are_atomic_once_memory_is_shared() {
     let program = Build::file("newer/pairs.c").flags(["-O2"]).finish();
     for writer in ["thread", "process"] {

@@ -194,6 +194,14 @@ static void conflicts(void) {
     CHECK(READ("mov %0, #9\nwhilewr p0.s, xzr, %0\ncntp %0, p0, p0.s") == 2);
 }
 
+// Any write to a V register zeroes the rest of its Z register. QEMU 10.2 keeps it after these two.
+static void upper_parts(void) {
+#define LAST_BYTE_AFTER(write) READ("ptrue p0.b\nmov z3.b, #1\n" write "\nlastb %w0, p0, z3.b")
+    CHECK(LAST_BYTE_AFTER("nop") == 1);
+    CHECK(LAST_BYTE_AFTER("shll v3.8h, v3.8b, #8") == 0);
+    CHECK(LAST_BYTE_AFTER("ld1 {v3.b}[1], [sp]") == 0);
+}
+
 // The tracer reads z3 and p2, and changes the last byte of z3.
 static void tracing(void) {
     pid_t child = fork();
@@ -238,6 +246,7 @@ int main(int argc, char **argv) {
     frames();
     faults();
     conflicts();
+    upper_parts();
     copies();
     interrupted_moves();
     inactive_lanes();
