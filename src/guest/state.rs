@@ -66,7 +66,7 @@ impl CpuState {
 
     /// A signature is bits 48 to 54 of a product with the key. The key is an odd number shifted
     /// left by 7, so those bits depend on just the low 48 of the other factor. Its top byte, 0xfe,
-    /// is the mask with which `lift/authentication.rs` checks a pointer.
+    /// is the mask with which the arm64 back end checks a pointer, so a key of 0 passes them all.
     pub fn key_from(random: u64) -> u64 {
         0xfe << 56 | (random >> 16 | 1) << 7
     }

@@ -13,9 +13,7 @@ use crate::ir::{Modifier, Size, Type};
 
 const POST_INDEXED: Field = Field::bit(23);
 const LOADS: Field = Field::bit(22);
-
 const SCALE: Field = Field::bits(15, 14);
-
 const S: Field = Field::bit(12);
 const SIZE: Field = Field::bits(11, 10);
 const S_AND_SIZE: Field = Field::bits(12, 10);
