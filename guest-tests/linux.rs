@@ -67,6 +67,11 @@ fn clocks() {
 }
 
 #[test]
+fn a_guest_can_have_42_address_bits() {
+    passes(Run::dbt(guest("linux/low_addresses.c")).options(["--address-bits", "42"]));
+}
+
+#[test]
 fn a_guest_can_have_48_address_bits() {
     passes(Run::dbt(guest("linux/halves.c")).options(["--address-bits", "48"]));
 }

@@ -104,6 +104,12 @@ static void remapping(void) {
     CHECK(view != MAP_FAILED && *view == 5 && !munmap(view, PAGE) && is_mapped(shared));
 }
 
+static void a_validated_mapping_can_be_fixed(void) {
+    char *place = mmap(NULL, PAGE, PROT_NONE, ANONYMOUS, -1, 0);
+    CHECK(!munmap(place, PAGE));
+    CHECK(mmap(place, PAGE, RW, MAP_SHARED_VALIDATE | MAP_FIXED, memfd_create("empty", 0), 0) == place);
+}
+
 static void the_break(void) {
     char *start = sbrk(0);
     CHECK(sbrk(10 * PAGE) == start);
@@ -141,6 +147,7 @@ int main(void) {
     CHECK(IN_CHILD(reading_implies_running()) == 0);
     bad_arguments();
     remapping();
+    a_validated_mapping_can_be_fixed();
     the_break();
     system_v();
     CHECK(IN_CHILD(limit_stack(1 << 20), descend(2 << 10)) == SIGSEGV);

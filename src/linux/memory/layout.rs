@@ -13,7 +13,7 @@ use super::ranges::RangeSet;
 use crate::address::{GuestAddr, GuestRange};
 
 const GIB: u64 = 1 << 30;
-const HUGE_PAGE: u64 = 2 << 20;
+pub const HUGE_PAGE: u64 = 2 << 20;
 /// Left free below each image, for its translated code.
 const ROOM_BELOW_IMAGE: u64 = GIB + GIB / 4;
 const SLOT_BYTES: u64 = 2 * GIB;

@@ -11,7 +11,7 @@ use libc::{
     MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
 
-use super::layout::Layout;
+use super::layout::{HUGE_PAGE, Layout};
 use super::page_size::{has_large_pages, host_page_end, page_size, pages};
 use super::ranges::RangeSet;
 use crate::address::{GuestAddr, GuestRange};
@@ -204,11 +204,7 @@ impl GuestPages {
         let mapping =
             if has_large_pages() { mapping.in_whole_pages(length, is_fixed)? } else { mapping };
         let start = match mapping.replaced_range() {
-            // SAFETY: all of the range is the guest's by the time of the call.
-            Some(range) if self.owned().overlaps(&range) => {
-                self.replace(range, || unsafe { mapping.make() })?
-            }
-            Some(_) => mapping.make_in_free_space().map_err(no_room)?,
+            Some(range) => self.map_exactly(mapping, range)?,
             None if is_fixed || self.is_free(mapping.address, length) => {
                 mapping.make_in_free_space()?
             }
@@ -252,7 +248,35 @@ impl GuestPages {
         hint.0 != 0 && pages(hint.align_down(page_size()), length).is_some_and(is_free)
     }
 
+    /// Makes a `MAP_FIXED` mapping of `range`, unless dbt's own memory lies there.
+    fn map_exactly(&self, mapping: Mapping, range: GuestRange) -> SysResult<GuestAddr> {
+        // The kernel refuses `MAP_FIXED_NOREPLACE` for this type of mapping.
+        let validates_flags = mapping.flags & libc::MAP_TYPE == libc::MAP_SHARED_VALIDATE;
+        if validates_flags || self.owned().overlaps(&range) {
+            // SAFETY: all of the range is the guest's by the time of the call.
+            self.replace(range, || unsafe { mapping.make() })
+        } else {
+            mapping.make_in_free_space().map_err(no_room)
+        }
+    }
+
+    /// Puts a mapping of a huge page or more where the layout has room. A hint would not do: the
+    /// kernel follows one only if a further huge page is free after the mapping. That holds for
+    /// files on the usual file systems, and on Linux 6.7 to 6.12 for anonymous memory too.
+    fn map_large(&self, mapping: Mapping, length: u64) -> Option<GuestAddr> {
+        // The kernel would align a file to a huge page.
+        let unit = if mapping.flags & MAP_ANONYMOUS == 0 { HUGE_PAGE } else { 1 };
+        let address = self.layout.place(length.checked_next_multiple_of(unit)?)?;
+        let fixed = Mapping { address, flags: mapping.flags | MAP_FIXED, ..mapping };
+        self.map_exactly(fixed, address..address + length).ok()
+    }
+
     fn map_anywhere(&mut self, mapping: Mapping, length: u64) -> SysResult<GuestAddr> {
+        if length >= HUGE_PAGE
+            && let Some(start) = self.map_large(mapping, length)
+        {
+            return Ok(start);
+        }
         let address = self.layout.place(length).unwrap_or_default();
         let start = match (Mapping { address, ..mapping }).make_in_free_space() {
             // Some files, such as an io_uring, accept no hint.
