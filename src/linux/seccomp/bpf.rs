@@ -20,6 +20,13 @@ pub struct Encoded {
     pub constant: u32,
 }
 
+impl Encoded {
+    /// `code` is a sum of libc's `BPF_` constants.
+    pub fn new(code: u32, constant: u32, skips: [u8; 2]) -> Self {
+        Self { code: code as u16, skips, constant }
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Value {
     Constant(u32),

@@ -24,17 +24,16 @@ fn digest(filter: &Filter) -> [u32; 8] {
 /// With `syncs`, every thread gets the voucher. If the host refuses it, a program that gains
 /// privileges does not inherit the filter.
 pub fn issue(filter: &Filter, syncs: bool) {
-    let step = |code: u32, constant, skips| Encoded { code: code as u16, skips, constant };
     let offsets = (std::mem::offset_of!(seccomp_data, args) as u32..).step_by(size_of::<u32>());
     let tests: Vec<_> = [(0, NUMBER)].into_iter().chain(offsets.zip(digest(filter))).collect();
     let mut code = Vec::new();
     for (index, &(offset, value)) in tests.iter().enumerate() {
         let to_last = 2 * (tests.len() - index) as u8 - 1;
-        code.push(step(BPF_LD | BPF_ABS, offset, [0, 0]));
-        code.push(step(BPF_JMP | BPF_JEQ, value, [0, to_last]));
+        code.push(Encoded::new(BPF_LD | BPF_ABS, offset, [0, 0]));
+        code.push(Encoded::new(BPF_JMP | BPF_JEQ, value, [0, to_last]));
     }
-    code.push(step(BPF_RET, SECCOMP_RET_ERRNO | ANSWER as u32, [0, 0]));
-    code.push(step(BPF_RET, SECCOMP_RET_ALLOW, [0, 0]));
+    code.push(Encoded::new(BPF_RET, SECCOMP_RET_ERRNO | ANSWER as u32, [0, 0]));
+    code.push(Encoded::new(BPF_RET, SECCOMP_RET_ALLOW, [0, 0]));
     let flags = if syncs { SECCOMP_FILTER_FLAG_TSYNC } else { 0 };
     let _ = kernel::add_filter(flags | SECCOMP_FILTER_FLAG_SPEC_ALLOW, &code);
 }

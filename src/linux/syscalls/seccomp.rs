@@ -91,13 +91,12 @@ fn add_filter(task: &mut Task, flags: u64, description: GuestAddr) -> SysResult 
 }
 
 fn new_listener(flags: u64) -> SysResult<std::os::fd::OwnedFd> {
-    let step = |code: u32, constant, skips| Encoded { code: code as u16, skips, constant };
     let filter = [
-        step(BPF_LD | BPF_ABS, 0, [0, 0]),
-        step(BPF_ALU | BPF_AND, !(NOTIFYING_NUMBERS - 1), [0, 0]),
-        step(BPF_JMP | BPF_JEQ, FIRST_NOTIFYING_NUMBER, [0, 1]),
-        step(BPF_RET, SECCOMP_RET_USER_NOTIF, [0, 0]),
-        step(BPF_RET, SECCOMP_RET_ALLOW, [0, 0]),
+        Encoded::new(BPF_LD | BPF_ABS, 0, [0, 0]),
+        Encoded::new(BPF_ALU | BPF_AND, !(NOTIFYING_NUMBERS - 1), [0, 0]),
+        Encoded::new(BPF_JMP | BPF_JEQ, FIRST_NOTIFYING_NUMBER, [0, 1]),
+        Encoded::new(BPF_RET, SECCOMP_RET_USER_NOTIF, [0, 0]),
+        Encoded::new(BPF_RET, SECCOMP_RET_ALLOW, [0, 0]),
     ];
     kernel::add_listening_filter(flags | SECCOMP_FILTER_FLAG_SPEC_ALLOW, &filter)
 }

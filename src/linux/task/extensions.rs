@@ -41,11 +41,6 @@ pub fn prepare(state: &mut CpuState, cpu: &CpuModel) {
 }
 
 impl Task {
-    /// The CPU that this thread's code is translated for.
-    pub fn cpu(&self) -> &'static CpuModel {
-        self.process.cpu
-    }
-
     /// Must come before another thread or process can reach any of the guest's memory. Under
     /// FEAT_LSE2 that one could otherwise see a pair torn.
     pub fn expect_observers(&self) {

@@ -157,7 +157,7 @@ struct Answer {
 /// Stops until the tracer resumes the thread. `None` if the thread turns out not to be traced.
 #[cold]
 fn stop(task: &mut Task, cause: Cause, syscall: i32) -> Option<Answer> {
-    let cpu = task.cpu();
+    let cpu = task.process.cpu;
     let record = &mut *task.tracee.as_mut()?.record;
     record.load(&mut task.vcpu, cpu);
     (record.status, record.info, record.message) = (cause.status, cause.info, cause.message);
@@ -209,7 +209,7 @@ pub fn event(task: &mut Task, event: i32, message: u64) {
 
 /// Reports the start of a syscall. Returns the number of the call to make, or `None` to skip it.
 pub fn syscall_entry(task: &mut Task, number: i32) -> Option<i32> {
-    let cpu = task.cpu();
+    let cpu = task.process.cpu;
     let Some(tracee) = &mut task.tracee else { return Some(number) };
     // The host can stop the thread inside the call, as it does for a vfork or an exit.
     tracee.record.load(&mut task.vcpu, cpu);
