@@ -122,6 +122,10 @@ static void spawn_from_inside_a_new_pid_namespace(void) {
     CHECK(posix_spawn(&(pid_t){0}, "/absent", NULL, NULL, (char *[]){"absent", NULL}, environ) == ENOENT);
 }
 
+static void the_first_process_outlives_fatal_signals(void) {
+    CHECK(getpid() == 1 && !raise(SIGSEGV) && !raise(SIGABRT) && !raise(SIGQUIT) && !raise(SIGTERM));
+}
+
 static int set_flag_and_end(void *) { return flag = 1, 0; }
 
 static void bad_place_for_a_threads_id(void) {
@@ -158,6 +162,7 @@ int main(void) {
     CHECK(IN_CHILD(no_room_to_queue_a_signal()) == 0);
     CHECK(IN_CHILD(vfork_into_another_pid_namespace()) == 0);
     CHECK(IN_CHILD(CHECK(!unshare(CLONE_NEWUSER | CLONE_NEWPID) && IN_CHILD(spawn_from_inside_a_new_pid_namespace()) == 0)) == 0);
+    CHECK(IN_CHILD(CHECK(!unshare(CLONE_NEWUSER | CLONE_NEWPID) && IN_CHILD(the_first_process_outlives_fatal_signals()) == 0)) == 0);
     CHECK(IN_CHILD(bad_place_for_a_threads_id()) == 0);
     CHECK(IN_CHILD(own_maps_with_no_room_for_a_file()) == 0);
     CHECK(IN_CHILD(only_own_memory_is_locked()) == 0);

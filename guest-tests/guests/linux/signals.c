@@ -130,6 +130,16 @@ static void a_stop_interrupts_some_waits(void) {
     CHECK(status == 0);
 }
 
+// If each signal made the sleep start again, it would never end.
+static void a_blocked_signal_does_not_lengthen_a_sleep(void) {
+    int status;
+    sigprocmask(SIG_BLOCK, only(SIGBUS), NULL);
+    pid_t child = fork();
+    if (!child) _exit(usleep(100000));
+    for (; !waitpid(child, &status, WNOHANG); usleep(2000)) kill(child, SIGBUS);
+    CHECK(status == 0);
+}
+
 int main(void) {
     sigprocmask(SIG_SETMASK, only(0), NULL);
     for (int signal = 1; signal <= SIGRTMAX; signal = signal == SIGSYS ? SIGRTMIN : signal + 1) {
@@ -142,5 +152,6 @@ int main(void) {
     alternate_stacks();
     faults_cannot_be_put_off();
     a_stop_interrupts_some_waits();
+    CHECK(IN_CHILD(a_blocked_signal_does_not_lengthen_a_sleep()) == 0);
     return finish();
 }

@@ -3,7 +3,7 @@
 use crate::linux::sys::kernel::{self, ClockQuery, Errno, RESTART, SysResult, Time};
 use crate::linux::sys::request::Request;
 use crate::linux::sys::user;
-use crate::linux::task::Task;
+use crate::linux::task::{PausedSleep, Task};
 
 pub fn clock_gettime(_: &mut Task, request: Request) -> SysResult {
     let now = kernel::read_clock(ClockQuery::Time(request.int(0)))?;
@@ -35,20 +35,20 @@ pub fn clock_nanosleep(task: &mut Task, request: Request) -> SysResult {
     }
 }
 
-/// A sleep that only dbt's own signals interrupt goes on for the time that is left. The duration is
-/// argument `index`.
+/// A relative sleep, whose duration is argument `index`. If it is interrupted with no signal for the
+/// guest, the call is made again and sleeps only for the time that was left.
 fn sleep(task: &mut Task, request: Request, index: usize) -> SysResult {
+    let paused = task.paused_sleep.take().filter(|paused| paused.args == request.args);
+    let call = paused.as_ref().map_or(request, |paused| request.with(index, &paused.left));
     let mut left = Time::default();
-    let mut result = request.with(index + 1, &mut left).forward();
-    while result == Err(Errno::EINTR) && task.signals.next_held().is_none() {
-        let duration = left;
-        result = request.with(index, &duration).with(index + 1, &mut left).forward();
-        if result == Err(RESTART) && task.signals.next_held().is_some() {
-            result = Err(Errno::EINTR);
-        }
+    match (call.with(index + 1, &mut left).forward(), paused) {
+        (Err(Errno::EINTR), _) => {}
+        (Err(RESTART), Some(paused)) => left = paused.left,
+        (result, _) => return result,
     }
-    if result == Err(Errno::EINTR) {
-        user::write_optional(request.address(index + 1), &left)?;
+    if task.signals.next_held().is_some() {
+        return user::write_optional(request.address(index + 1), &left).and(Err(Errno::EINTR));
     }
-    result
+    task.paused_sleep = Some(PausedSleep { args: request.args, left });
+    Err(RESTART)
 }

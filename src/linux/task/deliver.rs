@@ -48,18 +48,17 @@ fn deliver_all(task: &mut Task) {
 }
 
 /// Delivers a signal that the current instruction raised, and that can be neither blocked nor
-/// ignored. If another signal is already held, this does nothing and returns false: that signal
-/// goes first, and the instruction then runs again.
-pub fn force(task: &mut Task, info: SigInfo, syndrome: Syndrome) -> bool {
+/// ignored. If another signal is already held, this does nothing: that signal goes first, and the
+/// instruction then runs again.
+pub fn force(task: &mut Task, info: SigInfo, syndrome: Syndrome) {
     Signals::stop_arrivals();
     if inbox::ordinary().is_some() {
-        return false;
+        return;
     }
     if let Some(chosen) = ask_debugger(task, info) {
         act(task, &chosen, Some(syndrome).filter(|_| chosen.signal == info.signal));
     }
     task.signals.unblock_host();
-    true
 }
 
 /// Like [`force`], for a signal that cannot be raised again later. It goes before any that is held.
@@ -93,7 +92,10 @@ fn act(task: &mut Task, info: &SigInfo, syndrome: Option<Syndrome>) {
     let action = task.signals.take_action(signal);
     let is_forced_fatal =
         syndrome.is_some() && (!action.has_handler() || task.signals.mask().contains(signal));
-    if action.is_ignored() && !is_forced_fatal {
+    // The first process of a pid namespace gets only the signals that it has handlers for.
+    let is_immune =
+        || action.is_default() && !SigSet::UNBLOCKABLE.contains(signal) && kernel::pid() == 1;
+    if !is_forced_fatal && (action.is_ignored() || is_immune()) {
         return;
     }
     task.process.observers.tracer.inspect(|tracer| tracer.signal(info));
@@ -128,6 +130,8 @@ fn enter_handler(
     action: &Action,
     syndrome: Syndrome,
 ) -> SysResult<()> {
+    // The handler may never return to the sleep.
+    task.paused_sleep = None;
     let length = task.vector_length();
     let (signals, (state, granules)) = (&mut task.signals, task.vcpu.registers());
     let top = if action.has(libc::SA_ONSTACK) { signals.alt_stack.top(state.sp) } else { state.sp };

@@ -18,12 +18,20 @@ use super::seccomp::Seccomp;
 use super::signals::Signals;
 use super::sys::exec::HostExec;
 use super::sys::inbox;
-use super::sys::kernel::{self, SysResult};
+use super::sys::kernel::{self, SysResult, Time};
 use super::sys::threads::Roster;
 use crate::address::GuestAddr;
 use crate::engine::Vcpu;
 use crate::guest::state::CpuState;
 use crate::store::Ending;
+
+/// A sleep that dbt has interrupted, and that goes on when its syscall is made again.
+#[derive(Clone, Copy)]
+pub struct PausedSleep {
+    /// The arguments of that syscall.
+    pub args: [u64; 6],
+    pub left: Time,
+}
 
 pub struct Task {
     pub process: &'static Process,
@@ -50,6 +58,7 @@ pub struct Task {
     pub exec: Option<HostExec>,
     /// What its `execve` is to pass on for `--gdb`.
     pub bequest: Option<Bequest>,
+    pub paused_sleep: Option<PausedSleep>,
     pub exit_status: Option<i32>,
 }
 
@@ -70,6 +79,7 @@ impl Task {
             may_have_left_pid_namespace: false,
             exec: None,
             bequest: None,
+            paused_sleep: None,
             exit_status: None,
         })
     }
