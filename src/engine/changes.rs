@@ -53,7 +53,10 @@ impl Changes {
 }
 
 impl Regions {
+    /// `range` may be executable already, as after `mremap` in place.
     pub fn add_code(&mut self, range: &GuestRange, kind: CodeKind) {
+        // No copy was kept of a file's words, so no comparison could show that they have changed.
+        self.file_parts(range).iter().for_each(|part| self.invalidate(part));
         self.executable.insert(range.clone(), kind);
         if kind != CodeKind::Generated {
             return self.drop_hidden(range);
@@ -70,6 +73,11 @@ impl Regions {
                 |own: &&Thread| own.last_mode().granules() == key.split().1.granules();
             opener.filter(has_its_length).inspect(|own| own.lookup().insert(key, code));
         });
+    }
+
+    fn file_parts(&self, range: &GuestRange) -> Vec<GuestRange> {
+        let files = self.executable.parts(range).filter(|(_, kind)| *kind != CodeKind::Generated);
+        files.map(|(part, _)| part).collect()
     }
 
     pub fn remove_code(&mut self, range: &GuestRange) {
@@ -102,11 +110,7 @@ impl Regions {
 
     /// A file's code that the guest may now write to is generated code from here on.
     pub fn reprotect_code(&mut self, range: &GuestRange) {
-        let files = self.executable.parts(range).filter(|(_, kind)| *kind != CodeKind::Generated);
-        for (part, _) in files.collect::<Vec<_>>() {
-            self.invalidate(&part);
-            self.add_code(&part, CodeKind::Generated);
-        }
+        self.file_parts(range).iter().for_each(|part| self.add_code(part, CodeKind::Generated));
     }
 
     /// `ic ivau`.

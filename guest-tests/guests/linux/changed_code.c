@@ -42,6 +42,14 @@ int main(void) {
     CHECK(call(other) == 7 && mremap(other, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, code) == code && call(code) == 7);
     CHECK(IN_CHILD(call(other)) == SIGSEGV);
 
+    // A mapping that `mremap` leaves where it is can still be rewritten or replaced.
+    other = mmap(NULL, 2 * PAGE, RX, MAP_PRIVATE, file_that_returns(14), 0);
+    CHECK(call(other) == 14 && mremap(other, 2 * PAGE, PAGE, 0) == other && !mprotect(other, PAGE, RW | PROT_EXEC));
+    CHECK((emit(other, 15), __builtin___clear_cache(other, other + 8), call(other) == 15));
+    CHECK(mmap(other, PAGE, RX, MAP_PRIVATE | MAP_FIXED, file_that_returns(16), 0) == other && call(other) == 16);
+    CHECK(mremap(other, PAGE, PAGE, 0) == other && !mprotect(other, PAGE, RW));
+    CHECK((emit(other, 17), !mprotect(other, PAGE, RX) && call(other) == 17));
+
     // The kernel flushes what is written this way.
     int memory = open("/proc/self/mem", O_RDWR);
     uint32_t patch[2];
