@@ -70,8 +70,8 @@ pub struct Thread {
     pub presence: Presence,
     /// The Linux layer wants it back.
     pub interrupted: AtomicBool,
-    /// It must catch up before it goes into translated code. This and the next five change only
-    /// under the engine's lock.
+    /// It must catch up before it goes into translated code. Other threads change this and the
+    /// next five only under the engine's lock.
     pub is_behind: AtomicBool,
     pub is_watched: AtomicBool,
     pub has_stale_returns: AtomicBool,

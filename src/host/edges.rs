@@ -3,6 +3,14 @@
 use crate::ir::{BlockId, Opcode, Region, Value};
 use crate::regalloc::{Allocation, Step};
 
+/// A loop header is aligned if it runs at least this often for each run of the block before it.
+const ALIGNED_TURNS: f32 = 8.0;
+
+/// Whether a block is worth aligning, by its frequency and that of the block laid out before it.
+pub fn is_worth_aligning(frequency: f32, previous_frequency: f32) -> bool {
+    frequency >= ALIGNED_TURNS * previous_frequency.max(1.0)
+}
+
 /// The target of a block that has nothing to do but leave, so that its one predecessor's branch can
 /// be linked instead.
 pub fn bare_exit(region: &Region, allocation: &Allocation, block: BlockId) -> Option<Value> {

@@ -24,8 +24,8 @@ global_asm!(
     "    b 2b",
     "3:  mov w0, #1",
     "    ret",
-    // As on x86, it writes the old value back if that differs, so that it always needs the right
-    // to.
+    // If the comparison fails, this stores the old value again. So it faults on read-only memory
+    // either way, as x86's does.
     "dbt_try_compare_and_swap:",
     "    ldr x3, [x1]",
     "    dmb ish",

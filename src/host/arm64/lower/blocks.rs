@@ -5,12 +5,9 @@ use crate::host::arm64::assembler::{Label, OutOfReach, Test, emit};
 use crate::host::arm64::registers::{SCRATCH, at};
 use crate::host::code::{Code, Link, Symbol};
 use crate::host::context::Context;
-use crate::host::edges::{bare_exit, straight_edge};
+use crate::host::edges::{bare_exit, is_worth_aligning, straight_edge};
 use crate::ir::{BlockId, Counter, Effects, Op, Opcode, Trap, Type, Value};
 use crate::regalloc::{Allocation, Location, Step, Tally};
-
-/// A loop header is aligned if it runs at least this often for each run of the block before it.
-const ALIGNED_TURNS: f32 = 8.0;
 
 impl Emitter<'_> {
     pub fn emit_region(
@@ -25,11 +22,10 @@ impl Emitter<'_> {
         while let Some(block) = next {
             next = blocks.find(|block| bare_exit(region, allocation, *block).is_none());
             let frequency = region[block].frequency;
-            if frequency
-                >= ALIGNED_TURNS * std::mem::replace(&mut previous_frequency, frequency).max(1.0)
-            {
+            if is_worth_aligning(frequency, previous_frequency) {
                 self.asm.align();
             }
+            previous_frequency = frequency;
             self.asm.bind(self.block_labels[block.index()]);
             self.emit_block(allocation, block, next);
         }

@@ -149,6 +149,6 @@ impl<'a> Emitter<'a> {
     /// Marks the next instruction as one at which `op` may fault. Up to it, `op` may have changed
     /// only scratch and killed registers.
     fn safepoint(&mut self, op: &Op) {
-        self.safepoints.push((self.asm.position(), op.aux));
+        self.safepoints.push((self.asm.position(), op.site() as u16));
     }
 }

@@ -27,7 +27,8 @@ const PAGE_SHIFT: u32 = 12;
 /// Runs translated code until it traps. The guest's state is in the context before and after.
 ///
 /// # Safety
-/// `context` is the calling thread's own and is set up for `mode`, and `code` is the entry of a region of that mode.
+/// `context` is the calling thread's own and is set up for `mode`, and `code` is the entry of a
+/// region of that mode.
 pub unsafe fn enter(context: *mut Context, code: HostAddr, mode: Mode) {
     // SAFETY: by the contract. The routine keeps to the procedure call standard, and dbt's own FPCR
     // is the default.

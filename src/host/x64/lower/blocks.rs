@@ -5,15 +5,12 @@ use super::operands::gpr;
 use super::{Emitter, Needs, Placed};
 use crate::host::code::{Code, Link, Symbol};
 use crate::host::context::Context;
-use crate::host::edges::{bare_exit, straight_edge};
+use crate::host::edges::{bare_exit, is_worth_aligning, straight_edge};
 use crate::host::x64::encode::integer::*;
 use crate::host::x64::encode::{Base, Gpr, Label, Mem, Rm};
 use crate::host::x64::registers::{SCRATCH, context_field, in_context};
 use crate::ir::{BlockId, Counter, Effects, Modifier, Op, Opcode, Size, Trap, Value};
 use crate::regalloc::{Allocation, Constraints, Location, Operands, RegMask, Step, Tally};
-
-/// A loop header is aligned if it runs at least this often for each run of the block before it.
-const ALIGNED_TURNS: f32 = 8.0;
 
 const SWITCH_WORK: Gpr = Gpr::RDX;
 
@@ -39,7 +36,7 @@ impl Emitter<'_> {
             let region = self.region;
             next = blocks.find(|block| bare_exit(region, allocation, *block).is_none());
             let frequency = region[block].frequency;
-            if frequency >= ALIGNED_TURNS * previous_frequency.max(1.0) {
+            if is_worth_aligning(frequency, previous_frequency) {
                 self.asm.align();
             }
             previous_frequency = frequency;

@@ -54,8 +54,8 @@ fn inline_needs(features: Features, region: &Region, op: &Op) -> Option<Needs> {
         Family::Flags => Some(flags::needs(op)),
         Family::Memory => memory::needs(features, region, op),
         Family::Control => Some(blocks::needs(op)),
-        Family::Vector => vector::needs(features, region, op),
-        Family::Float => float::needs(features, region, op),
+        Family::Vector => vector::needs(features, op),
+        Family::Float => float::needs(region, op),
     }
 }
 

@@ -12,6 +12,7 @@ use super::{flags_word, fpenv};
 use crate::address::{GuestAddr, HostAddr};
 use crate::host::code::Relocation;
 use crate::host::context::Context;
+use crate::ir::eval::NZCV_SHIFT;
 use crate::ir::{FlagsForm, Mode};
 
 /// How many bytes a guest call puts on the return stack.
@@ -20,13 +21,14 @@ const RETURN_ENTRY_BYTES: usize = 8;
 /// Runs translated code until it traps. The guest's state is in the context before and after.
 ///
 /// # Safety
-/// `context` is the calling thread's own and is set up for `mode`, and `code` is the entry of a region of that mode.
+/// `context` is the calling thread's own and is set up for `mode`, and `code` is the entry of a
+/// region of that mode.
 pub unsafe fn enter(context: *mut Context, code: HostAddr, mode: Mode) {
     // SAFETY: by the contract. The routine keeps to the System V convention.
     unsafe {
         let enter: unsafe extern "C" fn(*mut Context, usize) =
             std::mem::transmute((*context).routines.enter);
-        (*context).flags = flags_word::home_form(((*context).cpu.nzcv >> 28) as u8);
+        (*context).flags = flags_word::home_form(((*context).cpu.nzcv >> NZCV_SHIFT) as u8);
         let mut mxcsr = fpenv::mxcsr(mode);
         asm!("ldmxcsr [{}]", in(reg) &raw const mxcsr, options(nostack, readonly));
         enter(context, code.0);
@@ -35,13 +37,13 @@ pub unsafe fn enter(context: *mut Context, code: HostAddr, mode: Mode) {
             asm!("ldmxcsr [{}]", in(reg) &fpenv::mxcsr(Mode::DEFAULT), options(nostack, readonly));
         }
         (*context).cpu.fpsr |= fpenv::raised_flags(mxcsr);
-        (*context).cpu.nzcv = u64::from(flags_word::from_home((*context).flags)) << 28;
+        (*context).cpu.nzcv = u64::from(flags_word::from_home((*context).flags)) << NZCV_SHIFT;
     }
 }
 
 /// NZCV, in bits 31 to 28, from the host's flags as a stopped thread saved them.
 pub fn saved_flags(eflags: u64, form: FlagsForm) -> u64 {
-    u64::from(flags_word::from_eflags(eflags, form)) << 28
+    u64::from(flags_word::from_eflags(eflags, form)) << NZCV_SHIFT
 }
 
 /// Whether a fault may be at a tagged address, which Arm would accept. Most tags give an address

@@ -121,7 +121,7 @@ impl VectorForm {
     }
 }
 
-/// Declares forms, in groups that share a list of operands, and a table of them for the tests.
+/// Declares forms, in groups that share a list of operands, and a test that checks each of them.
 ///
 /// A row is `NAME = encodings prefix map width opcode memory_bytes`, then any of the form's `const`
 /// modifiers, then `as "mnemonic"` if EVEX gives it another. The mnemonic is the name up to its
@@ -131,7 +131,7 @@ impl VectorForm {
 /// immediate) and a class (`x`mm, `y`mm, mas`k`, `d`word, `q`word), or `I` for an immediate byte,
 /// or `0` for an implied xmm0.
 macro_rules! vector_forms {
-    ($table:ident: $($operands:literal { $(
+    ($test:ident: $($operands:literal { $(
         $name:ident = $encodings:ident $prefix:ident $map:literal $width:ident
             $opcode:literal $bytes:literal $(.$modifier:ident($($argument:expr)?))*
             $(as $evex_name:literal)?;
@@ -146,7 +146,7 @@ macro_rules! vector_forms {
         )*)*
 
         #[test]
-        fn $table() {
+        fn $test() {
             $($(
                 let names = [stringify!($name) $(, $evex_name)?];
                 $crate::host::x64::encode::tests::check_vector_form(&names, $operands, $name);

@@ -32,7 +32,6 @@ pub use replay::Run;
 
 use super::operands::xmm;
 use super::{Emitter, Needs, Placed};
-use crate::host::x64::Features;
 use crate::host::x64::encode::Xmm;
 use crate::host::x64::encode::vector::forms::{VPAND, VPXOR};
 use crate::host::x64::registers::{VECTOR_SCRATCH, VEX_REGISTERS};
@@ -46,7 +45,7 @@ const SECOND: Xmm = VECTOR_SCRATCH[1];
 const THIRD: Xmm = VECTOR_SCRATCH[2];
 
 /// What an operation's inline code needs, or `None` if it is evaluated out of line.
-pub fn needs(_features: Features, region: &Region, op: &Op) -> Option<Needs> {
+pub fn needs(region: &Region, op: &Op) -> Option<Needs> {
     use Opcode::*;
     let control = region.mode.control();
     let anywhere = Constraints::PLAIN;

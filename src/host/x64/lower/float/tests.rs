@@ -38,7 +38,7 @@ fn every_allowed_register_can_be_encoded_in_every_mode() {
     for op in lifted_operations(Family::Float) {
         for mode in (0..=u8::MAX).map(Mode::from_bits) {
             region.mode = mode;
-            let Some(needs) = needs(features, &region, &op) else { continue };
+            let Some(needs) = needs(&region, &op) else { continue };
             let (placed, mut code) = (place(&mut rng, op, &needs.constraints), Code::default());
             let mut emitter = Emitter::new(&mut buffers, &region, features, &convention, false);
             emitter.lower_float(&placed);

@@ -28,7 +28,7 @@ use crate::host::x64::Features;
 use crate::host::x64::encode::{Assembler, Xmm};
 use crate::host::x64::registers::{VECTOR_SCRATCH, VEX_REGISTERS};
 use crate::ir::lanes::{BitCount, Comparison, Sign, splat};
-use crate::ir::{Op, Opcode, Region, Size, Type, eval};
+use crate::ir::{Op, Opcode, Size, Type, eval};
 use crate::regalloc::{Constraints, Location, Operands};
 
 const T0: Xmm = VECTOR_SCRATCH[0];
@@ -36,7 +36,7 @@ const T1: Xmm = VECTOR_SCRATCH[1];
 const T2: Xmm = VECTOR_SCRATCH[2];
 
 /// What an operation's inline code needs, or `None` if it is evaluated out of line.
-pub fn needs(features: Features, _region: &Region, op: &Op) -> Option<Needs> {
+pub fn needs(features: Features, op: &Op) -> Option<Needs> {
     use Opcode::*;
     let anywhere = Constraints::PLAIN;
     // Compares into a vector, blends, tests and cryptography have no EVEX encoding.
@@ -196,12 +196,9 @@ impl Lowering<'_> {
             VectorAnd => first || second,
             VectorAndNot | VectorShiftBy => first,
             VectorCompare => {
-                let is_strict =
-                    !matches!(self.op.detail(), Comparison::Equal | Comparison::GreaterOrEqual);
-                first
-                    && second
-                    && is_strict
-                    && self.op.detail::<Comparison>() != Comparison::HigherOrSame
+                // Two zeros fail just these comparisons.
+                use Comparison::{Greater, Higher, Test};
+                first && second && matches!(self.op.detail(), Greater | Higher | Test)
             }
             CountBits => first && self.op.detail::<BitCount>() == BitCount::Ones,
             Broadcast | BroadcastLane | VectorOrNot | VectorNot | Reduce | ReduceLong | MulLong

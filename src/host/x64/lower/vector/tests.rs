@@ -15,7 +15,7 @@ use crate::host::x64::encode::{Assembler, Gpr, Mem, Xmm};
 use crate::host::x64::lower::samples::{assert_disassembles, lifted_operations};
 use crate::host::x64::registers::{CONTEXT, CONTEXT_BIAS, VECTOR_SCRATCH, in_context};
 use crate::ir::lanes::{Cipher, FPSR_QC};
-use crate::ir::{Class, Detail, Family, GuestReg, Op, Opcode, Region, Size, Type, eval};
+use crate::ir::{Class, Detail, Family, GuestReg, Op, Opcode, Size, Type, eval};
 use crate::regalloc::{Constraints, HostReg};
 
 /// Few, so that operands and results often share one. The last needs AVX-512.
@@ -156,9 +156,9 @@ impl Trial {
 
 fn each_trial(features: Features, placements: u64, mut visit: impl FnMut(&mut Rng, &Trial, Code)) {
     let vectors = &VECTORS[..if features.contains(Features::AVX512) { 5 } else { 4 }];
-    let (mut rng, region) = (Rng::with_seed(1), Region::default());
+    let mut rng = Rng::with_seed(1);
     for op in vector_operations() {
-        let Some(needs) = needs(features, &region, &op) else { continue };
+        let Some(needs) = needs(features, &op) else { continue };
         for _ in 0..placements {
             let trial = Trial::new(&mut rng, op, &needs.constraints, vectors);
             visit(&mut rng, &trial, trial.assemble(features, vectors));
@@ -252,7 +252,7 @@ fn wide_forms_agree_with_evaluation(features: Features) {
     let vectors = &VECTORS[..if features.contains(Features::AVX512) { 5 } else { 4 }];
     // SAFETY: all zeros is a valid context.
     let mut context = unsafe { Box::<Context>::new_zeroed().assume_init() };
-    let (mut rng, region) = (Rng::with_seed(1), Region::default());
+    let mut rng = Rng::with_seed(1);
     // Each register comes from four granules of the context, and the result goes back to those.
     let place = |number: usize| in_context(Context::granule_offset(4 * number as u32));
     let sizes = |op: Op| {
@@ -263,7 +263,7 @@ fn wide_forms_agree_with_evaluation(features: Features) {
     };
     for (narrow, granules) in vector_operations().into_iter().flat_map(sizes) {
         let wide = Op { ty: narrow.ty.times(granules), ..narrow };
-        let constraints = needs(features, &region, &wide).unwrap().constraints;
+        let constraints = needs(features, &wide).unwrap().constraints;
         for _ in 0..crate::fuzz::cases(4) {
             let Trial { op, args, homes, result } =
                 Trial::new(&mut rng, wide, &constraints, vectors);
