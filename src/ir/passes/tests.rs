@@ -118,6 +118,28 @@ fn placing_flags_for_exact_faults() {
     check_rewrite("exact_flags", PLACED, Faults::Exact, |region| place_flags(region, true));
 }
 
+/// Each reader takes the compare's operands back into four temporaries, of which a block has only
+/// so many.
+#[test]
+fn placing_flags_for_very_many_readers() {
+    let readers = "x1 = Xor.64 x1, x2\nx3 = Select.64 x3, x3 (Mi, Increment)\n".repeat(1100);
+    let before = parse(&format!(
+        "block0: 0x1000
+            FloatCompare.64 v0, v1 false
+            v0 = Move v2
+            v1 = Move v2
+            BranchIfBitClear.64 x0 0 -> block1 else block2
+        block1: 0x2000
+            {readers}
+            Return
+        block2: 0x8000, flags dead after
+            Exit x0"
+    ));
+    let mut after = before.clone();
+    place_flags(&mut after, false);
+    assert_same(&before, &after, PLACED, Faults::Inexact);
+}
+
 #[test]
 fn folding_in_the_builder() {
     check_rewrite("fold", Conditions::default(), Faults::Exact, |region| {

@@ -12,6 +12,10 @@ use crate::ir::{
 const LIKELY: f32 = 0.6;
 const CERTAIN: f32 = 0.99;
 
+/// A recipe's operands can take new temporaries at each reader. A block that has this many keeps no
+/// recipe, so that it never runs out.
+const MOST_TEMPS: usize = Value::TEMP_LIMIT - 16;
+
 const OPERAND_FIELDS: [StateField; 2] = [StateField::FirstCompared, StateField::SecondCompared];
 
 /// What lies ahead of the flags in a block, up to the next event.
@@ -66,9 +70,7 @@ impl<'a> Rewriter<'a> {
     }
 
     fn push_for_temp(&mut self, op: Op, class: Class) -> Value {
-        let block = &mut self.region[self.block];
-        let temp = Value::temp(block.temps.into(), class);
-        block.temps += 1;
+        let temp = self.region[self.block].new_temp(class);
         self.push(op.with_result(temp));
         temp
     }
@@ -193,7 +195,9 @@ impl<'a> Rewriter<'a> {
         need: f32,
         clobbers: &impl Fn(&Region, &Op) -> bool,
     ) {
-        if op.opcode == Opcode::WriteFpsr {
+        let is_short_of_temps = usize::from(self.region[self.block].temps) >= MOST_TEMPS;
+        // Repeating a floating-point compare could raise a flag that `WriteFpsr` has cleared.
+        if op.opcode == Opcode::WriteFpsr || is_short_of_temps {
             self.bring_home();
             self.places.recipe = None;
         }
@@ -324,7 +328,7 @@ impl<'a> Rewriter<'a> {
         let compare = self.places.recipe?.compare;
         let [first, second] =
             [self.region.int(compare.args[0])?, self.region.int(compare.args[1])?];
-        Some((eval::compare_flags(&compare, first, second) >> 28) as u8)
+        Some((eval::compare_flags(&compare, first, second) >> eval::NZCV_SHIFT) as u8)
     }
 
     pub fn bring_home(&mut self) {
