@@ -78,6 +78,9 @@ impl Schedule {
             stays
         });
         self.ops.reverse();
+        // A pack can be dead though its members are outputs, since a repeated broadcast is made
+        // from its source.
+        self.held.retain(|(_, part)| temp_number(part.wide).is_some_and(|wide| is_needed[wide]));
     }
 }
 
@@ -343,7 +346,8 @@ impl Scheduler<'_> {
             None => self.narrow(group[0])?,
         };
         for (index, id) in group.iter().enumerate() {
-            if if loads { !is_in_memory(index) } else { index > 0 } {
+            let is_in_place = if loads { is_in_memory(index) } else { index == 0 };
+            if !is_in_place {
                 let args = [whole, self.narrow(*id)?];
                 whole = self.push_vector(Op::new(Opcode::InsertGranule, ty, args, index as u8))?;
             }
