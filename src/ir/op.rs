@@ -82,6 +82,11 @@ impl Op {
         }
     }
 
+    /// The index of the granule that this loads or stores, if it is such an operation.
+    pub fn granule(&self) -> Option<u32> {
+        matches!(self.opcode, Opcode::LoadGranule | Opcode::StoreGranule).then_some(self.detail)
+    }
+
     pub fn is_modified(&self) -> bool {
         self.detail != Modifier::NONE.pack()
     }

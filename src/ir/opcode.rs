@@ -324,7 +324,7 @@ operations! {
     BranchIfZero(Int): CONTROL;
     BranchIfEqual(Int, Int): CONTROL;
     BranchIfBitClear<bit: u8>(Int): CONTROL;
-    /// Goes to the successor whose number is the 32-bit operand, or to the last if there is none.
+    /// Goes to the successor whose number is the operand, or to the last if there is none.
     Switch(Int): CONTROL;
     /// Goes to a guest address. A constant one can be linked.
     Exit(Int): CONTROL | LEAVES;

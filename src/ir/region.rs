@@ -166,6 +166,11 @@ impl Region {
         })
     }
 
+    /// Whether a pass may add a few more constants, which 16-bit operands must be able to name.
+    pub(super) fn has_room_for_constants(&self) -> bool {
+        self.ints.len().max(self.vectors.len()) < Value::POOL_LIMIT * 7 / 8
+    }
+
     pub fn add_int(&mut self, bits: u64) -> Value {
         Value::small(bits as i64)
             .unwrap_or_else(|| Value::pooled(Constant::Int(bits), pool(&mut self.ints, bits)))

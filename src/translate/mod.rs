@@ -242,7 +242,7 @@ impl<B: Backend> Translator<B> {
         let region = &mut builder.region;
         graph.compute(region);
         *holds_threads = graph.has_loops() || polls::is_left_and_resumed(region);
-        polls::drop_needless_entry_poll(region, graph);
+        polls::drop_needless_entry_poll(region);
         buffers.combine.run(region, backend.idioms());
         if !flags.is_exact {
             ir::test_before_zeroing(region, graph);

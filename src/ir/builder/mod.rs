@@ -199,9 +199,7 @@ impl Builder {
             let (reg, value) = self.writes[index];
             let width = self.width(value);
             if value != Value::guest(reg) && !self.retarget(reg, value) {
-                self.region.ops.push(
-                    Op::new(Opcode::Move, Type::I64, [value], ()).with_result(Value::guest(reg)),
-                );
+                self.region.ops.push(Op::copy(Value::guest(reg), value));
             }
             self.copies.note_write(reg, value);
             self.widths[reg.index()] = width as u8;

@@ -21,18 +21,21 @@ const WORDS: Type = Type::vector(Size::S32, Size::Q128);
 
 /// The number of the register whose upper part an operation reads or writes.
 fn accessed_register(op: &Op) -> Option<usize> {
-    let is_access = matches!(op.opcode, Opcode::LoadGranule | Opcode::StoreGranule);
-    is_access.then(|| upper_part_of(op.detail))?
+    op.granule().and_then(upper_part_of)
 }
 
 /// The registers that a block zeroes, as bits, if it does nothing else to any upper part.
 fn zeroed_registers(region: &Region, block: BlockId) -> Option<u32> {
     let (mut registers, mut stores) = (0, 0);
     for op in region.ops_of(block) {
-        (op.opcode != Opcode::Execute).then_some(())?;
-        if let Some(number) = accessed_register(op) {
-            (region.number(op.args[0])? == 0).then_some(())?;
-            (registers, stores) = (registers | 1 << number, stores + 1);
+        match accessed_register(op) {
+            Some(number) if region.number(op.args[0]) == Some(0) => {
+                (registers, stores) = (registers | 1 << number, stores + 1);
+            }
+            Some(_) => return None,
+            // A routine may read or write any granule.
+            None if op.opcode == Opcode::Execute => return None,
+            None => {}
         }
     }
     (stores >= LEAST_STORES).then_some(registers)
@@ -42,9 +45,8 @@ pub fn test_before_zeroing(region: &mut Region, graph: &mut Graph) {
     let count = region.order.len();
     // From the last block back, since new blocks shift only those after them.
     for position in (0..count).rev() {
-        let has_room = region.ints.len().max(region.vectors.len()) < Value::POOL_LIMIT * 7 / 8;
-        if let Some(registers) =
-            zeroed_registers(region, region.order[position]).filter(|_| has_room)
+        if region.has_room_for_constants()
+            && let Some(registers) = zeroed_registers(region, region.order[position])
         {
             split(region, position, registers);
         }

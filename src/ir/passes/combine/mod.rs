@@ -127,7 +127,7 @@ impl Combiner<'_> {
     /// Whether the 16-bit operands have room for what a rule adds, and then for the flags pass.
     fn has_room(&self) -> bool {
         usize::from(self.region[self.block].temps) < Value::TEMP_LIMIT * 5 / 8
-            && self.region.ints.len().max(self.region.vectors.len()) < Value::POOL_LIMIT * 7 / 8
+            && self.region.has_room_for_constants()
     }
 
     /// Computes a step that a rule needs, and returns the value.

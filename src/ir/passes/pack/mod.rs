@@ -69,8 +69,7 @@ pub struct Pack {
 
 /// Which of its group of four granules a load or a store of one has.
 fn place_in_group(op: &Op) -> Option<usize> {
-    let is_access = matches!(op.opcode, Opcode::LoadGranule | Opcode::StoreGranule);
-    is_access.then_some(op.detail as usize % granules::TOGETHER)
+    op.granule().map(|index| index as usize % granules::TOGETHER)
 }
 
 fn is_candidate(ops: &[Op], host: &dyn WideHost) -> bool {
