@@ -125,6 +125,9 @@ pub struct Site {
     pub reads: GuestSet,
     pub writes: GuestSet,
     pub flags: FlagsAt,
+    /// Whether its access is of 16 bytes that must be atomic. No host promises that for a part of a
+    /// wider access, so it is never packed.
+    pub is_indivisible: bool,
 }
 
 #[derive(Clone, Default)]

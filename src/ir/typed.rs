@@ -262,6 +262,10 @@ impl TypedBuilder<'_> {
         self.apply(op::Store, Type::scalar(size), (address, value.into()));
     }
 
+    pub fn mark_indivisible(&mut self) {
+        self.builder.mark_indivisible();
+    }
+
     /// Checks an address's alignment, and removes its tag, for an atomic or ordered access.
     pub fn aligned_address(&mut self, size: Size, address: Int, write: bool) -> Int {
         Int(self.builder.aligned_address(size, address.0, write))

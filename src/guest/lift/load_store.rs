@@ -127,6 +127,7 @@ impl Lifter<'_> {
         match (transfer == Load, size.doubled()) {
             (true, Size::Q128) => {
                 let both = self.ir.load(op::LoadVector, Size::Q128, address);
+                self.ir.mark_indivisible();
                 self.split_vector(registers, both);
             }
             (true, whole) => {
@@ -136,6 +137,7 @@ impl Lifter<'_> {
             (false, Size::Q128) => {
                 let both = self.joined_vector(registers);
                 self.ir.store(Size::Q128, address, both);
+                self.ir.mark_indivisible();
             }
             (false, whole) => {
                 let both = self.joined_words(registers);

@@ -21,6 +21,11 @@ impl Builder {
         self.access(Opcode::Store, size, address, value);
     }
 
+    /// Keeps the access that has just been added from becoming part of a wider one.
+    pub fn mark_indivisible(&mut self) {
+        self.region.sites.last_mut().expect("an access has a site").is_indivisible = true;
+    }
+
     /// Checks an address's alignment, and readies it for an atomic, exclusive or ordered access.
     pub fn aligned_address(&mut self, size: Size, address: Value, write: bool) -> Value {
         if size > Size::B8 {

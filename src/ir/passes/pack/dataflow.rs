@@ -73,6 +73,8 @@ pub struct Node {
     pub class: Class,
     /// For an access, its instruction.
     pub pc: Option<GuestAddr>,
+    /// For an access, whether it must not be part of a wider one.
+    pub is_indivisible: bool,
     pub args: [Option<Id>; 3],
     /// The latest earlier access, if this must stay after it.
     pub after: Option<Id>,
@@ -165,6 +167,7 @@ impl Dataflow {
             role,
             class: op.result.class(),
             pc: None,
+            is_indivisible: false,
             args,
             after: None,
             input: None,
@@ -215,7 +218,9 @@ impl Dataflow {
         let id = self.push(op, role, args);
         self.nodes[id].after = last_access.filter(|_| role != Role::Plain);
         if matches!(role, Role::Load | Role::Store) {
-            (*last_access, self.nodes[id].pc) = (Some(id), Some(region.sites[op.site()].pc));
+            let (node, site) = (&mut self.nodes[id], &region.sites[op.site()]);
+            (node.pc, node.is_indivisible) = (Some(site.pc), site.is_indivisible);
+            *last_access = Some(id);
         }
         id
     }

@@ -79,7 +79,7 @@ fn is_access(flow: &Dataflow, id: Id) -> bool {
     matches!(flow[id].role, Role::Load | Role::Store)
 }
 
-/// Whether `next` is the access after `id`, and of the 16 bytes after it.
+/// Whether `next` is the access after `id`, and of the 16 bytes after it, and the two may be joined.
 fn continues(flow: &Dataflow, id: Id, next: Id) -> bool {
     let (first, second) = (&flow[id], &flow[next]);
     let step = second.op.detail::<i32>().checked_sub(first.op.detail());
@@ -92,6 +92,8 @@ fn continues(flow: &Dataflow, id: Id, next: Id) -> bool {
         && second.after == Some(id)
         && step == Some(Size::Q128.bytes() as i32)
         && is_one_instruction
+        && !first.is_indivisible
+        && !second.is_indivisible
 }
 
 fn are_halves(flow: &Dataflow, low: Id, high: Id) -> bool {
