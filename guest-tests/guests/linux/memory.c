@@ -99,6 +99,9 @@ static void remapping(void) {
     CHECK((moved = mremap(area, PAGE, 9 * PAGE, MREMAP_MAYMOVE)) != area && moved[0] == 7 && !is_mapped(area));
     CHECK(mremap(moved, 9 * PAGE, 2 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, area) == area && area[0] == 7);
     CHECK(!is_mapped(moved) && mremap(area, 2 * PAGE, PAGE, 0) == area && !is_mapped(area + PAGE));
+    char *holed = mmap(NULL, 4 * PAGE, RW, ANONYMOUS, -1, 0);
+    CHECK(!munmap(holed + 2 * PAGE, PAGE) && mremap(holed, 4 * PAGE, PAGE, 0) == holed);
+    CHECK(is_mapped(holed) && !is_mapped(holed + PAGE) && !is_mapped(holed + 3 * PAGE));
     char *shared = mmap(NULL, PAGE, RW, MAP_SHARED | MAP_ANONYMOUS, -1, 0), *view = mremap(shared, 0, PAGE, MREMAP_MAYMOVE);
     *(volatile char *)shared = 5;
     CHECK(view != MAP_FAILED && *view == 5 && !munmap(view, PAGE) && is_mapped(shared));
@@ -124,6 +127,8 @@ static void system_v(void) {
     CHECK(!shmctl(id, IPC_RMID, NULL));
     *first = 3;
     CHECK(*second == 3 && is_mapped((void *)first) && !shmdt((void *)first) && !is_mapped((void *)first));
+    CHECK(mremap((void *)second, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, first) == first && !shmdt((void *)first));
+    CHECK(!is_mapped((void *)first) && mmap((void *)first, PAGE, RW, ANONYMOUS, -1, 0) == first);
 }
 
 static int descend(int frames) {

@@ -39,6 +39,8 @@ static void io_uring(int flags) {
     struct epoll_event wanted = {EPOLLOUT, {.u64 = 0x1122334455667788}}, seen;
     CHECK(!pipe(ends) && !ASK(IORING_OP_EPOLL_CTL, .fd = poller, .addr = (uintptr_t)&wanted, .len = EPOLL_CTL_ADD, .off = ends[1]));
     CHECK(epoll_wait(poller, &seen, 1, 0) == 1 && seen.data.u64 == wanted.data.u64);
+    // Nothing is queued, so this does not wait.
+    if (!flags) CHECK(syscall(SYS_io_uring_enter, ring, 1, 1, IORING_ENTER_GETEVENTS, NULL, 0) == 0);
     CHECK(!munmap(queues, PAGE) && !munmap(entries, PAGE) && !close(ring));
 }
 

@@ -326,11 +326,17 @@ impl AddressSpace {
     /// `mremap`. An empty `old` range asks for a second view of a shared mapping.
     pub fn remap(
         &mut self,
-        old: GuestRange,
+        mut old: GuestRange,
         length: u64,
         flags: i32,
         target: GuestAddr,
     ) -> SysResult<GuestAddr> {
+        // Shrinking in place only unmaps the tail, so that may have holes.
+        let shrinks = flags & !libc::MREMAP_MAYMOVE == 0 && length < old.end - old.start;
+        if shrinks && self.owned().contains(old.start) && !self.owned().covers(&old) {
+            self.unmap(old.start + length..old.end)?;
+            old.end = old.start + length;
+        }
         let right = |is_granted, right| if is_granted { right } else { 0 };
         let protection = right(self.executable.contains(old.start), PROT_EXEC)
             | right(self.is_guarded(old.start), PROT_BTI)

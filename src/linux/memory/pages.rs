@@ -361,6 +361,9 @@ impl GuestPages {
         }?);
         let start = self.align(start, length);
         if flags & libc::MREMAP_DONTUNMAP == 0 {
+            if old_length != 0 && self.segments.remove(&old.start).is_some() {
+                self.segments.insert(start, length);
+            }
             self.layout.vacate(old);
         }
         self.layout.occupy(start..start + length);

@@ -132,8 +132,8 @@ pub fn enter(task: &mut Task, request: Request) -> SysResult {
     let asked = request.int(1) as u32;
     let most = if ring.is_polled { ring.parameters.submission_entries } else { asked };
     let (count, rewrites) = pending_entries(task, &ring, most).unwrap_or((most, Vec::new()));
-    if rewrites.is_empty() && !ring.is_polled {
-        return submit_and_wait(task, request.with(1, count));
+    if rewrites.is_empty() && !ring.is_polled && count == asked {
+        return submit_and_wait(task, request);
     }
 
     // The guest may reuse a submitted entry at once, so its bytes go back before any waiting.
@@ -146,7 +146,9 @@ pub fn enter(task: &mut Task, request: Request) -> SysResult {
     }
     let submitted = submitted?;
     let result = if ring.is_polled { asked.into() } else { submitted };
-    if submitted != u64::from(count) || request.int(3) as u32 & ENTER_GETEVENTS == 0 {
+    // As in the kernel, a call that submits fewer entries than it was asked to does not wait.
+    let expected = if ring.is_polled { count } else { asked };
+    if submitted != u64::from(expected) || request.int(3) as u32 & ENTER_GETEVENTS == 0 {
         return Ok(result);
     }
     match submit_and_wait(task, request.with(1, 0)) {
