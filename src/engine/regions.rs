@@ -185,7 +185,10 @@ impl Regions {
                 scope,
                 source,
                 relocatable: false,
-                precise_faults: self.guarantees.contains(Guarantees::EXACT_FAULTS),
+                // A thread that leaves generated code at a safepoint may go on in a patched version,
+                // which reads what this one never did.
+                precise_faults: self.guarantees.contains(Guarantees::EXACT_FAULTS)
+                    || !source.is_constant(),
             });
             drop(counted);
             let lifted = translator.origin().lifted();

@@ -47,11 +47,40 @@ static void rewrite_under_threads(const uint32_t *words, size_t count) {
     for (int n = 0; n < THREADS; n++) pthread_join(threads[n], NULL);
 }
 
+static void *spin(void *turns) { return ((void *(*)(void *))code)(turns); }
+
+// The loop overwrites x9 and the flags unread, but the way out that the patch opens reads both.
+static void patch_reads_what_was_dead(void) {
+    const uint32_t words[] = {
+        0xd280000a, // mov x10, #0
+        NOP,        // 1: becomes b 2f
+        0x9100054a, // add x10, x10, #1
+        0x91000549, // add x9, x10, #1
+        0xf900000a, // str x10, [x0]
+        0xeb0a013f, // cmp x9, x10
+        0x17fffffb, // b 1b
+        0xcb0a0120, // 2: sub x0, x9, x10
+        0x9a9f8000, // csel x0, x0, xzr, hi
+        RET,
+    };
+    memcpy(code, words, sizeof words);
+    publish(code, sizeof words / sizeof *words);
+    atomic_long turns = 0;
+    pthread_t thread;
+    void *difference;
+    pthread_create(&thread, NULL, spin, &turns);
+    while (turns < 1000000) usleep(50);
+    code[1] = 0x14000006;
+    publish(code + 1, 1);
+    CHECK(!pthread_join(thread, &difference) && difference == (void *)1);
+}
+
 int main(void) {
     code = mmap(NULL, PAGE, RWX, ANONYMOUS, -1, 0);
     // str x30, [sp, #-16]!; blr x1; ldr x30, [sp], #16
     rewrite_under_threads((uint32_t[]){0xf81f0ffe, 0xd63f0020, 0xf84107fe, NOP}, 4);
     // mov x3, x0; 1: ldar x0, [x2]; cmp x0, x3; b.eq 1b
     rewrite_under_threads((uint32_t[]){0xaa0003e3, 0xc8dffc40, 0xeb03001f, 0x54ffffc0, NOP}, 5);
+    patch_reads_what_was_dead();
     return finish();
 }

@@ -126,9 +126,8 @@ impl Discovery {
             // A fault on the way would show them all.
             return StateSet::default();
         }
-        // Generated code is patched often, and each patch would cost the regions that read so far.
-        let registers = if job.source.is_constant() { !Liveness::WATCHED } else { GuestSet::EMPTY };
-        let start = Path { pc, link, undecided: StateSet { registers, flags: true } };
+        let undecided = StateSet { registers: !Liveness::WATCHED, flags: true };
+        let start = Path { pc, link, undecided };
         let known = self.origin.sources.len();
         self.origin.sources.push(pc..pc);
         let mut dead = self.lookahead.dead_at(job.source, job.cpu, start, &mut self.origin);
