@@ -39,7 +39,7 @@ fn a_misaligned_atomic_access_is_reported_with_the_cpus_rule() {
 
 #[test]
 fn code_that_was_not_flushed_is_reported_once() {
-    for case in ["patched", "toggled", "fresh"] {
+    for case in ["patched", "toggled", "fresh", "moved"] {
         let outcome = strictly(case).finish().prints("ok\n").succeeds();
         let outcome = outcome.stderr_has("mov w0, #2").stderr_has("ic ivau");
         assert_eq!(outcome.stderr.matches("--strict").count(), 1, "{outcome}");

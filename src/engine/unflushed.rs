@@ -124,6 +124,11 @@ impl Engine {
         }
     }
 
+    /// Whether [`Self::note_writable_code`] has this address on record.
+    pub fn guards_writable_code(&self, address: GuestAddr) -> bool {
+        self.is_strict && self.lock().changes.unflushed.is_guarded(address)
+    }
+
     /// A thread has met an unflushed word. Returns whether that is to be reported. Either way the
     /// thread can then run the new code.
     pub fn confirm_unflushed(&self, word: GuestAddr) -> bool {

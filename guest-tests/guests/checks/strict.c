@@ -78,5 +78,12 @@ int main(int count, char **words) {
         emit(code, 2);
         CHECK(call(code) == 2);
     }
+    if (!strcmp(name, "moved")) {
+        uint32_t *code = mremap(mmap(NULL, PAGE, RWX, ANONYMOUS, -1, 0), PAGE, 64 * PAGE, MREMAP_MAYMOVE);
+        emit(code, 1), flush(code);
+        for (int n = 0; n < 3; n++) CHECK(call(code) == 1);
+        emit(code, 2);
+        CHECK(call(code) == 2);
+    }
     return finish();
 }

@@ -340,6 +340,7 @@ impl AddressSpace {
         let right = |is_granted, right| if is_granted { right } else { 0 };
         let protection = right(self.executable.contains(old.start), PROT_EXEC)
             | right(self.is_guarded(old.start), PROT_BTI)
+            | right(self.engine.guards_writable_code(old.start), PROT_WRITE)
             | right(!self.execute_only.contains(old.start), PROT_READ);
         let is_fixed = flags & libc::MREMAP_FIXED != 0;
         let asked = if is_fixed { target } else { self.upper.unfold(old.start) };
