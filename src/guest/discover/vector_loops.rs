@@ -24,6 +24,7 @@ use super::{Discovery, Job, Node, NodeId, Role};
 use crate::address::GuestAddr;
 use crate::guest::branch::{Flow, Test};
 use crate::guest::decode::Instruction;
+use crate::guest::encoding::Effects;
 use crate::guest::lift::{Facts, Knowledge};
 use crate::guest::model::CpuModel;
 use crate::guest::word::Field;
@@ -209,7 +210,10 @@ impl Discovery {
                 if has_full_flags {
                     node.decide_branch(FULL_FLAGS);
                 }
-                has_full_flags &= !instruction.effects().sets_flags;
+                // A thread may go on from a safepoint in other code, whose branch does read the
+                // flags. So this one must read them too, or they would be dropped as dead.
+                let Effects { sets_flags, may_trap, .. } = instruction.effects();
+                has_full_flags &= !sets_flags && !may_trap;
             }
             if let Some(instruction) = sve_instruction(&node) {
                 let known = Step::Known(member.facts.unwrap_or_default());
