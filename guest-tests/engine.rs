@@ -39,6 +39,19 @@ fn jump_tables_hold_for_any_index_table_fault_or_change() {
 }
 
 #[test]
+fn the_first_tagged_pointer_changes_no_result() {
+    let (program, store) = (Build::file("engine/tags.c").finish(), Folder::new());
+    let run = || Run::dbt(&program).options(["--cpu", "max", "--hot-threshold", "10"]);
+    for tiers in ["both", "first"] {
+        run().options(["--tiers", tiers, "--cache", "off"]).finish().prints("ok\n").succeeds();
+    }
+    for _ in 0..2 {
+        let stored = run().env("DBT_CACHE_DIR", store.path()).options(["--cache-build", "at-exit"]);
+        stored.finish().prints("ok\n").succeeds();
+    }
+}
+
+#[test]
 fn threads_see_code_that_is_patched_under_them() {
     passes("engine/patched.c");
 }

@@ -2,6 +2,7 @@
 
 use super::operands::{gpr, xmm};
 use super::{Emitter, Needs, Placed};
+use crate::address::GuestAddr;
 use crate::host::x64::encode::integer::*;
 use crate::host::x64::encode::{Gpr, Mem, Xmm};
 use crate::host::x64::registers::{SCRATCH, context_field};
@@ -110,7 +111,12 @@ impl Emitter<'_> {
         let (size, memory, decided) = (op.ty.width(), Mem::at(gpr(address), 0), self.asm.label());
         let (monitored, expected) =
             (context_field!(cpu.exclusive_address), context_field!(cpu.exclusive_value));
-        self.asm.alu(Alu::Cmp, Size::D64, gpr(address), monitored);
+        // The load may have masked the address where this code does not yet. Only the bits that no
+        // mask clears are compared, so that the store goes on to fault and is translated again.
+        let masked_bits = (GuestAddr::UPPER_HALF - 1).leading_zeros() as u8;
+        self.asm.op(MOV, Size::D64, SCRATCH, monitored);
+        self.asm.alu(Alu::Xor, Size::D64, SCRATCH, gpr(address));
+        self.asm.unary_imm8(SHL, Size::D64, SCRATCH, masked_bits);
         self.asm.short_branch(Branch::If(Cc::Ne), decided);
         self.asm.op(MOV, Size::D64, SCRATCH, expected);
         if size == Size::Q128 {
