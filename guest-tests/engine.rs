@@ -54,6 +54,7 @@ fn the_first_tagged_pointer_changes_no_result() {
 #[test]
 fn threads_see_code_that_is_patched_under_them() {
     passes("engine/patched.c");
+    passes("engine/forced.c");
 }
 
 #[test]

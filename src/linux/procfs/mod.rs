@@ -103,6 +103,8 @@ pub fn note_writable(process: &Process, descriptor: RawFd, status: &libc::stat) 
     let entry = could_be_in_proc(status).then(|| Entry::of(descriptor)).flatten();
     if entry.is_some_and(|entry| entry.name == "mem" && entry.is_own()) {
         WRITES_OWN_MEMORY.store(true, Ordering::Relaxed);
+        // Any code may now be patched under a thread, and then read what it used to overwrite.
+        process.engine.require_exact_faults();
         process.space().contents_changed(&(GuestAddr(0)..GuestAddr(u64::MAX)));
     }
 }
