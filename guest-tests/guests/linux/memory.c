@@ -93,6 +93,29 @@ static void bad_arguments(void) {
     CHECK(!mprotect(page, 0, PROT_NONE) && is_mapped(page));
 }
 
+static void bad_flags_come_before_holes(void) {
+    char *hole = mmap(NULL, PAGE, RW, ANONYMOUS, -1, 0);
+    CHECK(!munmap(hole, PAGE));
+    FAILS(madvise(hole, PAGE, 9999), EINVAL);
+    FAILS(msync(hole, PAGE, MS_SYNC | MS_ASYNC), EINVAL);
+    FAILS(syscall(SYS_mlock2, hole, PAGE, 64), EINVAL);
+    FAILS(syscall(SYS_mremap, hole, PAGE, PAGE, 64L, NULL), EINVAL);
+    FAILS(mremap(hole, PAGE, PAGE, MREMAP_FIXED, hole + PAGE), EINVAL);
+    FAILS(munlock(hole, PAGE), ENOMEM);
+}
+
+static void ranges_at_the_limits(void) {
+    char *page = mmap(NULL, PAGE, RW, ANONYMOUS, -1, 0);
+    // These lengths round up to zero.
+    CHECK(!munlock(NULL, -1UL) && !msync(page, -1UL, MS_ASYNC));
+    FAILS(msync(page, -PAGE, MS_ASYNC), ENOMEM);
+    FAILS(munlock((void *)-PAGE, 1), EINVAL);
+    CHECK(!mprotect(page, 0, 0x100));
+    FAILS(mremap(page, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)(1UL << 60)), EINVAL);
+    FAILS(mremap(page, 1UL << 60, PAGE, 0), EINVAL);
+    CHECK(is_mapped(page));
+}
+
 static void remapping(void) {
     char *area = mmap(NULL, 4 * PAGE, RW, ANONYMOUS, -1, 0), *moved;
     area[0] = 7;
@@ -151,6 +174,8 @@ int main(void) {
     protections_show_as_asked();
     CHECK(IN_CHILD(reading_implies_running()) == 0);
     bad_arguments();
+    bad_flags_come_before_holes();
+    ranges_at_the_limits();
     remapping();
     a_validated_mapping_can_be_fixed();
     the_break();

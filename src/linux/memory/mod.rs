@@ -18,6 +18,7 @@ pub use self::page_size::{
 pub use self::pages::{GuestPages, Locking, Mapping};
 pub use self::ranges::RangeSet;
 use self::rings::Rings;
+use super::abi::TASK_SIZE;
 use super::sys::kernel::{self, Errno, SysResult};
 use crate::address::{GuestAddr, GuestRange, is_address_space_folded};
 use crate::engine::{Engine, FileBacking, MemoryObject};
@@ -334,6 +335,9 @@ impl AddressSpace {
         // Shrinking in place only unmaps the tail, so that may have holes.
         let shrinks = flags & !libc::MREMAP_MAYMOVE == 0 && length < old.end - old.start;
         if shrinks && self.owned().contains(old.start) && !self.owned().covers(&old) {
+            if old.end.0 > TASK_SIZE {
+                return Err(Errno::EINVAL);
+            }
             self.unmap(old.start + length..old.end)?;
             old.end = old.start + length;
         }

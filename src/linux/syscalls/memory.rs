@@ -9,7 +9,7 @@ use crate::address::GuestRange;
 use crate::guest::model::Feature;
 use crate::linux::abi::host::{HostSemaphoreSet, OWN_MAP_FLAGS};
 use crate::linux::abi::{MADV_GUARD_INSTALL, PROT_SEM, SemaphoreSet, TASK_SIZE};
-use crate::linux::memory::{Mapping, PROT_BTI, has_large_pages, page_size, pages};
+use crate::linux::memory::{Mapping, PROT_BTI, has_large_pages, host_page_end, page_size, pages};
 use crate::linux::sys::kernel::{self, Errno, SysResult};
 use crate::linux::sys::request::Request;
 use crate::linux::sys::user;
@@ -102,7 +102,9 @@ pub fn munmap(task: &mut Task, request: Request) -> SysResult {
 
 pub fn mprotect(task: &mut Task, request: Request) -> SysResult {
     let range = named_pages(&request, Errno::ENOMEM)?;
-
+    if range.is_empty() {
+        return request.forward();
+    }
     if request.args[2]
         & !((known_protections(task) | PROT_SEM | libc::PROT_GROWSDOWN | libc::PROT_GROWSUP) as u64)
         != 0
@@ -123,7 +125,21 @@ pub fn mremap(task: &mut Task, request: Request) -> SysResult {
         .checked_next_multiple_of(page_size())
         .filter(|&length| length > 0)
         .ok_or(Errno::EINVAL)?;
-    task.process.space().remap(old, length, request.int(3), request.address(4)).map(|start| start.0)
+    let (flags, target) = (request.int(3), request.address(4));
+    let moving = libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP;
+    let allowed = if flags & libc::MREMAP_MAYMOVE == 0 { 0 } else { libc::MREMAP_MAYMOVE | moving };
+    let is_too_high =
+        flags & libc::MREMAP_FIXED != 0 && target.0.saturating_add(length) > TASK_SIZE;
+    if flags & !allowed != 0 || is_too_high {
+        return Err(Errno::EINVAL);
+    }
+    task.process.space().remap(old, length, flags, target).map(|start| start.0)
+}
+
+/// Fails a call on a range that is not mapped. The kernel judges the other arguments and the
+/// caller's rights first, which the host does here for an empty range.
+fn refuse_unmapped(request: Request) -> SysResult {
+    request.with(1, 0u64).forward().and(Err(Errno::ENOMEM))
 }
 
 /// As in the kernel, a range with holes is advised wherever it is mapped, and the call then fails.
@@ -146,24 +162,28 @@ pub fn madvise(task: &mut Task, request: Request) -> SysResult {
     if discards.contains(&request.int(2)) {
         task.process.space().contents_changed(&range);
     }
-    if parts == [range] { Ok(0) } else { Err(Errno::ENOMEM) }
+    if parts == [range] { Ok(0) } else { refuse_unmapped(request) }
 }
 
 /// For a call on a range that must be mapped, and that changes neither where things are nor what
 /// they hold.
 pub fn if_mapped(task: &mut Task, request: Request) -> SysResult {
-    let range = request.address(0)..request.address(0) + request.args[1];
+    let start = request.address(0);
+    // The host touches nothing if the range wraps around, and each call has its own answer.
+    let range = start..host_page_end(start + request.args[1]);
     let is_foreign = range.start < range.end && !task.process.space().owned().covers(&range);
-    if is_foreign && pages(range.start, 0).is_some() {
-        Err(Errno::ENOMEM)
+    if is_foreign && pages(start, 0).is_some() {
+        refuse_unmapped(request)
     } else {
         request.forward()
     }
 }
 
 pub fn msync(task: &mut Task, request: Request) -> SysResult {
-    let range = named_pages(&request, Errno::ENOMEM)?;
-    if_mapped(task, request.with(1, range.end - range.start))
+    pages(request.address(0), 0).ok_or(Errno::EINVAL)?;
+    // The kernel's rounding wraps around to zero.
+    let length = request.args[1].checked_next_multiple_of(page_size()).unwrap_or(0);
+    if_mapped(task, request.with(1, length))
 }
 
 /// A large page counts as resident if any of it is.
