@@ -235,6 +235,15 @@ impl Engine {
         self.lock().threads.send_out();
     }
 
+    /// Like [`Self::synchronize_threads`] for this process's own changes, but it disturbs no thread
+    /// unless there has been one.
+    pub fn wait_for_stragglers(&self) {
+        let threads = &mut self.lock().threads;
+        if threads.has_stragglers() {
+            threads.send_out();
+        }
+    }
+
     /// Holds every lock of the engine, so that a child gets a consistent copy.
     pub fn prepare_fork(&self) -> ForkGuard<'_> {
         ForkGuard { regions: self.lock(), reordering: self.reordering.as_ref() }

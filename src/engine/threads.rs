@@ -169,6 +169,11 @@ impl Threads {
         });
     }
 
+    /// Whether a thread may still be in code that has been withdrawn.
+    pub fn has_stragglers(&self) -> bool {
+        self.watched.iter().any(|thread| thread.is_behind.load(Relaxed))
+    }
+
     /// Waits until no thread is in translated code. None goes back without the engine's lock.
     pub fn send_out(&mut self) {
         self.leave_behind();

@@ -1,8 +1,11 @@
 // Code that is rewritten while other threads are in it, or are in calls that it made. They never make a syscall.
 #include "stress/jit.h"
+#include <linux/membarrier.h>
+#include <sched.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
 
-enum { THREADS = 2, VERSIONS = 300 };
+enum { THREADS = 2, VERSIONS = 300, BARRIERS = 40 };
 
 static const uint32_t ISB = 0xd5033fdf;
 static atomic_long published, seen[THREADS];
@@ -75,6 +78,41 @@ static void patch_reads_what_was_dead(void) {
     CHECK(!pthread_join(thread, &difference) && difference == (void *)1);
 }
 
+// The loop has no isb. On arm64 the interrupt of any membarrier stands in for one.
+static void plain_membarrier_synchronizes(void) {
+    const uint32_t words[] = {
+        0xf9400003, // 1: ldr x3, [x0]
+        0x9ac30864, // udiv x4, x3, x3, which takes a while
+        0xf9000404, // str x4, [x0, #8]
+        0xc8dffc02, // ldar x2, [x0]
+        0xd2800001, // mov x1, #version
+        0xeb01005f, // cmp x2, x1
+        0x54ffff49, // b.ls 1b
+        0xaa0203e0, // mov x0, x2
+        RET,
+    };
+    memcpy(code, words, sizeof words);
+    publish(code, sizeof words / sizeof *words);
+    // On one CPU the other thread is always caught part of the way round.
+    cpu_set_t one = {0};
+    CPU_SET(sched_getcpu(), &one);
+    CHECK(!sched_setaffinity(0, sizeof one, &one));
+    CHECK(!syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0));
+    atomic_long cells[2] = {0};
+    pthread_t thread;
+    void *too_new;
+    pthread_create(&thread, NULL, spin, cells);
+    for (int version = 1; version <= BARRIERS; version++) {
+        usleep(1000);
+        code[4] = move_immediate(1, version);
+        publish(code + 4, 1);
+        CHECK(!syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0));
+        cells[0] = version;
+    }
+    cells[0] = BARRIERS + 1;
+    CHECK(!pthread_join(thread, &too_new) && too_new == (void *)(BARRIERS + 1));
+}
+
 int main(void) {
     code = mmap(NULL, PAGE, RWX, ANONYMOUS, -1, 0);
     // str x30, [sp, #-16]!; blr x1; ldr x30, [sp], #16
@@ -82,5 +120,6 @@ int main(void) {
     // mov x3, x0; 1: ldar x0, [x2]; cmp x0, x3; b.eq 1b
     rewrite_under_threads((uint32_t[]){0xaa0003e3, 0xc8dffc40, 0xeb03001f, 0x54ffffc0, NOP}, 5);
     patch_reads_what_was_dead();
+    plain_membarrier_synchronizes();
     return finish();
 }

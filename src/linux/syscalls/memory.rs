@@ -236,10 +236,12 @@ pub fn semctl(_: &mut Task, request: Request) -> SysResult {
 }
 
 /// A JIT asks for a core-serializing barrier to make its other threads run the code that it has
-/// just changed.
+/// just changed. On arm64 the other barriers do that too, since any interrupt synchronizes a core.
 pub fn membarrier(task: &mut Task, request: Request) -> SysResult {
     if request.int(0) == libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE {
         task.process.engine.synchronize_threads();
+    } else {
+        task.process.engine.wait_for_stragglers();
     }
     request.forward()
 }
