@@ -71,6 +71,9 @@ static void clocks(void) {
 
 int main(int count, char **words) {
     struct utsname names;
+#ifdef __aarch64__
+    CHECK(getauxval(AT_RANDOM) % 8 == 0);
+#endif
     char *real = realpath((char *)getauxval(AT_EXECFN), NULL);
     int inherited = 0;
     for (int descriptor = 0; descriptor < 1024; descriptor++) inherited += fcntl(descriptor, F_GETFD) >= 0;

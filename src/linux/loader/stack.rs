@@ -49,6 +49,8 @@ impl Contents<'_> {
         let path = cursor.push(self.path.to_bytes_with_nul())?;
         let (environment, envp) = cursor.push_strings(self.envp)?;
         let (arguments, argv) = cursor.push_strings(self.argv)?;
+        // The kernel aligns here, so programs may read the random bytes as words.
+        cursor.0 = cursor.0.align_down(16);
         let platform = cursor.push(b"aarch64\0")?;
         let seed = GuestAddr(startup::auxiliary(libc::AT_RANDOM).unwrap_or_default());
         let random = cursor.push(&user::read::<[u8; 16]>(seed)?)?;
