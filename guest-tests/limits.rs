@@ -49,5 +49,5 @@ fn a_text_of_512_mib_runs_but_is_not_stored() {
         assert_eq!(run.finish().ends(End::Exit(7)).stat("images loaded from the store"), 0);
     }
     let warm = Run::subcommand(["cache", "warm"]).args([&program]).env("DBT_CACHE_DIR", &store);
-    warm.finish().ends(End::Exit(1)).stderr_has("512 MiB of code or more");
+    warm.finish().ends(End::Exit(1)).stderr_has("code of under 512 MiB");
 }
