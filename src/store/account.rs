@@ -17,7 +17,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::code::{self, Header};
 use super::journal;
-use super::name::Name;
+use super::name::{Digest, Name};
 use super::notes::Notes;
 use super::profile::{Block, HOT_RUNS};
 use super::stamp::Stamp;
@@ -39,7 +39,7 @@ const PROFILE_BYTES_PER_MICROSECOND: u64 = 50;
 pub const LONG_RUN: Duration = Duration::from_millis(100);
 /// The interval between recounts, in long runs, doubles up to this many times.
 const MOST_DOUBLINGS: u8 = 3;
-const FIRST_INTERVAL: u8 = 8;
+const FIRST_INTERVAL: u16 = 8;
 const MOST_FAILURES: u8 = 12;
 
 /// What the store remembers of one file of code, whether or not that exists yet.
@@ -54,13 +54,33 @@ pub struct Account {
     longest_counted: u32,
     /// The CPU time of the runs since the last recount, in milliseconds, and their number.
     spent: u32,
-    runs: u8,
+    runs: u16,
     /// How many recounts in a row have found nothing new.
     idle_recounts: u8,
-    /// How many builds have begun since one last succeeded.
-    attempts: u8,
     /// Nonzero if the next run is to be a recount.
     wants_recount: u8,
+}
+
+/// How many builds of one file of code have begun since one last succeeded.
+///
+/// Runs rewrite an [`Account`] with no lock, so one could put back a count from before a build's
+/// end. This is a note of its own, which only the builder that holds the draft writes.
+#[derive(Clone, Copy)]
+pub struct Attempts(u8);
+
+impl Attempts {
+    fn key(code: Name) -> Digest {
+        Digest(!code.hash().0)
+    }
+
+    pub fn read(notes: &Notes, code: Name) -> Self {
+        Self(notes.get(Self::key(code)).unwrap_or_default())
+    }
+
+    /// Counts a build as failed until [`Account::end_build`], since a builder can die at any moment.
+    pub fn add(notes: &Notes, code: Name) -> io::Result<()> {
+        notes.set(Self::key(code), &Self::read(notes, code).0.saturating_add(1))
+    }
 }
 
 /// What a run loses by translating these blocks for itself.
@@ -151,10 +171,10 @@ impl Account {
         self.lost = self.lost.saturating_add(loss.try_into().unwrap_or(u32::MAX));
     }
 
-    pub fn is_build_due(&self, price: Price, occasion: Occasion) -> bool {
+    pub fn is_build_due(&self, price: Price, occasion: Occasion, attempts: Attempts) -> bool {
         let threshold = match occasion {
             // The last builder failed or was killed. Each retry waits twice as long as the last.
-            _ if self.attempts > 0 => price.total() << (self.attempts.min(MOST_FAILURES) - 1),
+            _ if attempts.0 > 0 => price.total() << (attempts.0.min(MOST_FAILURES) - 1),
             Occasion::Always => 0,
             Occasion::Background if price.is_first => 0,
             Occasion::Background => price.overhead / 2,
@@ -165,17 +185,13 @@ impl Account {
         u64::from(self.lost) >= threshold
     }
 
-    /// Counts a build as failed until [`Self::end_build`], since a builder can die at any moment.
-    pub fn begin_build(&mut self) {
-        self.attempts = self.attempts.saturating_add(1);
-    }
-
-    /// The losses stand if some of the profile is left to build, so that the next run goes on.
-    pub fn end_build(&mut self, is_complete: bool) {
-        self.attempts = 0;
+    /// Records a build that has succeeded. The losses stand if some of the profile is left to build,
+    /// so that the next run goes on.
+    pub fn end_build(notes: &Notes, code: Name, is_complete: bool) -> io::Result<()> {
         if is_complete {
-            self.lost = 0;
+            Self { lost: 0, ..Self::read(notes, code) }.write(notes, code)?;
         }
+        notes.remove(Attempts::key(code))
     }
 
     /// Returns whether this run is to be a recount. The next run then is not.
@@ -229,8 +245,7 @@ mod tests {
         let (mut account, mut builds) = (Account::default(), 0);
         for _ in 0..1000 {
             account.add_loss(BLOCKS * LOSS_PER_BLOCK);
-            if account.is_build_due(first_build(), Occasion::Always) {
-                account.begin_build();
+            if account.is_build_due(first_build(), Occasion::Always, Attempts(builds)) {
                 builds += 1;
             }
         }
@@ -238,17 +253,36 @@ mod tests {
     }
 
     #[test]
+    fn a_run_that_overlaps_a_build_cannot_make_it_look_failed() {
+        let (notes, code) = (Notes::temporary(), Name::NOTES);
+        let is_due = || {
+            let attempts = Attempts::read(&notes, code);
+            Account::read(&notes, code).is_build_due(first_build(), Occasion::Always, attempts)
+        };
+        Attempts::add(&notes, code).unwrap();
+        assert!(!is_due());
+        let stale = Account::read(&notes, code);
+        Account::end_build(&notes, code, true).unwrap();
+        stale.write(&notes, code).unwrap();
+        assert!(is_due());
+    }
+
+    #[test]
     fn a_run_waits_only_for_code_that_has_run_before() {
         let mut account = Account::default();
-        assert!(account.is_build_due(first_build(), Occasion::Background));
-        assert!(!account.is_build_due(first_build(), Occasion::Waiting));
+        assert!(account.is_build_due(first_build(), Occasion::Background, Attempts(0)));
+        assert!(!account.is_build_due(first_build(), Occasion::Waiting, Attempts(0)));
         account.add_loss(BLOCKS * LOSS_PER_BLOCK);
-        assert!(account.is_build_due(first_build(), Occasion::Waiting));
+        assert!(account.is_build_due(first_build(), Occasion::Waiting, Attempts(0)));
 
         // One repeat is also enough for a static program that runs little of its text.
         let mut account = Account::default();
         account.add_loss(loss([Block::default(); 500].into_iter()));
-        assert!(account.is_build_due(Price::of(700 << 10, 500 * 22, None), Occasion::Waiting));
+        assert!(account.is_build_due(
+            Price::of(700 << 10, 500 * 22, None),
+            Occasion::Waiting,
+            Attempts(0)
+        ));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use super::account::{self, Account, LONG_RUN, LOSS_PER_RUN, Occasion, Price};
+use super::account::{self, Account, Attempts, LONG_RUN, LOSS_PER_RUN, Occasion, Price};
 use super::attach::Home;
 use super::code::{self, Header};
 use super::image::{Image, Known, Losses, Role};
@@ -199,7 +199,7 @@ impl Store {
                 Occasion::Background | Occasion::Always => loss,
             });
             let order = || Order { known: image.known.clone(), text: None, renews, least_bytes };
-            account.is_build_due(price, run.occasion).then(order)
+            account.is_build_due(price, run.occasion, Attempts::read(notes, name)).then(order)
         });
         if account != before {
             account.write(notes, name).ok()?;

@@ -85,4 +85,16 @@ impl Notes {
         let offset = offset + (index * size_of::<Slot>()) as u64;
         folder::write_at(file, Slot::new(key, padded).as_bytes(), offset)
     }
+
+    pub fn remove(&self, key: Digest) -> io::Result<()> {
+        let (file, bucket, offset) = self.bucket(key)?;
+        let Some(index) = bucket.iter().position(|slot| slot.has(key)) else { return Ok(()) };
+        let offset = offset + (index * size_of::<Slot>()) as u64;
+        folder::write_at(file, Slot::new_zeroed().as_bytes(), offset)
+    }
+
+    #[cfg(test)]
+    pub fn temporary() -> Self {
+        Self { file: Some(tempfile::tempfile().unwrap()), is_writable: true }
+    }
 }

@@ -43,9 +43,7 @@ impl Store {
             regions += assembly.entries().count() as u64;
             let code = assembly.finish();
             draft.publish(folder, &notes, &code)?;
-            let mut account = Account::read(&notes, name);
-            account.end_build(true);
-            account.write(&notes, name)?;
+            Account::end_build(&notes, name, true)?;
             if upkeep::is_check_due(code.len() as u64, self.settings.most_bytes) {
                 upkeep::prune(folder, self.settings.most_bytes)?;
             }

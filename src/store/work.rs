@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use super::account::{Account, Occasion};
+use super::account::{Account, Attempts, Occasion};
 use super::assembly::Assembly;
 use super::attach::Home;
 use super::build::{Replace, Workshop};
@@ -58,9 +58,7 @@ impl Work {
             }
             let draft =
                 Draft::begin(&home.folder, name, identity.is_public, Duration::ZERO).ok()?;
-            let mut account = Account::read(&home.notes, name);
-            account.begin_build();
-            account.write(&home.notes, name).ok().map(|()| (order, draft))
+            Attempts::add(&home.notes, name).ok().map(|()| (order, draft))
         };
         // Each job holds a descriptor. Those that find none are left to later runs.
         let spare = [(); SPARE_DESCRIPTORS].map(|()| home.folder.as_fd().try_clone_to_owned());
@@ -115,7 +113,7 @@ impl Work {
         };
         let workshop = Workshop { options: self.options.clone(), threads, most_instructions };
         for (order, draft) in std::mem::take(&mut self.jobs) {
-            // A failure stays on the image's account, which then puts off the next attempt.
+            // A failure stays among the image's attempts, which puts off the next attempt.
             if self.build_one(order, &draft, &workshop).is_err() {
                 draft.abandon(&self.home.folder);
             }
@@ -165,8 +163,6 @@ impl Work {
             // The attempt stands as a failure, since the next would find no more room.
             return Ok(());
         }
-        let mut account = Account::read(notes, name);
-        account.end_build(is_complete);
-        account.write(notes, name)
+        Account::end_build(notes, name, is_complete)
     }
 }
